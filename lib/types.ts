@@ -1,0 +1,121 @@
+import type { Duplex } from 'node:stream';
+import type { RdmaError } from './errors.js';
+
+export type Bytes = ArrayBufferView | ArrayBuffer | SharedArrayBuffer;
+
+export interface ContextOptions {
+  /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
+  transport?: 'rdma' | 'auto' | 'tcp' | undefined;
+  /** 'mlx5_0' or 'mlx5_0:1'. By default a device is chosen for each connection. */
+  device?: string | undefined;
+  gidIndex?: number | undefined;
+  trafficClass?: number | undefined;
+  serviceLevel?: number | undefined;
+  /** Bytes to pin at most: queues, pool and cache together. */
+  pinLimit?: number | undefined;
+  /** Keep registrations for reuse. Default true. */
+  cache?: boolean | undefined;
+  /** Default true. Off only when both ends say so. */
+  verify?: boolean | undefined;
+  /** Messages up to this many bytes are copied and sent without waiting for a receive. */
+  eagerLimit?: number | undefined;
+  /** The most that `receive` allocates by itself. Default 1 GiB. */
+  maxMessageSize?: number | undefined;
+  /** Bytes queued per connection before its peer waits. Default 16 MiB. */
+  maxUnreceived?: number | undefined;
+  /** Milliseconds of a silent host or a broken link before the peer counts as lost. Default 30,000. */
+  peerTimeout?: number | undefined;
+  /** Default 'adaptive': spin briefly after activity, then sleep. */
+  poll?: 'adaptive' | 'event' | 'busy' | undefined;
+}
+
+export interface Abortable {
+  signal?: AbortSignal | undefined;
+}
+
+export interface Context extends AsyncDisposable {
+  listen(options: {
+    host?: string | undefined;
+    port: number;
+    secret?: string | Uint8Array | undefined;
+  }): Promise<Server>;
+  connect(
+    options: {
+      host: string;
+      port: number;
+      secret?: string | Uint8Array | undefined;
+      timeout?: number | undefined;
+    } & Abortable,
+  ): Promise<Connection>;
+  /** Registers ahead of use and holds until disposed. Rejects rather than waits. */
+  pin(bytes: Bytes): Promise<Disposable>;
+  /** Drops idle registrations: of one buffer, or all. */
+  evict(bytes?: Bytes): void;
+  /** Releases every registration, queue and device descriptor, as a checkpoint needs. */
+  suspend(options?: { timeout?: number | undefined } & Abortable): Promise<void>;
+  resume(): Promise<void>;
+  stats(): Stats;
+  close(options?: Abortable): Promise<void>;
+}
+
+export interface Server extends AsyncIterable<Connection>, AsyncDisposable {
+  address(): { address: string; family: string; port: number };
+  accept(options?: Abortable): Promise<Connection>;
+  /** Stops accepting. Accepted connections live on. */
+  close(): Promise<void>;
+}
+
+export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
+  readonly info: {
+    transport: 'rdma' | 'tcp';
+    device?: string | undefined;
+    mtu?: number | undefined;
+    verify: boolean;
+    remoteAddress: string;
+    remotePort: number;
+  };
+  /** Resolves to undefined after a clean end, and otherwise to the reason. Never rejects. */
+  readonly closed: Promise<RdmaError | undefined>;
+  /** Resolves when `data` may be reused. An array arrives as one message. */
+  send(data: Bytes | readonly Bytes[], options?: { tag?: number | undefined } & Abortable): Promise<void>;
+  receive(options?: { tag?: number | undefined; into?: Bytes | undefined } & Abortable): Promise<Message>;
+  /** Drops the earliest queued match, and says whether there was one. */
+  discard(options?: { tag?: number | undefined }): boolean;
+  /** Resolves when the peer has verified everything sent before. */
+  flush(options?: Abortable): Promise<void>;
+  /** Takes over the whole connection as a byte stream that behaves like a `net.Socket`. */
+  stream(): Duplex;
+  close(options?: Abortable): Promise<void>;
+  destroy(): void;
+}
+
+export interface Message {
+  tag: number;
+  /** With `into`, a byte view of it. */
+  data: Buffer;
+}
+
+export interface DeviceInfo {
+  name: string;
+  guid: string;
+  ports: {
+    number: number;
+    state: string;
+    linkLayer: 'infiniband' | 'ethernet';
+    mtu: number;
+    lid: number;
+    gids: { index: number; gid: string; type: 'ib' | 'roce-v1' | 'roce-v2'; netdev?: string | undefined }[];
+  }[];
+}
+
+/** `pinnedBytes`, `pinLimit`, `cache.entries` and `cache.bytes` are levels; the rest only grow. */
+export interface Stats {
+  pinnedBytes: number;
+  pinLimit: number;
+  registrationFailures: number;
+  reconnects: number;
+  cache: { entries: number; bytes: number; hits: number; misses: number; evictions: number };
+  messages: { sent: number; received: number; eager: number; rendezvous: number };
+  bytes: { sent: number; received: number; copied: number };
+  verification: { mismatches: number; repaired: number };
+}

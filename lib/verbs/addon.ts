@@ -1,0 +1,174 @@
+import bindings from 'bindings';
+import { RdmaError, messageOf } from '../errors.js';
+
+// A failed system call throws an Error with `code` ('ENOMEM'), `errno` and `syscall` ('ibv_reg_mr').
+// Every `close` may be repeated, any other use after it throws, and a child keeps its parent alive.
+
+export interface GidAttributes {
+  index: number;
+  /** Eight groups of four hexadecimal digits, as sysfs prints it. */
+  gid: string;
+  type: 'ib' | 'roce-v1' | 'roce-v2';
+  netdev?: string;
+}
+
+export interface PortAttributes {
+  number: number;
+  /** 'down', 'init', 'armed', 'active' and so on. */
+  state: string;
+  linkLayer: 'infiniband' | 'ethernet';
+  /** The active MTU, in bytes. */
+  mtu: number;
+  lid: number;
+  maxMessageSize: number;
+  gids: GidAttributes[];
+}
+
+export interface DeviceAttributes {
+  guid: string;
+  maxWorkRequests: number;
+  maxSegments: number;
+  maxCompletions: number;
+  maxReadsInitiated: number;
+  maxReadsServed: number;
+  ports: PortAttributes[];
+}
+
+export interface NativeDevice {
+  /** Reads ports and GID tables afresh. */
+  query(): DeviceAttributes;
+  /**
+   * Reports through the event loop. `onCompletion` gets the id of an armed completion queue.
+   * `onEvent` gets a name such as 'IBV_EVENT_QP_FATAL', and the queue pair's number, completion queue's id or port.
+   */
+  watch(onCompletion: (queueId: number) => void, onEvent: (name: string, subject: number) => void): void;
+  /** Whether watching holds the event loop open. It starts false. */
+  keepAlive(enabled: boolean): void;
+  close(): void;
+}
+
+export interface NativeProtectionDomain {
+  /** Blocks while the pages are pinned, so it is for small ranges. */
+  register(bytes: Uint8Array, access: number): NativeMemoryRegion;
+  registerInBackground(bytes: Uint8Array, access: number): Promise<NativeMemoryRegion>;
+  close(): void;
+}
+
+/** Keeps its bytes alive until it is closed or collected. */
+export interface NativeMemoryRegion {
+  /** Names the region in a work list. Never reused. */
+  readonly id: number;
+  readonly remoteKey: number;
+  close(): void;
+}
+
+export interface NativeCompletionQueue {
+  /** Fills `completions` as `Completion` lays out, and returns how many it wrote. */
+  poll(completions: Float64Array): number;
+  /** Asks for one `onCompletion` call at the next completion. */
+  arm(): void;
+  close(): void;
+}
+
+export interface QueuePairShape {
+  port: number;
+  sendDepth: number;
+  receiveDepth: number;
+  maxSegments: number;
+  maxInline: number;
+  /** What the peer may do through this pair; 0 allows only sends. */
+  access: number;
+}
+
+export interface QueuePairRoute {
+  mtu: number;
+  localSequence: number;
+  remoteSequence: number;
+  remoteNumber: number;
+  remoteLid: number;
+  /** With it, packets carry a global route header, as RoCE needs. */
+  remoteGid?: string | undefined;
+  gidIndex: number;
+  trafficClass: number;
+  serviceLevel: number;
+  timeout: number;
+  retryCount: number;
+  rnrRetry: number;
+  readsInitiated: number;
+  readsServed: number;
+}
+
+/** Reliable connected. It starts in the INIT state, where receives may be posted. */
+export interface NativeQueuePair {
+  readonly number: number;
+  /** Moves through ready-to-receive to ready-to-send. */
+  connect(route: QueuePairRoute): void;
+  /**
+   * Posts the first `length` cells of a work list as one chain. If any range is not wholly inside a live
+   * region of this domain, nothing is posted, and the error has the code 'ERR_RDMA_UNREGISTERED' and names the range.
+   */
+  postSend(cells: Float64Array, length: number): void;
+  postReceive(cells: Float64Array, length: number): void;
+  /** Moves to the error state, which flushes outstanding work. */
+  fail(): void;
+  /** Once this returns, the adapter touches none of the pair's buffers. */
+  close(): void;
+}
+
+export interface Addon {
+  /** Empty on a host without RDMA. */
+  deviceNames(): string[];
+  Device: new (name: string) => NativeDevice;
+  ProtectionDomain: new (device: NativeDevice) => NativeProtectionDomain;
+  CompletionQueue: new (device: NativeDevice, depth: number, id: number) => NativeCompletionQueue;
+  QueuePair: new (
+    domain: NativeProtectionDomain,
+    sendQueue: NativeCompletionQueue,
+    receiveQueue: NativeCompletionQueue,
+    shape: QueuePairShape,
+  ) => NativeQueuePair;
+  /** Such as 'IBV_WC_RETRY_EXC_ERR'. */
+  statusName(status: number): string;
+
+  /** XXH3-64 of `bytes[start, end)`, seeded with `number * 0x9e3779b97f4a7c15 + offset` modulo 2^64. */
+  checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
+  addressOf(bytes: Uint8Array): bigint;
+  readonly pageSize: number;
+
+  /**
+   * Adds to the count of pinned bytes that all threads share, unless that would pass `limit`. A negative
+   * amount always succeeds. A thread's part is taken off when it ends.
+   */
+  chargePinned(bytes: number, limit: number): boolean;
+  pinnedByProcess(): number;
+
+  /** Sets TCP keepalive, probing each second after `idleSeconds`, and TCP_USER_TIMEOUT (0 for none). */
+  tuneSocket(descriptor: number, idleSeconds: number, userTimeout: number): void;
+  /** Milliseconds since the peer's kernel last acknowledged anything, and the segments received so far. */
+  socketActivity(descriptor: number): { silence: number; segments: number };
+}
+
+export const Access = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8 } as const;
+
+/** The cells of one completion. `immediate` is -1 when there is none. */
+export const Completion = {
+  id: 0,
+  status: 1,
+  opcode: 2,
+  length: 3,
+  immediate: 4,
+  queuePair: 5,
+  vendorError: 6,
+  cells: 7,
+} as const;
+
+let loaded: Addon | undefined;
+
+/** Loads on first use, so that importing opens nothing. */
+export function addon(): Addon {
+  try {
+    return (loaded ??= bindings('pindown') as Addon);
+  } catch (cause) {
+    throw new RdmaError('ERR_RDMA_VERBS', `pindown's addon did not load: ${messageOf(cause)}`, { cause });
+  }
+}
