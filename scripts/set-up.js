@@ -1,0 +1,36 @@
+// Brings a clone up to date: node scripts/set-up.js [PACKAGE-SET...]. Each step is skipped when it has nothing to do.
+import { existsSync, statSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { join, resolve } from 'node:path';
+import { installMissing, packageSets } from './debian.js';
+import { command, root, run } from './shell.js';
+
+const nodePrefix = resolve(process.execPath, '../..');
+const modified = (path) => statSync(join(root, path), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+const isStale = (target, ...sources) => sources.some((source) => modified(source) > modified(target));
+
+function installModules() {
+  if (!isStale('node_modules/.package-lock.json', 'package-lock.json')) return;
+  console.log('Installing npm packages');
+  run('npm', ['ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund']);
+}
+
+function buildAddon() {
+  if (modified('binding.gyp') === 0) return;
+  const nodeGyp = (...args) => run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', ...args]);
+  if (isStale('build/Makefile', 'binding.gyp', 'native')) {
+    console.log('Building the addon');
+    const hasHeaders = existsSync(join(nodePrefix, 'include/node/node_api.h'));
+    nodeGyp('configure', ...(hasHeaders ? [`--nodedir=${nodePrefix}`] : []));
+  }
+  nodeGyp('build', `--jobs=${availableParallelism()}`);
+}
+
+await command(() => {
+  const sets = process.argv.slice(2);
+  installMissing(['build', ...sets].flatMap((name) => packageSets[name]));
+  installModules();
+  buildAddon();
+  run(process.execPath, ['scripts/build.js']);
+  if (sets.includes('test')) run('make', ['-C', 'test/faults', `NODE_PREFIX=${nodePrefix}`]);
+});

@@ -1,0 +1,14 @@
+NODE_PREFIX ?= /usr
+FLAGS = -std=gnu11 -D_GNU_SOURCE -O2 -g -Wall -Wextra -Werror -fPIC -shared
+
+all: build/faults.so build/test-addon.node
+
+# libibverbs must be loaded with the library, or RTLD_NEXT would find nothing.
+build/faults.so: registrations.c queue-pairs.c preload.h | build
+	$(CC) $(FLAGS) -o $@ $(filter %.c,$^) -Wl,--no-as-needed -libverbs -ldl -pthread
+
+build/test-addon.node: test-addon.c | build
+	$(CC) $(FLAGS) -I"$(NODE_PREFIX)/include/node" -o $@ $< -ldl
+
+build:
+	mkdir -p $@

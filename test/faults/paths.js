@@ -1,0 +1,4 @@
+import { join } from 'node:path';
+
+export const faultLibrary = join(import.meta.dirname, 'build/faults.so');
+export const testAddon = join(import.meta.dirname, 'build/test-addon.node');

@@ -1,0 +1,104 @@
+// Boots a throwaway QEMU guest that sees the host's files and has one soft-RoCE device, rxe0, and no way out.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import fs from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { root, systemPath, temporaryFolder } from '../../scripts/shell.js';
+import { prepareKernel } from './kernel.js';
+import { guestAddress, guestMtu, otherHost } from './network.js';
+
+const shellWord = (text) => `'${String(text).replaceAll("'", `'\\''`)}'`;
+const qemuValue = (text) => text.replaceAll(',', ',,');
+
+function writeJob(job, { command, environment, shares, settings }) {
+  const variables = { PATH: systemPath, HOME: process.env.HOME ?? '/', TMPDIR: '/.tmp', ...environment };
+  const lines = [
+    ...Object.entries(variables).map(([name, value]) => `export ${name}=${shellWord(value)}`),
+    ...Object.entries(settings).map(([name, value]) => `${name}=${shellWord(value)}`),
+    `command=(${command.map(shellWord).join(' ')})`,
+  ];
+  fs.writeFileSync(join(job, 'settings'), lines.join('\n'));
+  fs.writeFileSync(join(job, 'shares'), shares.map((folder) => `${fs.realpathSync(folder)}\n`).join(''));
+  fs.writeFileSync(join(job, 'console'), '');
+  fs.copyFileSync(join(import.meta.dirname, 'job.sh'), join(job, 'job.sh'));
+}
+
+function folderArguments(tag, path, ...flags) {
+  return ['-virtfs', [`local,path=${qemuValue(path)},mount_tag=${tag},security_model=none`, ...flags].join()];
+}
+
+function networkArguments(cable, host) {
+  if (cable === undefined) return ['-nic', 'none'];
+  const end = (side, number) => `${side}.type=unix,${side}.path=${qemuValue(join(cable, `end-${number}`))}`;
+  return [
+    ...['-netdev', `dgram,id=cable,${end('local', host)},${end('remote', otherHost(host))}`],
+    ...['-device', `virtio-net-pci,netdev=cable,mac=52:54:00:00:00:0${host},romfile=`],
+  ];
+}
+
+/**
+ * Runs `command` in a new guest. Writes are discarded, except under the folders in `shares`.
+ * Two guests with the same `cable` folder, as `host` 1 and 2, are linked. `memory` is in MiB, `timeout` in seconds.
+ * `status` resolves to the command's exit status, or null after `powerOff`, and rejects if the guest dies or times out.
+ */
+export function bootGuest(command, options = {}) {
+  const {
+    kernel = '6.12',
+    memory = 6144,
+    cpus = Math.min(availableParallelism(), 4),
+    timeout = 3600,
+  } = options;
+  const { directory = root, environment = {}, shares = [], cable, host = 1, onLine = console.log } = options;
+  const { image, initrd, modules } = prepareKernel(kernel);
+  const job = temporaryFolder();
+  const settings = { modules, directory, node: process.execPath, address: guestAddress(host), mtu: guestMtu };
+  writeJob(job, { command, environment, shares, settings });
+
+  // Software emulation only: inside a virtual machine, /dev/kvm may exist and then hang the guest.
+  const qemu = spawn('setpriv', [
+    ...['--pdeathsig', 'KILL', 'qemu-system-x86_64', '-accel', 'tcg', '-cpu', 'max'],
+    ...['-smp', cpus, '-m', memory, '-nodefaults', '-display', 'none', '-no-reboot'],
+    ...['-kernel', image, '-initrd', initrd, '-serial', `file:${join(job, 'console')}`],
+    ...['-append', 'console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check'],
+    ...[
+      '-device',
+      'virtio-serial',
+      '-chardev',
+      'stdio,id=output',
+      '-device',
+      'virtserialport,chardev=output',
+    ],
+    ...networkArguments(cable, host),
+    ...folderArguments('host', '/', 'readonly=on', 'multidevs=remap'),
+    ...folderArguments('job', job),
+    ...shares.flatMap((folder, index) => folderArguments(`share${index}`, folder)),
+  ]);
+  createInterface({ input: qemu.stdout }).on('line', onLine);
+  let complaints = '';
+  qemu.stderr.on('data', (text) => (complaints += text));
+
+  let poweredOff = false;
+  async function awaitStatus() {
+    let fate = 'died';
+    const timer = setTimeout(() => {
+      fate = `was stopped after ${timeout} s`;
+      qemu.kill('SIGKILL');
+    }, timeout * 1000);
+    await once(qemu, 'close').finally(() => clearTimeout(timer));
+    if (poweredOff) return null;
+    const statusFile = join(job, 'status');
+    if (fs.existsSync(statusFile)) return Number.parseInt(fs.readFileSync(statusFile, 'utf8'));
+    const kernelLog = fs.readFileSync(join(job, 'console'), 'utf8').split('\n').slice(-60).join('\n');
+    throw new Error(`The Linux ${kernel} guest ${fate}.\n${complaints}${kernelLog}`);
+  }
+
+  return {
+    status: awaitStatus(),
+    powerOff() {
+      poweredOff = true;
+      qemu.kill('SIGKILL');
+    },
+  };
+}

@@ -1,0 +1,43 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { basename, dirname, join, relative, resolve } from 'node:path';
+import { root } from '../../scripts/shell.js';
+
+/** Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB. */
+const suites = [
+  { name: 'unit', place: 'host', timeout: 180 },
+  { name: 'rxe', place: 'device', timeout: 180 },
+  { name: 'pair', place: 'pair', timeout: 180 },
+  { name: 'package', place: 'host', timeout: 400 },
+  { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
+  { name: 'versions', place: 'host', timeout: 3600, heavy: true },
+];
+
+function filesOf({ name }) {
+  const folder = join(root, 'test', name);
+  const names = existsSync(folder) ? readdirSync(folder).sort() : [];
+  return names.filter((file) => file.endsWith('.test.js')).map((file) => join('test', name, file));
+}
+
+/** A selector is a suite's name, a file's path, or a file's name up to its first dot. */
+function selects(selector, file) {
+  const path = relative(root, resolve(selector));
+  const names = [basename(dirname(file)), basename(file), basename(file).split('.')[0]];
+  return path === file || path === dirname(file) || names.includes(selector);
+}
+
+export function selectSuites(selectors, includeHeavy) {
+  const allFiles = suites.flatMap(filesOf);
+  const unknown = selectors.find((selector) => !allFiles.some((file) => selects(selector, file)));
+  if (unknown !== undefined) {
+    throw new Error(
+      `No test file matches "${unknown}". Suites: ${suites.map(({ name }) => name).join(', ')}.`,
+    );
+  }
+  const isWanted = (suite, file) =>
+    selectors.length > 0
+      ? selectors.some((selector) => selects(selector, file))
+      : includeHeavy || !suite.heavy;
+  return suites
+    .map((suite) => ({ ...suite, files: filesOf(suite).filter((file) => isWanted(suite, file)) }))
+    .filter(({ files }) => files.length > 0);
+}

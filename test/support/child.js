@@ -1,0 +1,61 @@
+// Runs a script in a child process. The script talks back through parent.js.
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { fileURLToPath } from 'node:url';
+import { faultLibrary } from '../faults/paths.js';
+import { inbox } from './inbox.js';
+
+const nobody = 65534;
+
+/** A command prefix that makes `memlock` bytes binding. Root ignores the limit, so root is dropped. */
+export function underMemlock(memlock) {
+  const dropRoot = ['setpriv', `--reuid=${nobody}`, `--regid=${nobody}`, '--clear-groups', '--inh-caps=-all'];
+  return ['prlimit', `--memlock=${memlock}`, ...(process.getuid() === 0 ? dropRoot : [])];
+}
+
+/** `script` is a path or a file URL. `memlock` is bytes, or 'SOFT:HARD'; `faults` preloads the fault library. */
+export function startChild(script, { args = [], memlock, faults = false, nodeFlags = [], env, cwd } = {}) {
+  const [program, ...programArguments] = [
+    ...(memlock === undefined ? [] : underMemlock(memlock)),
+    ...[process.execPath, '--expose-gc', ...nodeFlags],
+    script instanceof URL ? fileURLToPath(script) : script,
+    ...args.map(String),
+  ];
+  const child = spawn(program, programArguments, {
+    cwd,
+    env: { ...process.env, LD_PRELOAD: faults ? faultLibrary : undefined, ...env },
+    stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
+    serialization: 'advanced',
+  });
+
+  const output = { stdout: '', stderr: '' };
+  for (const name of Object.keys(output)) {
+    child[name].setEncoding('utf8').on('data', (text) => (output[name] += text));
+  }
+  const exited = once(child, 'close').then(([status, signal]) => ({ status, signal, ...output }));
+  const describe = ({ status, signal, stdout, stderr }) =>
+    `${script} ended with ${signal ?? `status ${status}`}\n${stdout}${stderr}`;
+
+  return {
+    pid: child.pid,
+    /** Resolves to `{ status, signal, stdout, stderr }`. */
+    exited,
+    send: (message) => void child.send(message),
+    /** The child's next message. Rejects, with the child's output, if it ends first. */
+    receive: inbox(
+      child,
+      exited.then((outcome) => new Error(describe(outcome))),
+    ),
+    kill(signal = 'SIGKILL') {
+      child.kill(signal);
+      return exited;
+    },
+    /** Asserts that the child exits by itself, with status 0 and nothing on its standard error. */
+    async succeeded() {
+      const outcome = await exited;
+      assert.ok(outcome.status === 0 && outcome.stderr === '', describe(outcome));
+      return outcome;
+    },
+  };
+}
