@@ -1,5 +1,6 @@
 import bindings from 'bindings';
-import { RdmaError, messageOf } from '../errors.js';
+import { RdmaError } from '../errors.js';
+import { explainLoadFailure } from './load-failure.js';
 
 // A failed system call throws an Error with `code` ('ENOMEM'), `errno` and `syscall` ('ibv_reg_mr').
 // Every `close` may be repeated, any other use after it throws, and a child keeps its parent alive.
@@ -101,6 +102,8 @@ export interface QueuePairRoute {
 /** Reliable connected. It starts in the INIT state, where receives may be posted. */
 export interface NativeQueuePair {
   readonly number: number;
+  /** What the device granted, which may be 0. A longer request's inline flag is ignored. */
+  readonly maxInline: number;
   /** Moves through ready-to-receive to ready-to-send. */
   connect(route: QueuePairRoute): void;
   /**
@@ -150,7 +153,7 @@ export interface Addon {
 
 export const Access = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8 } as const;
 
-/** The cells of one completion. `immediate` is -1 when there is none. */
+/** The cells of one completion. `immediate` is -1 when there is none, and `opcode` is -1 after a failure. */
 export const Completion = {
   id: 0,
   status: 1,
@@ -169,6 +172,6 @@ export function addon(): Addon {
   try {
     return (loaded ??= bindings('pindown') as Addon);
   } catch (cause) {
-    throw new RdmaError('ERR_RDMA_VERBS', `pindown's addon did not load: ${messageOf(cause)}`, { cause });
+    throw new RdmaError('ERR_RDMA_VERBS', explainLoadFailure(cause), { cause });
   }
 }

@@ -1,0 +1,78 @@
+{
+  'variables': {
+    # `node-gyp rebuild -- -Dsanitize=1` builds with AddressSanitizer and UBSan.
+    'sanitize%': 0,
+  },
+  'target_defaults': {
+    'cflags_cc': ['-fvisibility=hidden', '-fvisibility-inlines-hidden', '-fno-plt'],
+    'conditions': [
+      ['sanitize==1', {
+        'cflags_cc': ['-O1', '-g1', '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
+        'defines': ['_GLIBCXX_ASSERTIONS'],
+        'ldflags': ['-fsanitize=address,undefined'],
+      }],
+    ],
+  },
+  'targets': [
+    {
+      'target_name': 'pindown',
+      'sources': [
+        'native/addon.cpp',
+        'native/background_registration.cpp',
+        'native/call.cpp',
+        'native/checksum.cpp',
+        'native/completion_queue.cpp',
+        'native/device.cpp',
+        'native/device_attributes.cpp',
+        'native/device_events.cpp',
+        'native/failure.cpp',
+        'native/held_bytes.cpp',
+        'native/memory_region.cpp',
+        'native/names.cpp',
+        'native/pinned_count.cpp',
+        'native/protection_domain.cpp',
+        'native/queue_pair.cpp',
+        'native/route.cpp',
+        'native/socket.cpp',
+        'native/watcher.cpp',
+        'native/work_chain.cpp',
+        'native/xxh3.cpp',
+      ],
+      'include_dirs': ['<!(node -p "require(\'node-addon-api\').include_dir")'],
+      'defines': [
+        'NAPI_VERSION=8',
+        'NAPI_CPP_EXCEPTIONS',
+        'NODE_ADDON_API_DISABLE_DEPRECATED',
+        'NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS',
+      ],
+      'cflags_cc!': ['-fno-exceptions'],
+      'libraries': ['-libverbs'],
+      # An ending worker unloads its addons, but libuv and the count of pinned bytes outlive it.
+      'ldflags': ['-Wl,-z,nodelete'],
+      'conditions': [
+        ['target_arch=="x64"', {'dependencies': ['xxh3_avx2', 'xxh3_avx512']}],
+      ],
+    },
+  ],
+  'conditions': [
+    ['target_arch=="x64"', {
+      'targets': [
+        {
+          'target_name': 'xxh3_avx2',
+          'type': 'static_library',
+          'sources': ['native/xxh3.cpp'],
+          'defines': ['PINDOWN_XXH3_VARIANT=avx2'],
+          'cflags_cc': ['-mavx2'],
+        },
+        {
+          'target_name': 'xxh3_avx512',
+          'type': 'static_library',
+          'sources': ['native/xxh3.cpp'],
+          'defines': ['PINDOWN_XXH3_VARIANT=avx512'],
+          # GCC 12 warns about its own AVX-512 header.
+          'cflags_cc': ['-mavx512f', '-Wno-uninitialized', '-Wno-maybe-uninitialized'],
+        },
+      ],
+    }],
+  ],
+}

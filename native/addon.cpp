@@ -1,0 +1,72 @@
+// The addon's exports. lib/verbs/addon.ts describes them.
+
+#include <napi.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "call.h"
+#include "checksum.h"
+#include "completion_queue.h"
+#include "device.h"
+#include "memory_region.h"
+#include "names.h"
+#include "protection_domain.h"
+#include "queue_pair.h"
+#include "socket.h"
+#include "thread_state.h"
+
+namespace pindown {
+namespace {
+
+napi_value nameStatus(const Call& call) {
+  return Napi::String::New(call.env, statusName(call.argument(0, "status").integer<uint32_t>(UINT32_MAX)));
+}
+
+napi_value addressOf(const Call& call) {
+  const uint64_t address = reinterpret_cast<uintptr_t>(call.argument(0, "bytes").bytes().data);
+  return Napi::BigInt::New(call.env, address);
+}
+
+napi_value chargePinned(const Call& call) {
+  const double amount = call.argument(0, "bytes").number();
+  const auto bytes = static_cast<int64_t>(checkInteger(std::abs(amount), "bytes"));
+  auto& pinned = ThreadState::of(call.env).pinned;
+  if (amount <= 0) {
+    pinned.refund(bytes);
+    return Napi::Boolean::New(call.env, true);
+  }
+  const auto limit = call.argument(1, "limit");
+  if (std::isnan(limit.number())) limit.refuse("a number of bytes, or Infinity");
+  return Napi::Boolean::New(call.env, pinned.charge(bytes, limit.number()));
+}
+
+napi_value pinnedByProcess(const Call& call) {
+  return Napi::Number::New(call.env, static_cast<double>(PinnedCount::total()));
+}
+
+Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  env.SetInstanceData(new ThreadState{Napi::Persistent(MemoryRegion::define(env)), {}});
+  exports.Set(Device::className, Device::define(env));
+  exports.Set(ProtectionDomain::className, ProtectionDomain::define(env));
+  exports.Set(CompletionQueue::className, CompletionQueue::define(env));
+  exports.Set(QueuePair::className, QueuePair::define(env));
+  exports.Set("pageSize", sysconf(_SC_PAGESIZE));
+  exports.DefineProperties({
+      function<Device::names>("deviceNames"),
+      function<nameStatus>("statusName"),
+      function<checksum>("checksum"),
+      function<addressOf>("addressOf"),
+      function<chargePinned>("chargePinned"),
+      function<pinnedByProcess>("pinnedByProcess"),
+      function<tuneSocket>("tuneSocket"),
+      function<socketActivity>("socketActivity"),
+  });
+  return exports;
+}
+
+}  // namespace
+
+NODE_API_MODULE(pindown, initialize)
+
+}  // namespace pindown

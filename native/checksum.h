@@ -1,0 +1,9 @@
+#pragma once
+
+#include "call.h"
+
+namespace pindown {
+
+napi_value checksum(const Call& call);
+
+}  // namespace pindown

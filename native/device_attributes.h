@@ -1,0 +1,11 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <napi.h>
+
+namespace pindown {
+
+// The device's limits, ports and GID tables, as `DeviceAttributes` in lib/verbs/addon.ts.
+Napi::Object describeDevice(Napi::Env env, ibv_context* context);
+
+}  // namespace pindown

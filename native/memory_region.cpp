@@ -1,0 +1,45 @@
+#include "memory_region.h"
+
+#include <atomic>
+
+#include "thread_state.h"
+#include "wrapper.h"
+
+namespace pindown {
+namespace {
+
+std::atomic<uint64_t> nextId{1};
+
+napi_value constructEmpty(const Call& call) {
+  return call.receiver;
+}
+
+}  // namespace
+
+Napi::Function MemoryRegion::define(Napi::Env env) {
+  using Self = Wrapper<MemoryRegion>;
+  return Self::define<constructEmpty>(env, {function<Self::close>("close")});
+}
+
+MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, const Call& call)
+    : domain_(std::move(domain)),
+      id_(nextId++),
+      access_(call.argument(1, "access").integer<unsigned>(everyAccess)),
+      bytes_(call.argument(0, "bytes")) {}
+
+void MemoryRegion::pin() {
+  handle_.reset(
+      checkCreated("ibv_reg_mr", ibv_reg_mr(domain_->handle(), bytes_.data(), bytes_.length(), access_)));
+}
+
+Napi::Object MemoryRegion::publish(Napi::Env env, const std::shared_ptr<MemoryRegion>& region) {
+  auto object = ThreadState::of(env).memoryRegionClass.New({});
+  object.DefineProperties({
+      constant(env, "id", static_cast<double>(region->id_)),
+      constant(env, "remoteKey", region->handle_->rkey),
+  });
+  region->domain_->addRegion(region->id_, region->handle_.get());
+  return Wrapper<MemoryRegion>::attach(env, object, region);
+}
+
+}  // namespace pindown

@@ -1,0 +1,69 @@
+#include "protection_domain.h"
+
+#include <string>
+
+#include "background_registration.h"
+#include "memory_region.h"
+#include "wrapper.h"
+
+namespace pindown {
+namespace {
+
+[[noreturn]] void refuseRange(uint64_t regionId, uint64_t offset, uint32_t length,
+                              const std::string& reason) {
+  throw CodedError("ERR_RDMA_UNREGISTERED", "Bytes " + std::to_string(offset) + " to " +
+                                                std::to_string(offset + length) + " of region " +
+                                                std::to_string(regionId) + " are not registered: " + reason +
+                                                ". Nothing was posted.");
+}
+
+}  // namespace
+
+Napi::Function ProtectionDomain::define(Napi::Env env) {
+  using Self = Wrapper<ProtectionDomain>;
+  return Self::define<construct>(
+      env, {
+               function<Self::method<&ProtectionDomain::registerNow>>("register"),
+               function<Self::method<&ProtectionDomain::registerInBackground>>("registerInBackground"),
+               function<Self::close>("close"),
+           });
+}
+
+ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
+    : device_(std::move(device)), handle_(checkCreated("ibv_alloc_pd", ibv_alloc_pd(device_->context()))) {}
+
+ibv_sge ProtectionDomain::segment(uint64_t regionId, uint64_t offset, uint32_t length) const {
+  const auto found = regions_.find(regionId);
+  if (found == regions_.end()) {
+    refuseRange(regionId, offset, length, "the region is closed, or belongs to another protection domain");
+  }
+  const ibv_mr& region = *found->second;
+  if (offset > region.length || length > region.length - offset) {
+    refuseRange(regionId, offset, length, "the region has " + std::to_string(region.length) + " bytes");
+  }
+  return {reinterpret_cast<uintptr_t>(region.addr) + offset, length, region.lkey};
+}
+
+napi_value ProtectionDomain::construct(const Call& call) {
+  auto device = Wrapper<Device>::from(call.argument(0, "device"));
+  return Wrapper<ProtectionDomain>::attach(call.env, call.receiver,
+                                           std::make_shared<ProtectionDomain>(std::move(device)));
+}
+
+napi_value ProtectionDomain::registerNow(const Call& call) {
+  auto region = std::make_shared<MemoryRegion>(shared_from_this(), call);
+  region->pin();
+  return MemoryRegion::publish(call.env, region);
+}
+
+napi_value ProtectionDomain::registerInBackground(const Call& call) {
+  const auto deferred = Napi::Promise::Deferred::New(call.env);
+  try {
+    BackgroundRegistration::start(deferred, std::make_shared<MemoryRegion>(shared_from_this(), call));
+  } catch (...) {
+    deferred.Reject(caughtError(call.env));
+  }
+  return deferred.Promise();
+}
+
+}  // namespace pindown

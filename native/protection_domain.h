@@ -1,0 +1,37 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <unordered_map>
+
+#include "call.h"
+#include "device.h"
+#include "owned.h"
+
+namespace pindown {
+
+class ProtectionDomain : public std::enable_shared_from_this<ProtectionDomain> {
+ public:
+  static constexpr const char* className = "ProtectionDomain";
+  static Napi::Function define(Napi::Env env);
+
+  explicit ProtectionDomain(std::shared_ptr<Device> device);
+
+  [[nodiscard]] ibv_pd* handle() const { return handle_.get(); }
+  void addRegion(uint64_t id, const ibv_mr* region) { regions_.emplace(id, region); }
+  void removeRegion(uint64_t id) { regions_.erase(id); }
+  // Throws unless the range lies wholly inside a live region of this domain.
+  [[nodiscard]] ibv_sge segment(uint64_t regionId, uint64_t offset, uint32_t length) const;
+
+ private:
+  static napi_value construct(const Call& call);
+  napi_value registerNow(const Call& call);
+  napi_value registerInBackground(const Call& call);
+
+  std::shared_ptr<Device> device_;
+  Owned<ibv_pd, ibv_dealloc_pd> handle_;
+  std::unordered_map<uint64_t, const ibv_mr*> regions_;
+};
+
+}  // namespace pindown

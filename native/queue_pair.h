@@ -1,0 +1,44 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+
+#include "call.h"
+#include "completion_queue.h"
+#include "owned.h"
+#include "protection_domain.h"
+#include "work_chain.h"
+
+namespace pindown {
+
+// Reliable connected.
+class QueuePair {
+ public:
+  static constexpr const char* className = "QueuePair";
+  static Napi::Function define(Napi::Env env);
+
+  // Takes the domain, the two completion queues and the shape from the call.
+  explicit QueuePair(const Call& call);
+
+ private:
+  static napi_value construct(const Call& call);
+  napi_value connect(const Call& call);
+  napi_value postSend(const Call& call);
+  napi_value postReceive(const Call& call);
+  napi_value fail(const Call& call);
+  ibv_qp* create();
+  void moveTo(ibv_qp_state state, ibv_qp_attr attributes, int mask);
+
+  std::shared_ptr<ProtectionDomain> domain_;
+  std::shared_ptr<CompletionQueue> sendQueue_;
+  std::shared_ptr<CompletionQueue> receiveQueue_;
+  uint8_t port_;
+  // What was asked for, until `create` replaces it with what was granted.
+  ibv_qp_cap capacity_;
+  Owned<ibv_qp, ibv_destroy_qp> handle_;
+  WorkChain chain_;
+  bool acceptsSends_ = false;
+};
+
+}  // namespace pindown

@@ -1,0 +1,14 @@
+#include "xxh3.h"
+
+// Inlined, it uses the widest vectors that the compiler's flags allow. The shared library is ten times
+// slower.
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#ifndef PINDOWN_XXH3_VARIANT
+#define PINDOWN_XXH3_VARIANT baseline
+#endif
+
+uint64_t pindown::xxh3::PINDOWN_XXH3_VARIANT(const void* data, size_t length, uint64_t seed) {
+  return XXH3_64bits_withSeed(data, length, seed);
+}
