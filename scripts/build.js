@@ -1,7 +1,45 @@
-// Compiles lib/ into dist/.
-import { command, run } from './shell.js';
+// Compiles lib/ into dist/, and adds what `require` needs. With --clean, it starts from nothing.
+import fs from 'node:fs';
+import { dirname, join, relative } from 'node:path';
+import { command, root, run } from './shell.js';
+
+const dist = join(root, 'dist');
+const commonJs = join(dist, 'cjs');
+const compilerFiles = join(dist, '.compiler');
+const entryPoints = ['index', 'verbs/index'];
+
+function write(path, text) {
+  fs.mkdirSync(dirname(path), { recursive: true });
+  fs.writeFileSync(path, text);
+}
+
+/** Ships only the declarations that an entry point reaches, once for each module system. */
+function writeDeclarations(modules) {
+  const reached = new Set(modules);
+  for (const module of reached) {
+    const text = fs.readFileSync(join(compilerFiles, `${module}.d.ts`), 'utf8');
+    for (const folder of [dist, commonJs]) write(join(folder, `${module}.d.ts`), text);
+    for (const [, path] of text.matchAll(/['"](\.\.?\/[\w./-]+)\.js['"]/g))
+      reached.add(join(dirname(module), path));
+  }
+}
+
+/** Each shim loads the ES module, so `import` and `require` share one instance. */
+function writeShims(modules) {
+  write(join(commonJs, 'package.json'), '{ "type": "commonjs" }\n');
+  for (const module of modules) {
+    const shim = join(commonJs, `${module}.js`);
+    write(shim, `module.exports = require('${relative(dirname(shim), join(dist, module))}.js');\n`);
+  }
+}
 
 await command(() => {
-  const incremental = ['--incremental', '--tsBuildInfoFile', 'dist/.tsbuildinfo'];
-  run(process.execPath, ['node_modules/typescript/bin/tsc', ...incremental]);
+  if (process.argv.includes('--clean')) fs.rmSync(dist, { recursive: true, force: true });
+  run(process.execPath, [
+    ...['node_modules/typescript/bin/tsc', '--declarationDir', compilerFiles],
+    ...['--incremental', '--tsBuildInfoFile', join(compilerFiles, 'state')],
+  ]);
+  const present = entryPoints.filter((module) => fs.existsSync(join(dist, `${module}.js`)));
+  writeDeclarations(present);
+  writeShims(present);
 });

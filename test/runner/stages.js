@@ -7,12 +7,13 @@ import { kernels } from '../guest/kernel.js';
 import { runOnPair } from '../guest/pair.js';
 
 export function usesGuests({ place }, kernel) {
-  return place === 'pair' || (place === 'device' && needsGuest(kernel));
+  return place === 'pair' || (place !== 'host' && needsGuest(kernel));
 }
 
 export function stagesOf(suite, kernel) {
   const { name, place, files } = suite;
-  if (!usesGuests(suite, kernel)) return [{ ...suite, title: `${name}, on the host`, launch: runOnHost }];
+  if (place === 'beside-device' || !usesGuests(suite, kernel))
+    return [{ ...suite, title: `${name}, on the host`, launch: runOnHost }];
   if (place === 'pair') {
     // New guests for each file, because a test may power one off.
     const title = `${name}, on two guests`;

@@ -2,14 +2,17 @@ import { existsSync, readdirSync } from 'node:fs';
 import { basename, dirname, join, relative, resolve } from 'node:path';
 import { root } from '../../scripts/shell.js';
 
-/** Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB. */
+/**
+ * Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB.
+ * A suite 'beside-device' runs on the host, and boots guests itself if it needs them.
+ */
 const suites = [
   { name: 'unit', place: 'host', timeout: 180 },
   { name: 'rxe', place: 'device', timeout: 180 },
   { name: 'pair', place: 'pair', timeout: 180 },
-  { name: 'package', place: 'host', timeout: 400 },
+  { name: 'package', place: 'beside-device', timeout: 400 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
-  { name: 'versions', place: 'host', timeout: 3600, heavy: true },
+  { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },
 ];
 
 function filesOf({ name }) {

@@ -1,0 +1,59 @@
+// The rxe suite against the installed tarball, compiled and run by each supported Node.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { root, run } from '../../scripts/shell.js';
+import { runOnHost } from '../guest/device.js';
+import { cacheFolder } from '../guest/kernel.js';
+import { install, pack, snapshotRepository } from '../support/packaging.js';
+
+const { tarball } = await pack(await snapshotRepository());
+
+function prefixOf(major) {
+  const variable = `PINDOWN_NODE_${major}`;
+  if (process.env[variable]) return process.env[variable];
+  if (process.versions.node.startsWith(`${major}.`)) return join(process.execPath, '../..');
+  const prefix = join(cacheFolder, `node-${major}`);
+  try {
+    if (!fs.existsSync(join(prefix, 'bin/node'))) {
+      run('micromamba', [
+        'create',
+        '-y',
+        '-p',
+        prefix,
+        '--override-channels',
+        '-c',
+        'conda-forge',
+        `nodejs=${major}`,
+      ]);
+    }
+  } catch (cause) {
+    throw new Error(`Install micromamba, or set ${variable} to the folder that holds bin/node.`, { cause });
+  }
+  return prefix;
+}
+
+/** Puts the tests inside the installed package, where `pindown` and `dist/` mean the installed files. */
+function addTests(installed) {
+  for (const folder of ['test', 'scripts', 'docs']) {
+    fs.cpSync(join(root, folder), join(installed, folder), { recursive: true, force: false });
+  }
+  fs.mkdirSync(join(installed, 'node_modules'), { recursive: true });
+  fs.symlinkSync(join(root, 'node_modules/fast-check'), join(installed, 'node_modules/fast-check'));
+}
+
+for (const major of [20, 22, 24]) {
+  test(`the tarball passes the rxe tests on Node ${major}`, async () => {
+    const prefix = prefixOf(major);
+    const node = join(prefix, 'bin/node');
+    assert.match(run(node, ['--version']), new RegExp(`^v${major}\\.`));
+    const environment = { PATH: `${join(prefix, 'bin')}:${process.env.PATH}`, npm_config_nodedir: prefix };
+    const directory = join(await install(tarball, { environment }), 'node_modules/pindown');
+    addTests(directory);
+    assert.equal(
+      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up'], { directory, environment }),
+      0,
+    );
+  });
+}
