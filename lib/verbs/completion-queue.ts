@@ -1,0 +1,155 @@
+import { checkInteger, checkOptions, checkSignal, wrongType } from '../arguments.js';
+import { RdmaError } from '../errors.js';
+import type { Abortable } from '../types.js';
+import { Completion as Cell, type NativeCompletionQueue, addon } from './addon.js';
+import { takeCompletion } from './completions.js';
+import type { DeviceEvents } from './device-events.js';
+import { Device } from './device.js';
+import { callNative } from './native-errors.js';
+import { Resource } from './resource.js';
+import type { Completion } from './types.js';
+import type { Ledger } from './work-queue.js';
+
+interface Waiter {
+  resolve(completion: Completion): void;
+  reject(reason: unknown): void;
+}
+
+const BATCH = 64;
+// A loop of waits that are all ready at once would otherwise never let timers run.
+const WAITS_PER_TURN = 256;
+
+let nextId = 0;
+
+/** Where finished work requests are reported. */
+export class CompletionQueue extends Resource {
+  /** @internal */
+  readonly native: NativeCompletionQueue;
+  /** @internal */
+  readonly ledger: Ledger = new Map();
+  readonly #id: number;
+  readonly #events: DeviceEvents;
+  readonly #cells = new Float64Array(BATCH * Cell.cells);
+  readonly #waiters = new Set<Waiter>();
+  #waitsThisTurn = 0;
+  #failure: RdmaError | undefined;
+
+  /** `depth` is how many completions may wait to be taken: 1,024 by default. */
+  constructor(device: Device, options?: { depth?: number | undefined }) {
+    if (!(device instanceof Device)) throw wrongType('device', 'a Device', device);
+    const { depth = 1024 } = checkOptions(options, ['depth']);
+    const checkedDepth = checkInteger(depth, 'depth', 1, device.query().maxCompletions);
+    const events = device.events();
+    const id = nextId++;
+    const native = callNative(() => new (addon().CompletionQueue)(device.native, checkedDepth, id));
+    super([device]);
+    this.native = native;
+    this.#id = id;
+    this.#events = events;
+    events.add(id, {
+      onCompletion: () => this.#beginTurn(),
+      onFailure: (event) => this.#fail(event, checkedDepth),
+    });
+  }
+
+  /** Takes the completions that are ready, up to `most` (64 by default). It never waits. */
+  poll(most: number = BATCH): Completion[] {
+    checkInteger(most, 'most', 1);
+    if (this.#failure) throw this.#failure;
+    const taken: Completion[] = [];
+    while (taken.length < most) {
+      const wanted = Math.min(most - taken.length, BATCH);
+      const cells = wanted === BATCH ? this.#cells : this.#cells.subarray(0, wanted * Cell.cells);
+      const count = callNative(() => this.native.poll(cells));
+      for (let index = 0; index < count; index++) {
+        const completion = takeCompletion(cells, index * Cell.cells, this.ledger);
+        if (completion) taken.push(completion);
+      }
+      if (count < wanted) break;
+    }
+    return taken;
+  }
+
+  /** Takes the next completion, failed or not. It holds the event loop open, and an abort loses no completion. */
+  wait(options?: Abortable): Promise<Completion> {
+    return new Promise((resolve, reject) => {
+      const signal = checkSignal(checkOptions(options, ['signal']).signal);
+      this.checkOpen();
+      this.#waiters.add(signal ? this.#abortable({ resolve, reject }, signal) : { resolve, reject });
+      if (++this.#waitsThisTurn < WAITS_PER_TURN) this.#serve();
+      else if (this.#waitsThisTurn === WAITS_PER_TURN) setImmediate(() => this.#beginTurn());
+    });
+  }
+
+  #abortable(inner: Waiter, signal: AbortSignal): Waiter {
+    const onAbort = () => {
+      this.#waiters.delete(waiter);
+      this.#holdLoop();
+      inner.reject(signal.reason);
+    };
+    const waiter: Waiter = {
+      resolve(completion) {
+        signal.removeEventListener('abort', onAbort);
+        inner.resolve(completion);
+      },
+      reject(reason) {
+        signal.removeEventListener('abort', onAbort);
+        inner.reject(reason);
+      },
+    };
+    signal.addEventListener('abort', onAbort, { once: true });
+    return waiter;
+  }
+
+  #beginTurn(): void {
+    this.#waitsThisTurn = 0;
+    this.#serve();
+  }
+
+  #serve(): void {
+    try {
+      for (const waiter of this.#waiters) {
+        const completion = this.poll(1)[0] ?? this.#armAndPoll();
+        if (completion === undefined) break;
+        this.#waiters.delete(waiter);
+        waiter.resolve(completion);
+      }
+      this.#holdLoop();
+    } catch (error) {
+      this.#rejectWaiters(error);
+    }
+  }
+
+  // A completion that came just before arming raises no event.
+  #armAndPoll(): Completion | undefined {
+    callNative(() => this.native.arm());
+    return this.poll(1)[0];
+  }
+
+  #holdLoop(): void {
+    this.#events.setWaiting(this.#id, this.#waiters.size > 0);
+  }
+
+  #rejectWaiters(reason: unknown): void {
+    for (const waiter of this.#waiters) waiter.reject(reason);
+    this.#waiters.clear();
+    this.#holdLoop();
+  }
+
+  #fail(event: string, depth: number): void {
+    const cause =
+      event === 'IBV_EVENT_CQ_ERR'
+        ? `more than ${depth} completions were left untaken. Raise "depth"`
+        : 'the device failed or was removed. Open it again';
+    this.#failure ??= new RdmaError('ERR_RDMA_VERBS', `Completions were lost (${event}): ${cause}.`);
+    this.#rejectWaiters(this.#failure);
+  }
+
+  /** @internal */
+  protected release(): void {
+    this.#failure = this.closedError();
+    this.#rejectWaiters(this.#failure);
+    this.#events.remove(this.#id);
+    this.native.close();
+  }
+}

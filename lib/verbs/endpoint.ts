@@ -1,0 +1,84 @@
+import { checkInteger, checkOptions, checkText } from '../arguments.js';
+import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from './addon.js';
+import type { Endpoint } from './types.js';
+
+export const MOST_24_BITS = 0xffffff;
+const MTUS = [256, 512, 1024, 2048, 4096];
+
+/** The near end of a queue pair. */
+export interface Origin {
+  device: DeviceAttributes;
+  port: PortAttributes;
+  gid: GidAttributes | undefined;
+}
+
+function preference({ type, gid }: GidAttributes): number {
+  const isIpv4 = gid.startsWith('0000:0000:0000:0000:0000:ffff:');
+  return (type === 'roce-v2' ? 4 : 0) + (gid.startsWith('fe80:') ? 0 : 2) + (isIpv4 ? 1 : 0);
+}
+
+export function checkOrigin(device: DeviceAttributes, portNumber: unknown, gidIndex: unknown): Origin {
+  const port = device.ports[checkInteger(portNumber, 'port', 1, device.ports.length) - 1] as PortAttributes;
+  if (gidIndex === undefined) {
+    const candidates = port.linkLayer === 'ethernet' ? port.gids : [];
+    return { device, port, gid: candidates.toSorted((a, b) => preference(b) - preference(a))[0] };
+  }
+  const wanted = checkInteger(gidIndex, 'gidIndex', 0, 255);
+  const gid = port.gids.find(({ index }) => index === wanted);
+  if (gid === undefined) {
+    const indexes = port.gids.map(({ index }) => index).join(', ');
+    throw new RangeError(`"gidIndex" is ${wanted}, but port ${port.number} has only these GIDs: ${indexes}.`);
+  }
+  return { device, port, gid };
+}
+
+export function checkRoute(
+  origin: Origin,
+  local: Endpoint,
+  remote: unknown,
+  options: unknown,
+): QueuePairRoute {
+  const known = ['number', 'sequence', 'lid', 'gid', 'mtu'] as const;
+  const { number, sequence, lid, gid, mtu } = checkOptions(remote, known, 'remote');
+  const remoteNumber = checkInteger(number, 'remote.number', 0, MOST_24_BITS);
+  const remoteMtu = checkInteger(mtu, 'remote.mtu', 0);
+  if (!MTUS.includes(remoteMtu)) {
+    throw new RangeError(`"remote.mtu" must be one of ${MTUS.join(', ')}, but is ${remoteMtu}.`);
+  }
+  const needsGid = gid !== undefined || origin.port.linkLayer === 'ethernet';
+
+  const mostReads = Math.min(origin.device.maxReadsInitiated, origin.device.maxReadsServed, 255);
+  const {
+    timeout = 18,
+    retryCount = 6,
+    rnrRetry = 7,
+    maxReads = Math.min(16, mostReads),
+    trafficClass = 0,
+    serviceLevel = 0,
+  } = checkOptions(options, [
+    'timeout',
+    'retryCount',
+    'rnrRetry',
+    'maxReads',
+    'trafficClass',
+    'serviceLevel',
+  ]);
+  const reads = checkInteger(maxReads, 'maxReads', 0, mostReads);
+
+  return {
+    mtu: Math.min(local.mtu, remoteMtu),
+    localSequence: local.sequence,
+    remoteSequence: checkInteger(sequence, 'remote.sequence', 0, MOST_24_BITS),
+    remoteNumber,
+    remoteLid: checkInteger(lid, 'remote.lid', 0, 0xffff),
+    remoteGid: needsGid ? checkText(gid, 'remote.gid') : undefined,
+    gidIndex: origin.gid?.index ?? 0,
+    trafficClass: checkInteger(trafficClass, 'trafficClass', 0, 255),
+    serviceLevel: checkInteger(serviceLevel, 'serviceLevel', 0, 15),
+    timeout: checkInteger(timeout, 'timeout', 0, 31),
+    retryCount: checkInteger(retryCount, 'retryCount', 0, 7),
+    rnrRetry: checkInteger(rnrRetry, 'rnrRetry', 0, 7),
+    readsInitiated: reads,
+    readsServed: reads,
+  };
+}

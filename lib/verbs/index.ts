@@ -1,0 +1,18 @@
+export { CompletionQueue } from './completion-queue.js';
+export { Device } from './device.js';
+export { MemoryRegion } from './memory-region.js';
+export { ProtectionDomain } from './protection-domain.js';
+export { QueuePair } from './queue-pair.js';
+
+export type { DeviceAttributes } from './addon.js';
+export type {
+  AccessRight,
+  Completion,
+  ConnectOptions,
+  Endpoint,
+  QueuePairOptions,
+  ReceiveRequest,
+  RemoteMemory,
+  Segment,
+  SendRequest,
+} from './types.js';

@@ -1,0 +1,113 @@
+import { randomInt } from 'node:crypto';
+import { checkInteger, checkOptions, wrongType } from '../arguments.js';
+import { checkAccess } from './access.js';
+import { type NativeQueuePair, addon } from './addon.js';
+import { CompletionQueue } from './completion-queue.js';
+import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
+import { callNative } from './native-errors.js';
+import { ProtectionDomain } from './protection-domain.js';
+import { checkReceive, checkSend } from './requests.js';
+import { Resource } from './resource.js';
+import type { ConnectOptions, Endpoint, QueuePairOptions, ReceiveRequest, SendRequest } from './types.js';
+import { WorkQueue } from './work-queue.js';
+
+const MAX_INLINE = 64;
+const OPTIONS = [
+  'sendQueue',
+  'receiveQueue',
+  'port',
+  'gidIndex',
+  'sendDepth',
+  'receiveDepth',
+  'maxSegments',
+  'access',
+] as const;
+
+function checkQueue(queue: unknown, name: string): CompletionQueue {
+  if (!(queue instanceof CompletionQueue)) throw wrongType(name, 'a CompletionQueue', queue);
+  return queue;
+}
+
+function checkPairOptions(domain: ProtectionDomain, options: unknown) {
+  const given = checkOptions(options, OPTIONS);
+  const { sendQueue, receiveQueue = sendQueue, port = 1, gidIndex, access = [] } = given;
+  const device = domain.device.query();
+  const { sendDepth = 128, receiveDepth = 128, maxSegments = Math.min(4, device.maxSegments) } = given;
+  const origin = checkOrigin(device, port, gidIndex);
+  return {
+    sendQueue: checkQueue(sendQueue, 'sendQueue'),
+    receiveQueue: checkQueue(receiveQueue, 'receiveQueue'),
+    origin,
+    shape: {
+      port: origin.port.number,
+      sendDepth: checkInteger(sendDepth, 'sendDepth', 1, device.maxWorkRequests),
+      receiveDepth: checkInteger(receiveDepth, 'receiveDepth', 1, device.maxWorkRequests),
+      maxSegments: checkInteger(maxSegments, 'maxSegments', 1, device.maxSegments),
+      maxInline: MAX_INLINE,
+      access: checkAccess(access),
+    },
+  };
+}
+
+function listOf(requests: unknown): unknown[] {
+  return Array.isArray(requests) ? Array.from<unknown>(requests) : [requests];
+}
+
+/** One end of a reliable connection. Receives may be posted before it is connected. */
+export class QueuePair extends Resource {
+  /** Give this to the other end's `connect`. */
+  readonly endpoint: Endpoint;
+  readonly #native: NativeQueuePair;
+  readonly #origin: Origin;
+  readonly #sends: WorkQueue;
+  readonly #receives: WorkQueue;
+
+  constructor(domain: ProtectionDomain, options: QueuePairOptions) {
+    if (!(domain instanceof ProtectionDomain)) throw wrongType('domain', 'a ProtectionDomain', domain);
+    const { sendQueue, receiveQueue, origin, shape } = checkPairOptions(domain, options);
+    const native = callNative(
+      () => new (addon().QueuePair)(domain.native, sendQueue.native, receiveQueue.native, shape),
+    );
+    super([domain, sendQueue, receiveQueue]);
+    this.#native = native;
+    this.#origin = origin;
+    const [postSend, postReceive] = [native.postSend.bind(native), native.postReceive.bind(native)];
+    this.#sends = new WorkQueue(this, 'send', shape.sendDepth, sendQueue.ledger, postSend);
+    this.#receives = new WorkQueue(this, 'receive', shape.receiveDepth, receiveQueue.ledger, postReceive);
+    this.endpoint = Object.freeze({
+      number: native.number,
+      sequence: randomInt(MOST_24_BITS + 1),
+      lid: origin.port.lid,
+      gid: origin.gid?.gid,
+      mtu: origin.port.mtu,
+    });
+  }
+
+  /** Makes the pair ready to receive and to send. It exchanges nothing with the peer. */
+  connect(remote: Endpoint, options?: ConnectOptions): void {
+    const route = checkRoute(this.#origin, this.endpoint, remote, options);
+    callNative(() => this.#native.connect(route));
+  }
+
+  /** Posts one request or a chain of them: all, or none if it throws. */
+  postSend(requests: SendRequest | readonly SendRequest[]): void {
+    this.#sends.post(listOf(requests).map(checkSend));
+  }
+
+  /** Posts one request or a chain of them: all, or none if it throws. */
+  postReceive(requests: ReceiveRequest | readonly ReceiveRequest[]): void {
+    this.#receives.post(listOf(requests).map(checkReceive));
+  }
+
+  /** Moves to the error state, in which unfinished work completes with 'IBV_WC_WR_FLUSH_ERR'. */
+  fail(): void {
+    callNative(() => this.#native.fail());
+  }
+
+  /** @internal */
+  protected release(): void {
+    this.#native.close();
+    this.#sends.finishThrough(Infinity);
+    this.#receives.finishThrough(Infinity);
+  }
+}
