@@ -1,0 +1,63 @@
+import { channel } from 'node:diagnostics_channel';
+import type { Platform } from './link.js';
+
+const mismatches = channel('pindown:mismatch');
+
+/** A lost page may begin with a few bytes that equal the right ones by chance. */
+const CHANCE_MATCH = 8;
+
+interface Paging {
+  /** Any offset in the message at which a page begins. */
+  boundary: number;
+  pageSize: number;
+}
+
+/** How far after `offset` the next page of `bytes` begins. */
+export function toPageBoundary(platform: Platform, bytes: Uint8Array, offset: number): number {
+  const { pageSize } = platform;
+  const phase = (Number(platform.addressOf(bytes) % BigInt(pageSize)) + offset) % pageSize;
+  return (pageSize - phase) % pageSize;
+}
+
+/** A chunk that failed verification, kept to be compared with its repeat. */
+export class Damage {
+  /** Bytes of the chunk that have not yet arrived intact. */
+  remaining: number;
+  senderPaging: Paging | undefined;
+  readonly #offset: number;
+  readonly #failed: Uint8Array | undefined;
+
+  constructor(target: Uint8Array, offset: number, length: number) {
+    this.remaining = length;
+    this.#offset = offset;
+    if (mismatches.hasSubscribers) this.#failed = Buffer.from(target.subarray(offset, offset + length));
+  }
+
+  report(platform: Platform, target: Uint8Array): void {
+    const failed = this.#failed;
+    if (failed === undefined) return;
+    let [start, end] = [0, failed.length];
+    while (start < end && failed[start] === target[this.#offset + start]) start++;
+    while (start < end && failed[end - 1] === target[this.#offset + end - 1]) end--;
+    // A repeat that is damaged alike shows nothing, so the whole chunk is suspect.
+    if (start === end) [start, end] = [0, failed.length];
+
+    const offset = this.#offset + start;
+    const length = end - start;
+    const startsPage = (paging: Paging | undefined): boolean => {
+      if (paging === undefined) return false;
+      const { boundary, pageSize } = paging;
+      const past = (((offset - boundary) % pageSize) + pageSize) % pageSize;
+      return past === 0 || (past <= CHANCE_MATCH && length >= pageSize - 2 * CHANCE_MATCH);
+    };
+    const pageAligned =
+      (start <= CHANCE_MATCH && failed.length - end <= CHANCE_MATCH) ||
+      startsPage({ boundary: toPageBoundary(platform, target, 0), pageSize: platform.pageSize }) ||
+      startsPage(this.senderPaging);
+    const report = { offset, length, pageAligned, repaired: this.remaining === 0 };
+    // A subscriber may do anything, so it runs outside the protocol's own step.
+    queueMicrotask(() => {
+      mismatches.publish(report);
+    });
+  }
+}

@@ -1,0 +1,37 @@
+import { RdmaError } from '../errors.js';
+import type { Arrival, Receive } from './operations.js';
+import { WatchedBytes, bufferChanged } from './watched-bytes.js';
+
+function tooLarge({ size, tag }: Arrival, obstacle: string, cause?: unknown): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_TOO_LARGE',
+    `The message with tag ${tag} has ${size} bytes, ${obstacle}. It is still queued: ` +
+      'receive it with a large enough "into", or discard() it.',
+    { size, tag, cause },
+  );
+}
+
+/** Throws if the receive cannot take the message. */
+export function checkFit(message: Arrival, { into, limit }: Receive): void {
+  if (into === undefined) {
+    if (message.size > limit) throw tooLarge(message, `and maxMessageSize is ${limit}`);
+  } else if (!into.intact) {
+    throw bufferChanged('into', message);
+  } else if (message.size > into.length) {
+    throw tooLarge(message, `and "into" holds ${into.length}`);
+  }
+}
+
+/** The memory that a message will be received into. Throws if there is none. */
+export function destinationFor(message: Arrival, { into }: Receive): WatchedBytes {
+  if (into !== undefined) return new WatchedBytes(into.bytes.subarray(0, message.size));
+  try {
+    return new WatchedBytes(Buffer.allocUnsafeSlow(message.size));
+  } catch (cause) {
+    throw tooLarge(message, 'which could not be allocated', cause);
+  }
+}
+
+export function asBuffer(bytes: Uint8Array, length: number): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, length);
+}

@@ -1,0 +1,44 @@
+import type { Damage } from './damage.js';
+import type { Arrival, Receive } from './operations.js';
+import type { WatchedBytes } from './watched-bytes.js';
+
+export interface Range {
+  readonly offset: number;
+  readonly length: number;
+  /** How many times these bytes have failed verification. */
+  readonly failures: number;
+  readonly damage: Damage | undefined;
+}
+
+/** What is left of `range` after its first `length` bytes. */
+export function after(range: Range, length: number): Range {
+  return { ...range, offset: range.offset + length, length: range.length - length };
+}
+
+/** A large message that has been matched, on its way into its buffer. */
+export class Transfer {
+  previous: Transfer | undefined = undefined;
+  next: Transfer | undefined = undefined;
+  readonly message: Arrival;
+  readonly receive: Receive;
+  readonly target: WatchedBytes;
+  /** Ranges still to be granted. The last goes first. */
+  readonly missing: Range[];
+  readonly damages = new Set<Damage>();
+  verified = 0;
+  grantsOut = 0;
+  /** The next grant's size, which follows what the sender has been able to send. */
+  stride = Infinity;
+  withdrawn = false;
+
+  constructor(message: Arrival, receive: Receive, target: WatchedBytes) {
+    this.message = message;
+    this.receive = receive;
+    this.target = target;
+    this.missing = [{ offset: 0, length: message.size, failures: 0, damage: undefined }];
+  }
+
+  get stopping(): boolean {
+    return this.withdrawn || this.receive.cancellation !== undefined;
+  }
+}

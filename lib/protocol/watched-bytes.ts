@@ -1,0 +1,51 @@
+import { isResizable } from '../arguments.js';
+import { RdmaError } from '../errors.js';
+
+const ZEROS = Buffer.alloc(4096);
+
+/** An application's buffer, watched for being detached or shrunk while an operation has it. */
+export class WatchedBytes {
+  readonly bytes: Uint8Array;
+  readonly length: number;
+  readonly resizable: boolean;
+  // Shrinking and growing again restores the length but zeroes the tail, and with it the last byte that was not zero.
+  #witnessAt = -1;
+  #witness = 0;
+
+  /** `bytes` has a fixed length. */
+  constructor(bytes: Uint8Array) {
+    this.bytes = bytes;
+    this.length = bytes.length;
+    this.resizable = isResizable(bytes.buffer);
+  }
+
+  get intact(): boolean {
+    return (
+      this.bytes.length === this.length &&
+      (this.#witnessAt < 0 || this.bytes[this.#witnessAt] === this.#witness)
+    );
+  }
+
+  /** From now on, losing the contents of this range counts as a change. */
+  rely(start: number, end: number): void {
+    if (!this.resizable) return;
+    const { bytes } = this;
+    const floor = Math.max(start, this.#witnessAt + 1);
+    let at = end;
+    while (at - floor >= ZEROS.length && ZEROS.equals(bytes.subarray(at - ZEROS.length, at)))
+      at -= ZEROS.length;
+    while (at > floor && bytes[at - 1] === 0) at--;
+    if (at <= floor) return;
+    this.#witnessAt = at - 1;
+    this.#witness = bytes[at - 1] ?? 0;
+  }
+}
+
+export function bufferChanged(name: string, message: { size: number; tag?: number }): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_BUFFER_CHANGED',
+    `"${name}" was detached or resized while an operation on ${message.size} bytes had it. ` +
+      'Leave a buffer alone until its operation settles.',
+    { size: message.size, tag: message.tag },
+  );
+}

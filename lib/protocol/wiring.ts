@@ -1,0 +1,18 @@
+import type { Counters } from '../counters.js';
+import type { Channel } from './channel.js';
+import type { Link, Platform, Terms } from './link.js';
+
+/** What the parts of one session share. */
+export interface Wiring {
+  readonly terms: Terms;
+  readonly platform: Platform;
+  readonly counters: Counters;
+  readonly channel: Channel;
+  link: Link | undefined;
+  /** No new work starts while this is set. */
+  paused: boolean;
+  /** Gives the peer a short grace to answer an abort. The result ends it. */
+  startGrace(): () => void;
+  /** Carries on with whatever a change from outside the link has made possible. */
+  advance(): void;
+}
