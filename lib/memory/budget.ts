@@ -1,0 +1,142 @@
+import { RdmaError } from '../errors.js';
+import { addon } from '../verbs/addon.js';
+import { MEMLOCK_REMEDY, defaultPinLimit, memlock } from './limits.js';
+import { askOtherThreads, listenToOtherThreads } from './other-threads.js';
+
+/** `reserved` memory is what a connection cannot work without, or the user pinned. Transfers make do with `spare`. */
+export type Purpose = 'reserved' | 'spare';
+
+/** Spare memory leaves this part of the limit free, so that a busy process can still take a new connection. */
+const HEADROOM = 1 / 8;
+
+export interface Reclaimable {
+  /** Deregisters one idle region, if there is one. */
+  reclaimOne(): boolean;
+}
+
+/** What the budgets that share one limit have in common within a thread. */
+class Scope {
+  spare = 0;
+  /** Directions of connections that have chunks in flight. */
+  streams = 0;
+}
+
+const threadScope = new Scope();
+const budgetsInUse = new Set<Budget>();
+let stopListening: (() => void) | undefined;
+
+function reclaimAll(): void {
+  for (const budget of budgetsInUse) budget.reclaim(Infinity, false);
+}
+
+/** One context's account of pinned memory. Without a limit of its own, it draws on the whole process's. */
+export class Budget {
+  used = 0;
+  readonly scope: Scope;
+  readonly #ownLimit: number | undefined;
+  readonly #reclaimables = new Set<Reclaimable>();
+  #limit: number | undefined;
+
+  constructor(ownLimit: number | undefined) {
+    this.#ownLimit = ownLimit;
+    this.scope = ownLimit === undefined ? threadScope : new Scope();
+  }
+
+  get limit(): number {
+    return (this.#limit ??= this.#ownLimit ?? defaultPinLimit());
+  }
+
+  /** What counts against the limit and cannot be had back by this thread. */
+  get committed(): number {
+    return this.#total - this.scope.spare;
+  }
+
+  /** The spare memory that one more stream can count on, were it shared evenly. */
+  share(alreadyCounted: boolean): number {
+    return (this.limit * (1 - HEADROOM) - this.committed) / (this.scope.streams + (alreadyCounted ? 0 : 1));
+  }
+
+  get #total(): number {
+    return this.#ownLimit === undefined ? addon().pinnedByProcess() : this.used;
+  }
+
+  /** RLIMIT_MEMLOCK can change while the process runs. */
+  refresh(): void {
+    this.#limit = undefined;
+  }
+
+  watch(reclaimable: Reclaimable): void {
+    this.#reclaimables.add(reclaimable);
+    budgetsInUse.add(this);
+    stopListening ??= listenToOtherThreads(reclaimAll);
+  }
+
+  unwatch(reclaimable: Reclaimable): void {
+    this.#reclaimables.delete(reclaimable);
+    if (this.#reclaimables.size === 0) budgetsInUse.delete(this);
+    if (budgetsInUse.size > 0) return;
+    stopListening?.();
+    stopListening = undefined;
+  }
+
+  /** Evicts as much as it must. Returns false if that is not enough. */
+  charge(bytes: number, purpose: Purpose): boolean {
+    const limit = Math.floor(purpose === 'spare' ? this.limit * (1 - HEADROOM) : this.limit);
+    while (!this.#tryCharge(bytes, limit)) {
+      if (this.committed + bytes > limit || !this.reclaim(1, this.#ownLimit === undefined)) {
+        if (this.#ownLimit === undefined) this.askOtherThreads();
+        return false;
+      }
+    }
+    this.used += bytes;
+    if (purpose === 'spare') this.scope.spare += bytes;
+    return true;
+  }
+
+  release(bytes: number, purpose: Purpose): void {
+    addon().chargePinned(-bytes, 0);
+    this.used -= bytes;
+    if (purpose === 'spare') this.scope.spare -= bytes;
+  }
+
+  /** Frees at least `bytes` of idle registrations if it can, its own first. Returns whether it freed any. */
+  reclaim(bytes: number, fromOtherContexts: boolean): boolean {
+    let freed = 0;
+    for (const budget of fromOtherContexts ? new Set([this, ...budgetsInUse]) : [this]) {
+      const before = budget.used;
+      for (const reclaimable of budget.#reclaimables) {
+        while (freed + before - budget.used < bytes && reclaimable.reclaimOne());
+      }
+      freed += before - budget.used;
+    }
+    return freed > 0;
+  }
+
+  askOtherThreads(): void {
+    let usedByThread = 0;
+    for (const budget of budgetsInUse) usedByThread += budget.used;
+    if (addon().pinnedByProcess() > usedByThread) askOtherThreads();
+  }
+
+  /** `cause` is the kernel's refusal, where it was not the budget's. */
+  shortage(what: string, bytes: number, cause: unknown): RdmaError {
+    const { soft, exempt } = memlock();
+    const need = `Could not pin ${bytes} bytes for ${what}`;
+    const limit = `RLIMIT_MEMLOCK (memlock) is ${exempt || soft === Infinity ? 'unlimited' : `${soft} bytes`}`;
+    const inUse = `${this.#total} bytes are pinned already`;
+    let text = `${need}: the budget is ${this.limit} bytes, ${limit}, and ${inUse}. ${MEMLOCK_REMEDY}`;
+    if (cause !== undefined) {
+      text =
+        `${need}: the kernel or the adapter refused. ${limit}, and ${inUse}. ${MEMLOCK_REMEDY} ` +
+        "If it is ample, run `pindown doctor` for the adapter's own limit.";
+    } else if (this.#ownLimit !== undefined) {
+      text = `${need}: pinLimit is ${this.limit} bytes, and ${inUse}. Raise pinLimit, or release pins or connections.`;
+    }
+    return new RdmaError('ERR_RDMA_PIN_LIMIT', text, { cause });
+  }
+
+  #tryCharge(bytes: number, limit: number): boolean {
+    if (this.#ownLimit === undefined) return addon().chargePinned(bytes, limit);
+    return this.used + bytes <= limit && addon().chargePinned(bytes, Number.MAX_SAFE_INTEGER);
+  }
+}
