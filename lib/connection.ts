@@ -1,0 +1,133 @@
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { abortable } from './abort.js';
+import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './arguments.js';
+import type { RdmaError } from './errors.js';
+import { iterate } from './iterate.js';
+import type { Session } from './protocol/session.js';
+import { ANY_TAG } from './protocol/tagged-queue.js';
+import { ConnectionStream } from './stream.js';
+import type { Connection, Message } from './types.js';
+
+const SEND_OPTIONS = ['tag', 'signal'] as const;
+const RECEIVE_OPTIONS = ['tag', 'into', 'signal'] as const;
+const SENT = Promise.resolve();
+
+function checkTag(tag: unknown, absent: number): number {
+  return tag === undefined ? absent : checkInteger(tag, 'tag', 0, 2 ** 32 - 1);
+}
+
+export interface ConnectionParts {
+  readonly session: Session;
+  readonly info: Connection['info'];
+  readonly socket: Socket;
+  /** Resolves when the socket has closed. */
+  readonly released: Promise<void>;
+  readonly maxMessageSize: number;
+}
+
+/** The public face of a session: checks arguments, and nothing else stands between the two. */
+export class SessionConnection implements Connection {
+  readonly info: Connection['info'];
+  readonly closed: Promise<RdmaError | undefined>;
+  readonly #parts: ConnectionParts;
+  readonly #session: Session;
+  #stream: Duplex | undefined;
+
+  constructor(parts: ConnectionParts) {
+    this.#parts = parts;
+    this.#session = parts.session;
+    this.info = parts.info;
+    this.closed = parts.released.then(() => parts.session.closed);
+  }
+
+  // `send` and `receive` are not async functions, which would cost each message a second promise.
+  send(data: unknown, options?: unknown): Promise<void> {
+    try {
+      this.#checkNotStreaming('send');
+      const checked = checkOptions(options, SEND_OPTIONS);
+      const tag = checkTag(checked.tag, 0);
+      const signal = checkSignal(checked.signal);
+      if (data instanceof Uint8Array && data.length > 0 && this.#session.trySend(data, tag)) return SENT;
+      const views = Array.isArray(data)
+        ? Array.from(data, (part, index) => checkByteViews(part, `data[${index}]`)).flat()
+        : checkByteViews(data, 'data');
+      return this.#session.send(views, tag, signal);
+    } catch (error) {
+      return Promise.reject(error as Error);
+    }
+  }
+
+  receive(options?: unknown): Promise<Message> {
+    try {
+      this.#checkNotStreaming('receive');
+      const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
+      const view = into === undefined ? undefined : checkBytes(into, 'into');
+      return this.#session.receive(
+        checkTag(tag, ANY_TAG),
+        view,
+        this.#parts.maxMessageSize,
+        checkSignal(signal),
+      );
+    } catch (error) {
+      return Promise.reject(error as Error);
+    }
+  }
+
+  discard(options?: unknown): boolean {
+    this.#checkNotStreaming('discard');
+    return this.#session.discard(checkTag(checkOptions(options, ['tag']).tag, ANY_TAG));
+  }
+
+  async flush(options?: unknown): Promise<void> {
+    await this.#session.flush(checkSignal(checkOptions(options, ['signal']).signal));
+  }
+
+  stream(): Duplex {
+    if (this.#stream === undefined && this.#session.receiving) {
+      throw new TypeError(
+        'stream() takes over the whole connection, so wait for the pending receives first.',
+      );
+    }
+    return (this.#stream ??= new ConnectionStream(
+      this.#session,
+      this.#parts.socket,
+      this.#parts.maxMessageSize,
+    ));
+  }
+
+  async close(options?: unknown): Promise<void> {
+    const { signal } = checkOptions(options, ['signal']);
+    const destroy = () => {
+      this.destroy();
+    };
+    if (signal instanceof AbortSignal && signal.aborted) destroy();
+    const checked = checkSignal(signal);
+    await abortable(
+      this.#session.close().finally(() => this.closed),
+      checked,
+      destroy,
+    );
+  }
+
+  destroy(): void {
+    this.#session.destroy();
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.destroy();
+    await this.closed;
+  }
+
+  [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
+    return iterate(
+      () => this.receive(),
+      (error) => error === this.#session.cleanEnd,
+    );
+  }
+
+  #checkNotStreaming(method: string): void {
+    if (this.#stream !== undefined)
+      throw new TypeError(`${method}() cannot be used: stream() has taken over this connection.`);
+  }
+}

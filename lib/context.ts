@@ -1,0 +1,303 @@
+import { connect as connectSocket, type Socket } from 'node:net';
+import { abortable, onAbort } from './abort.js';
+import {
+  checkByteViews,
+  checkBytes,
+  checkInteger,
+  checkOptions,
+  checkSignal,
+  checkText,
+  isResizable,
+} from './arguments.js';
+import { SessionConnection } from './connection.js';
+import { Counters } from './counters.js';
+import { RdmaError, codeOf, messageOf } from './errors.js';
+import { Adapters } from './link/adapters.js';
+import type { Agreement } from './link/handshake.js';
+import { Opening, type Opener } from './link/opening.js';
+import type { Role } from './link/seal.js';
+import type { SideChannel } from './link/side-channel.js';
+import { Supervisor, type Surroundings } from './link/supervisor.js';
+import { Suspension } from './link/suspension.js';
+import type { DeviceMemory } from './memory/device-memory.js';
+import { ListeningServer } from './server.js';
+import { MAX_TIMEOUT, readSettings, type Settings } from './settings.js';
+import type { Connection, Context, ContextOptions, Server, Stats } from './types.js';
+import { addon } from './verbs/addon.js';
+
+const CONNECT_TIMEOUT = 10_000;
+const SUSPEND_TIMEOUT = 600_000;
+
+/** The message never shows the value. */
+function checkSecret(secret: unknown): Uint8Array {
+  if (secret === undefined) return new Uint8Array();
+  if (typeof secret !== 'string' && !(secret instanceof Uint8Array))
+    throw new TypeError('"secret" must be a string or a Uint8Array.');
+  if (secret.length === 0)
+    throw new RangeError('"secret" is empty. Leave it out to go without authentication.');
+  return Buffer.from(secret);
+}
+
+function contextClosed(): RdmaError {
+  return new RdmaError('ERR_RDMA_CLOSED', 'The context is closed. Create a new one.');
+}
+
+class OwningContext implements Context {
+  readonly #settings: Settings;
+  readonly #counters = new Counters();
+  readonly #adapters: Adapters;
+  readonly #suspension: Suspension;
+  readonly #servers = new Set<Server>();
+  readonly #openings = new Set<Opening>();
+  readonly #supervisors = new Set<Supervisor>();
+  readonly #surroundings: Surroundings & Opener;
+  #warned = false;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: unknown) {
+    const settings = (this.#settings = readSettings(options));
+    this.#adapters = new Adapters(settings, this.#counters);
+    this.#suspension = new Suspension(this.#supervisors, this.#adapters);
+    this.#surroundings = {
+      settings,
+      counters: this.#counters,
+      adapters: this.#adapters,
+      fellBack: (reason) => {
+        this.#warnOfFallback(reason);
+      },
+      supervise: (channel, agreement) => this.#supervise(channel, agreement),
+    };
+  }
+
+  async listen(options: unknown): Promise<Server> {
+    const checked = checkOptions(options, ['host', 'port', 'secret']);
+    const host = checked.host === undefined ? undefined : checkText(checked.host, 'host');
+    const port = checkInteger(checked.port, 'port', 0, 65535);
+    const secret = checkSecret(checked.secret);
+    while (this.#suspension.over) await this.#suspension.over;
+    this.#checkUsable();
+    const server = new ListeningServer({
+      open: (socket) => this.#open(socket, 'listener', secret),
+      connectionOf: (supervisor) => this.#connectionOf(supervisor),
+      closed: () => this.#servers.delete(server),
+    });
+    await server.listen(host, port);
+    this.#servers.add(server);
+    if (this.#closing === undefined) return server;
+    await server.close();
+    throw contextClosed();
+  }
+
+  async connect(options: unknown): Promise<Connection> {
+    const checked = checkOptions(options, ['host', 'port', 'secret', 'timeout', 'signal']);
+    const host = checkText(checked.host, 'host');
+    const port = checkInteger(checked.port, 'port', 1, 65535);
+    const secret = checkSecret(checked.secret);
+    const timeout =
+      checked.timeout === undefined
+        ? CONNECT_TIMEOUT
+        : checkInteger(checked.timeout, 'timeout', 1, MAX_TIMEOUT);
+    const signal = checkSignal(checked.signal);
+    while (this.#suspension.over) await abortable(this.#suspension.over, signal);
+    this.#checkUsable();
+
+    const opening = this.#open(connectSocket({ host, port }), 'dialer', secret);
+    const timer = setTimeout(() => {
+      opening.cancel(
+        new RdmaError('ERR_RDMA_CONNECT', `timed out after ${timeout} ms, waiting for ${opening.stage}`),
+      );
+    }, timeout);
+    const stop =
+      signal &&
+      onAbort(signal, () => {
+        opening.cancel(signal.reason);
+      });
+    try {
+      return this.#connectionOf(await opening.result);
+    } catch (error) {
+      if (!(error instanceof RdmaError) || error === signal?.reason || codeOf(error) !== 'ERR_RDMA_CONNECT')
+        throw error;
+      const remedy = 'Check that pindown listens there, and run `pindown doctor` on both hosts.';
+      const text = `Could not connect to ${host} port ${port}: ${messageOf(error).replace(/\.$/, '')}. ${remedy}`;
+      throw new RdmaError('ERR_RDMA_CONNECT', text, { cause: error.cause });
+    } finally {
+      clearTimeout(timer);
+      stop?.();
+    }
+  }
+
+  async pin(bytes: unknown): Promise<Disposable> {
+    const views = checkByteViews(bytes, 'bytes');
+    if (isResizable(views[0].buffer)) {
+      throw new TypeError(
+        '"bytes" is resizable, so its pages can change and it is always copied. Pin a buffer of fixed length.',
+      );
+    }
+    this.#adapters.budget.refresh();
+    this.#memoriesToPin();
+    return this.#adapters.pins.pin(views, () => this.#memoriesToPin());
+  }
+
+  evict(bytes?: unknown): void {
+    const buffer = bytes === undefined ? undefined : checkBytes(bytes, 'bytes').buffer;
+    for (const { cache, pool } of this.#adapters.memories) {
+      cache.evict(buffer);
+      if (buffer === undefined) pool.empty();
+    }
+  }
+
+  async suspend(options?: unknown): Promise<void> {
+    const { timeout = SUSPEND_TIMEOUT, signal } = checkOptions(options, ['timeout', 'signal']);
+    const checked = [checkInteger(timeout, 'timeout', 1, MAX_TIMEOUT), checkSignal(signal)] as const;
+    this.#checkOpen();
+    await this.#suspension.suspend(...checked);
+  }
+
+  async resume(): Promise<void> {
+    this.#checkOpen();
+    await this.#suspension.resume();
+  }
+
+  stats(): Stats {
+    const counters = this.#counters;
+    const { budget, memories } = this.#adapters;
+    const total = (level: 'entries' | 'bytes') => memories.reduce((sum, { cache }) => sum + cache[level], 0);
+    const {
+      registrationFailures,
+      reconnects,
+      hits,
+      misses,
+      evictions,
+      eager,
+      rendezvous,
+      mismatches,
+      repaired,
+    } = counters;
+    return {
+      pinnedBytes: budget.used,
+      pinLimit: budget.limit,
+      registrationFailures,
+      reconnects,
+      cache: { entries: total('entries'), bytes: total('bytes'), hits, misses, evictions },
+      messages: { sent: counters.messagesSent, received: counters.messagesReceived, eager, rendezvous },
+      bytes: { sent: counters.bytesSent, received: counters.bytesReceived, copied: counters.bytesCopied },
+      verification: { mismatches, repaired },
+    };
+  }
+
+  async close(options?: unknown): Promise<void> {
+    const { signal } = checkOptions(options, ['signal']);
+    if (signal instanceof AbortSignal && signal.aborted) await this[Symbol.asyncDispose]();
+    const checked = checkSignal(signal);
+    const stop =
+      checked &&
+      onAbort(checked, () => {
+        this.#destroyConnections();
+      });
+    try {
+      await (this.#closing ??= this.#closeAll());
+    } finally {
+      stop?.();
+      checked?.throwIfAborted();
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#destroyConnections();
+    await Promise.allSettled([(this.#closing ??= this.#closeAll())]);
+  }
+
+  async #closeAll(): Promise<void> {
+    for (const opening of this.#openings) opening.cancel(contextClosed());
+    const unfinished = [
+      ...Array.from(this.#servers, (server) => server.close()),
+      ...Array.from(this.#openings, ({ result }) => result),
+    ];
+    const supervisors = [...this.#supervisors];
+    const closes = Promise.allSettled(
+      supervisors.map(({ session, channel }) => session.close().finally(() => channel.closed)),
+    );
+    // Connections need their links to flush.
+    this.#suspension.resume().catch(() => {
+      this.#destroyConnections();
+    });
+    await Promise.allSettled(unfinished);
+    const failure = (await closes).find((result) => result.status === 'rejected');
+    this.#suspension.end();
+    this.#adapters.close();
+    if (failure !== undefined) throw failure.reason;
+  }
+
+  #destroyConnections(): void {
+    for (const { session } of this.#supervisors) session.destroy();
+  }
+
+  #checkOpen(): void {
+    if (this.#closing !== undefined) throw contextClosed();
+  }
+
+  #checkUsable(): void {
+    this.#checkOpen();
+    if (this.#settings.transport === 'rdma') this.#adapters.ports();
+    else addon();
+  }
+
+  #open(socket: Socket, role: Role, secret: Uint8Array): Opening {
+    const opening = new Opening(this.#surroundings, socket, role, secret);
+    const forget = () => this.#openings.delete(opening);
+    this.#openings.add(opening);
+    opening.result.then(forget, forget);
+    return opening;
+  }
+
+  #supervise(channel: SideChannel, agreement: Agreement): Supervisor {
+    const supervisor = new Supervisor(this.#surroundings, channel, agreement);
+    this.#supervisors.add(supervisor);
+    void channel.closed.then(() => this.#supervisors.delete(supervisor));
+    this.#suspension.start(supervisor);
+    return supervisor;
+  }
+
+  #connectionOf({ session, info, channel }: Supervisor): Connection {
+    const { maxMessageSize } = this.#settings;
+    return new SessionConnection({
+      session,
+      info,
+      socket: channel.socket,
+      released: channel.closed,
+      maxMessageSize,
+    });
+  }
+
+  /** The devices in use, or else the likeliest one. Over TCP there is nothing to register. */
+  #memoriesToPin(): DeviceMemory[] {
+    this.#checkOpen();
+    if (this.#suspension.over)
+      throw new RdmaError(
+        'ERR_RDMA_PIN_LIMIT',
+        'Nothing can be pinned while suspended. Call resume() first.',
+      );
+    const { transport } = this.#settings;
+    const adapters = this.#adapters;
+    if (transport === 'tcp' || adapters.memories.length > 0) return adapters.memories;
+    try {
+      return [adapters.get(adapters.ports()[0].device).memory];
+    } catch (error) {
+      if (transport === 'auto' && codeOf(error) === 'ERR_RDMA_NO_DEVICE') return [];
+      throw error;
+    }
+  }
+
+  #warnOfFallback(reason: string): void {
+    if (!this.#warned)
+      process.emitWarning(`pindown is using TCP instead of RDMA: ${reason}`, {
+        code: 'PINDOWN_TCP_FALLBACK',
+      });
+    this.#warned = true;
+  }
+}
+
+/** A context owns connections and pinned memory. It opens nothing until it is used. */
+export function createContext(options?: ContextOptions): Context {
+  return new OwningContext(options);
+}

@@ -1,0 +1,14 @@
+export { createContext } from './context.js';
+export { devices } from './devices.js';
+export { RdmaError, type RdmaErrorCode } from './errors.js';
+export type {
+  Abortable,
+  Bytes,
+  Connection,
+  Context,
+  ContextOptions,
+  DeviceInfo,
+  Message,
+  Server,
+  Stats,
+} from './types.js';

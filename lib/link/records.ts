@@ -1,0 +1,75 @@
+import { protocolError } from '../errors.js';
+
+export const MAGIC = Buffer.from('pindown\n', 'latin1');
+export const RecordKind = { plain: 1, sealed: 2, packet: 3, chunk: 4 } as const;
+const HEADER_SIZE = 4;
+
+export function recordHeader(kind: number, length: number): Buffer {
+  const header = Buffer.allocUnsafe(HEADER_SIZE);
+  header.writeUInt32LE(length * 256 + kind);
+  return header;
+}
+
+export interface RecordListener {
+  /** The longest record of this kind that is welcome now, or -1. */
+  limitFor(kind: number): number;
+  /** `body` is valid only during the call. */
+  record(kind: number, body: Buffer): void;
+}
+
+/** Cuts the socket's bytes into records. It allocates for a record only once its length has been allowed. */
+export class RecordReader {
+  readonly #listener: RecordListener;
+  #magicSeen = 0;
+  /** Undefined while a header is being read. */
+  #kind: number | undefined;
+  #wanted = HEADER_SIZE;
+  #partial: Buffer | undefined;
+  #filled = 0;
+
+  constructor(listener: RecordListener) {
+    this.#listener = listener;
+  }
+
+  read(data: Buffer): void {
+    let at = 0;
+    for (; this.#magicSeen < MAGIC.length && at < data.length; at++) {
+      if (data[at] === MAGIC[this.#magicSeen++]) continue;
+      throw protocolError(
+        `it speaks something else, beginning ${JSON.stringify(data.toString('latin1', 0, 24))}`,
+      );
+    }
+    while (at < data.length) {
+      if (this.#partial === undefined && data.length - at >= this.#wanted) {
+        this.#complete(data.subarray(at, (at += this.#wanted)));
+        continue;
+      }
+      const partial = (this.#partial ??= Buffer.allocUnsafe(this.#wanted));
+      const copied = data.copy(partial, this.#filled, at);
+      at += copied;
+      this.#filled += copied;
+      if (this.#filled < partial.length) return;
+      this.#partial = undefined;
+      this.#filled = 0;
+      this.#complete(partial);
+    }
+  }
+
+  #complete(bytes: Buffer): void {
+    const kind = this.#kind;
+    if (kind !== undefined) {
+      this.#kind = undefined;
+      this.#wanted = HEADER_SIZE;
+      this.#listener.record(kind, bytes);
+      return;
+    }
+    this.#kind = bytes.readUInt8(0);
+    this.#wanted = bytes.readUInt32LE(0) >>> 8;
+    if (this.#wanted > this.#listener.limitFor(this.#kind)) {
+      throw protocolError(
+        `it sent a record of kind ${this.#kind} and ${this.#wanted} bytes, which is not allowed here`,
+      );
+    }
+    if (this.#wanted === 0) this.#complete(bytes.subarray(0, 0));
+  }
+}

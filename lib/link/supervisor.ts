@@ -1,0 +1,358 @@
+import type { Counters } from '../counters.js';
+import { Deferred } from '../deferred.js';
+import { RdmaError, messageOf, protocolError } from '../errors.js';
+import { Reserve } from '../memory/reserve.js';
+import type { Link } from '../protocol/link.js';
+import { Session, type SessionHost } from '../protocol/session.js';
+import type { Settings } from '../settings.js';
+import type { Connection } from '../types.js';
+import { addon } from '../verbs/addon.js';
+import type { Adapters } from './adapters.js';
+import { Attempt, type AttemptOwner, type Carrier } from './attempt.js';
+import type { Agreement } from './handshake.js';
+import { Liveness } from './liveness.js';
+import { MAX_TEXT, type SideMessage } from './messages.js';
+import type { Path } from './paths.js';
+import type { SideChannel, SideListener } from './side-channel.js';
+
+const RETRY_PAUSE = 250;
+/** A link that comes up and breaks this often, with nothing getting through, is not going to work. */
+const MOST_FRUITLESS_LINKS = 8;
+
+/** What a supervisor needs of its context. */
+export interface Surroundings {
+  readonly settings: Settings;
+  readonly counters: Counters;
+  readonly adapters: Adapters;
+  fellBack(reason: string): void;
+}
+
+/** Keeps a session supplied with a link, through failures and checkpoints, until the peer is lost. */
+export class Supervisor implements SessionHost, SideListener, AttemptOwner {
+  readonly settings: Settings;
+  readonly adapters: Adapters;
+  readonly agreement: Agreement;
+  readonly channel: SideChannel;
+  readonly listener: Session;
+  readonly info: Connection['info'];
+  /** Resolves when the first link is up. If the session ends first, it never does. */
+  readonly established = new Deferred<void>();
+  carrier: Carrier | undefined;
+
+  readonly #surroundings: Surroundings;
+  readonly #liveness: Liveness;
+  #attempt: Attempt | undefined;
+  #epoch = 0;
+  #tries = 0;
+  #lastFailure = '';
+  /** What broke the link that is being replaced. */
+  #breakage: string | undefined;
+  #fruitless = { links: 0, progress: 0, since: 0 };
+  /** How long each end has asked the other to wait, while it is suspended. */
+  #suspension: { local?: number | undefined; peer?: number | undefined } = {};
+  #reserve: Reserve | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  #deadline: NodeJS.Timeout | undefined;
+  #over = false;
+
+  constructor(surroundings: Surroundings, channel: SideChannel, agreement: Agreement) {
+    const { settings, adapters, counters } = surroundings;
+    const { remoteAddress = '', remotePort = 0 } = channel.socket;
+    this.#surroundings = surroundings;
+    this.settings = settings;
+    this.adapters = adapters;
+    this.agreement = agreement;
+    this.channel = channel;
+    this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
+    this.listener = new Session(this, agreement, addon(), counters);
+    this.#liveness = new Liveness(channel.socket, Math.min(settings.peerTimeout, agreement.peerTimeout));
+    channel.listener = this;
+  }
+
+  get session(): Session {
+    return this.listener;
+  }
+
+  /** What connecting is waiting for. */
+  get stage(): string {
+    const stage = this.#suspended ? 'a suspended end to resume' : (this.#attempt?.stage ?? 'another try');
+    return this.#lastFailure === '' ? stage : `${stage}, after ${this.#lastFailure}`;
+  }
+
+  get #suspended(): boolean {
+    return this.#suspension.local !== undefined || this.#suspension.peer !== undefined;
+  }
+
+  suspend(timeout: number): void {
+    this.#suspension.local = timeout;
+    this.channel.send({ type: 'suspend', timeout });
+    this.#suspensionChanged();
+  }
+
+  /** Pins what the next link needs, so that a shortage shows in `resume`. */
+  prepareResume(): void {
+    const { device } = this.info;
+    if (device === undefined || this.#over) return;
+    this.#reserve = Reserve.take(this.adapters.get(device).memory.registrar);
+  }
+
+  releaseReserve(): void {
+    this.#reserve?.close();
+    this.#reserve = undefined;
+  }
+
+  takeReserve(device: string): Reserve | undefined {
+    if (device !== this.info.device) this.releaseReserve();
+    const reserve = this.#reserve;
+    this.#reserve = undefined;
+    return reserve;
+  }
+
+  /** Also starts a new connection. */
+  resume(): void {
+    if (this.#suspension.local !== undefined) this.channel.send({ type: 'resume' });
+    this.#suspension.local = undefined;
+    this.#suspensionChanged();
+  }
+
+  message(message: SideMessage): void {
+    switch (message.type) {
+      case 'offer':
+      case 'queues':
+      case 'ready':
+        this.#negotiate(message);
+        break;
+      case 'suspend':
+      case 'resume':
+        this.#suspension.peer = message.type === 'suspend' ? message.timeout : undefined;
+        this.#drain();
+        this.#suspensionChanged();
+        break;
+      case 'goodbye':
+        this.session.goodbyeArrived();
+        break;
+      case 'abort':
+        this.#aborted(message);
+        break;
+      default:
+        throw protocolError(`it sent ${message.type} out of turn`);
+    }
+  }
+
+  data(kind: number, body: Buffer): void {
+    // Without a link, these are the last records of an epoch that this end has left.
+    this.#attempt?.tcpLink?.recordArrived(kind, body);
+  }
+
+  dataEnded(): void {
+    if (this.#attempt?.tcpLink !== undefined) this.session.batchEnded();
+  }
+
+  ended(cause: unknown): void {
+    if (cause instanceof RdmaError) {
+      this.session.fail(cause);
+      return;
+    }
+    this.#drain();
+    this.#lose(
+      cause === undefined ? 'it went away without closing' : `its socket failed (${messageOf(cause)})`,
+      cause,
+    );
+  }
+
+  linkUp(link: Link, peerReceived: number, path: Path | undefined, obstacle: string): void {
+    const first = this.carrier === undefined;
+    this.carrier = this.info.transport = path === undefined ? 'tcp' : 'rdma';
+    if (path !== undefined) Object.assign(this.info, { device: path.local.port.device, mtu: path.mtu });
+    else if (first && this.settings.transport === 'auto') this.#surroundings.fellBack(obstacle);
+    if (this.#breakage !== undefined) this.#surroundings.counters.reconnects++;
+    this.#breakage = undefined;
+    this.#lastFailure = '';
+    this.#tries = 0;
+    this.#fruitless.since = performance.now();
+    clearTimeout(this.#deadline);
+    if (first) this.#watchHost();
+    this.established.resolve();
+    this.session.attach(link, peerReceived);
+  }
+
+  linkFailed(reason: string): void {
+    const wasUp = this.session.link !== undefined;
+    this.#fault(reason);
+    this.#beginAfter(wasUp || this.carrier === undefined ? 0 : RETRY_PAUSE);
+  }
+
+  giveUp(error: RdmaError): void {
+    this.session.fail(error);
+  }
+
+  replaceLink(reason: string): void {
+    this.linkFailed(reason);
+  }
+
+  sayGoodbye(): void {
+    this.channel.send({ type: 'goodbye' });
+  }
+
+  shutDown(error: RdmaError | undefined): void {
+    this.#over = true;
+    this.#abandon();
+    this.releaseReserve();
+    clearTimeout(this.#deadline);
+    this.#liveness.stop();
+    if (error !== undefined) {
+      const { received } = this.session.channel;
+      this.channel.send({
+        type: 'abort',
+        code: error.code,
+        reason: error.message.slice(0, MAX_TEXT),
+        received,
+      });
+    }
+    this.channel.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');
+  }
+
+  #negotiate(message: SideMessage<'offer' | 'queues' | 'ready'>): void {
+    if (this.#suspended || message.epoch < this.#epoch) return;
+    if (message.type === 'offer' && (message.epoch > this.#epoch || this.#attempt === undefined)) {
+      if (this.#attempt !== undefined) this.#fault(`the peer reported: ${message.reason}`);
+      this.#epoch = message.epoch;
+      this.#begin();
+    }
+    if (this.#over) return;
+    if (this.#attempt === undefined || message.epoch !== this.#epoch)
+      throw protocolError(`it sent ${message.type} out of turn`);
+    this.#attempt.message(message);
+  }
+
+  #aborted({ code, reason, received }: SideMessage<'abort'>): void {
+    this.#drain();
+    const { outbox } = this.session.channel;
+    if (received > outbox.acknowledged) outbox.acknowledge(received);
+    if (code === 'ERR_RDMA_INTEGRITY' || code === 'ERR_RDMA_PROTOCOL') {
+      this.session.fail(new RdmaError(code, `The peer ended the connection, and says: ${reason}`));
+    } else {
+      this.#lose(
+        code === 'ERR_RDMA_CLOSED' ? 'it destroyed the connection' : `it gave up, and says: ${reason}`,
+      );
+    }
+  }
+
+  #drain(): void {
+    this.#attempt?.drain();
+  }
+
+  /** Leaves the present epoch. */
+  #abandon(): void {
+    clearTimeout(this.#retry);
+    if (this.#attempt === undefined) return;
+    this.#attempt.close();
+    this.#attempt = undefined;
+    this.#epoch++;
+    this.session.detach();
+  }
+
+  #fault(reason: string): void {
+    const wasUp = this.session.link !== undefined;
+    this.#abandon();
+    this.#lastFailure = reason;
+    if (!wasUp) {
+      this.#tries++;
+      return;
+    }
+    this.#breakage = reason;
+    const { progress } = this.session;
+    const fruitless = this.#fruitless;
+    const lasted = performance.now() - fruitless.since > this.settings.peerTimeout;
+    fruitless.links = lasted || progress > fruitless.progress ? 0 : fruitless.links + 1;
+    fruitless.progress = progress;
+    if (fruitless.links >= MOST_FRUITLESS_LINKS)
+      this.#lose(`${fruitless.links} links in a row broke with nothing getting through`);
+    else this.#expectLink(this.#liveness.silence);
+  }
+
+  #beginAfter(pause: number): void {
+    if (this.#over) return;
+    this.#retry = setTimeout(() => {
+      // TCP would back off from a write to a silent host, and so notice its return long after keepalive does.
+      if (this.#liveness.silence > 0) this.#beginAfter(RETRY_PAUSE);
+      else this.#begin();
+    }, pause);
+  }
+
+  #begin(): void {
+    clearTimeout(this.#retry);
+    if (this.#over) return;
+    const { received } = this.session.channel;
+    this.#attempt = new Attempt(this, {
+      epoch: this.#epoch,
+      tries: this.#tries,
+      received,
+      reason: this.#lastFailure,
+    });
+  }
+
+  #suspensionChanged(): void {
+    if (this.#over) return;
+    this.#abandon();
+    clearTimeout(this.#deadline);
+    this.#watchHost();
+    const { local, peer } = this.#suspension;
+    if (local !== undefined) return;
+    if (peer !== undefined) {
+      this.#loseAfter(peer, `it stayed suspended for more than the ${peer} ms that it asked for`);
+      return;
+    }
+    if (this.carrier !== undefined) this.#expectLink(0);
+    this.#begin();
+  }
+
+  #watchHost(): void {
+    const { local = 0, peer = 0 } = this.#suspension;
+    const { peerTimeout } = this.settings;
+    if (this.#suspended) {
+      // A checkpointed process's socket answers nothing.
+      this.#liveness.expectWithin(Math.max(local, peer, peerTimeout));
+    } else if (this.carrier === 'tcp') {
+      this.#liveness.watchWithin(peerTimeout, () => {
+        this.#lose(`its host was silent for ${peerTimeout} ms (peerTimeout)`);
+      });
+    } else {
+      this.#liveness.expectWithin(peerTimeout);
+    }
+  }
+
+  #expectLink(alreadyWaited: number): void {
+    const { peerTimeout } = this.settings;
+    this.#loseAfter(
+      peerTimeout - alreadyWaited,
+      `the link stayed broken for ${peerTimeout} ms (peerTimeout)`,
+    );
+  }
+
+  #loseAfter(delay: number, how: string): void {
+    clearTimeout(this.#deadline);
+    this.#deadline = setTimeout(
+      () => {
+        this.#lose(how);
+      },
+      Math.max(0, delay),
+    );
+  }
+
+  #lose(how: string, cause?: unknown): void {
+    const { remoteAddress, remotePort, device } = this.info;
+    if (this.carrier === undefined) {
+      this.session.fail(
+        new RdmaError('ERR_RDMA_CONNECT', `while waiting for ${this.stage}, ${how}`, { cause }),
+      );
+      return;
+    }
+    const failures = [...new Set([this.#breakage ?? '', this.#lastFailure])].filter(Boolean).join('; then ');
+    const text =
+      `Lost the peer ${remoteAddress} port ${remotePort}, over ${device ?? 'TCP'}: ${how}. ` +
+      (device === undefined ? '' : `Last completion status: ${failures || 'IBV_WC_SUCCESS'}. `) +
+      'Messages that were not flushed may not have arrived.';
+    this.session.fail(new RdmaError('ERR_RDMA_PEER_LOST', text, { cause }));
+  }
+}

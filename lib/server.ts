@@ -1,0 +1,145 @@
+import { once } from 'node:events';
+import { createServer, type AddressInfo, type Socket } from 'node:net';
+import { onAbort } from './abort.js';
+import { checkOptions, checkSignal } from './arguments.js';
+import { Deferred } from './deferred.js';
+import { RdmaError, messageOf } from './errors.js';
+import { iterate } from './iterate.js';
+import type { Opening } from './link/opening.js';
+import type { Supervisor } from './link/supervisor.js';
+import type { Connection, Server } from './types.js';
+
+const AUTHENTICATION_TIMEOUT = 10_000;
+const HANDSHAKE_TIMEOUT = 30_000;
+const MAX_PENDING_HANDSHAKES = 512;
+const MAX_UNACCEPTED = 4096;
+
+export interface ServerOwner {
+  open(socket: Socket): Opening;
+  connectionOf(supervisor: Supervisor): Connection;
+  closed(): void;
+}
+
+/** Listens on TCP, and hands out the connections whose handshakes succeed. */
+export class ListeningServer implements Server {
+  readonly #owner: ServerOwner;
+  readonly #listener = createServer((socket) => {
+    this.#greet(socket);
+  });
+  readonly #openings = new Set<Opening>();
+  readonly #unaccepted: Connection[] = [];
+  readonly #accepts = new Set<Deferred<Connection>>();
+  #address: AddressInfo = { address: '', family: '', port: 0 };
+  #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
+
+  constructor(owner: ServerOwner) {
+    this.#owner = owner;
+  }
+
+  async listen(host: string | undefined, port: number): Promise<void> {
+    try {
+      await once(this.#listener.listen({ host, port }), 'listening');
+    } catch (cause) {
+      const text = `Could not listen on port ${port}: ${messageOf(cause)}. Choose a free port, and an address of this host.`;
+      throw new RdmaError('ERR_RDMA_CONNECT', text, { cause });
+    }
+    this.#address = this.#listener.address() as AddressInfo;
+    // A failed accept, as when descriptors run out, costs one dialer its try and leaves the server listening.
+    this.#listener.on('error', () => undefined);
+  }
+
+  address(): AddressInfo {
+    return { ...this.#address };
+  }
+
+  async accept(options?: unknown): Promise<Connection> {
+    const signal = checkSignal(checkOptions(options, ['signal']).signal);
+    if (this.#end !== undefined) throw this.#end.error;
+    const ready = this.#unaccepted.shift();
+    if (ready !== undefined) return ready;
+    const accept = new Deferred<Connection>();
+    this.#accepts.add(accept);
+    const stop =
+      signal &&
+      onAbort(signal, () => {
+        if (this.#accepts.delete(accept)) accept.reject(signal.reason);
+      });
+    return accept.promise.finally(stop);
+  }
+
+  async close(): Promise<void> {
+    if (this.#end === undefined) {
+      const error = new RdmaError('ERR_RDMA_CLOSED', 'The server is closed. Call listen() for a new one.');
+      // Its callback would wait for the accepted connections, which live on.
+      this.#listener.close();
+      this.#owner.closed();
+      for (const accept of this.#accepts) accept.reject(error);
+      for (const opening of this.#openings) opening.cancel(error);
+      const leftovers = [
+        ...Array.from(this.#openings, ({ result }) => result),
+        ...this.#unaccepted.splice(0).map((connection) => connection[Symbol.asyncDispose]()),
+      ];
+      this.#end = { error, closed: Promise.allSettled(leftovers) };
+    }
+    await this.#end.closed;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  [Symbol.asyncIterator](): AsyncIterableIterator<Connection> {
+    return iterate(
+      () => this.accept(),
+      (error) => error === this.#end?.error,
+    );
+  }
+
+  #greet(socket: Socket): void {
+    if (this.#unaccepted.length >= MAX_UNACCEPTED || !this.#makeRoom()) {
+      socket.destroy();
+      return;
+    }
+    const opening = this.#owner.open(socket);
+    this.#openings.add(opening);
+    const timers = [
+      setTimeout(() => {
+        if (!opening.authenticated) opening.cancel(undefined);
+      }, AUTHENTICATION_TIMEOUT),
+      setTimeout(() => {
+        opening.cancel(undefined);
+      }, HANDSHAKE_TIMEOUT),
+    ];
+    const forget = () => {
+      timers.forEach(clearTimeout);
+      this.#openings.delete(opening);
+    };
+    opening.result.then((supervisor) => {
+      forget();
+      this.#offer(this.#owner.connectionOf(supervisor));
+    }, forget);
+  }
+
+  /** The oldest stranger gives way, so that idle sockets cannot lock out a dialer who has the secret. */
+  #makeRoom(): boolean {
+    if (this.#openings.size < MAX_PENDING_HANDSHAKES) return true;
+    for (const opening of this.#openings) {
+      if (opening.authenticated) continue;
+      opening.cancel(undefined);
+      return this.#openings.delete(opening);
+    }
+    return false;
+  }
+
+  #offer(connection: Connection): void {
+    const [accept] = this.#accepts;
+    if (this.#end !== undefined) {
+      connection.destroy();
+    } else if (accept === undefined) {
+      this.#unaccepted.push(connection);
+    } else {
+      this.#accepts.delete(accept);
+      accept.resolve(connection);
+    }
+  }
+}

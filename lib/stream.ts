@@ -1,0 +1,196 @@
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
+import { finished } from 'node:stream/promises';
+import { checkByteViews, checkInteger } from './arguments.js';
+import { codeOf } from './errors.js';
+import type { Session } from './protocol/session.js';
+import { MAX_TIMEOUT } from './settings.js';
+import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE, StreamReader } from './stream-reader.js';
+
+type Done = (error?: Error | null) => void;
+
+/** Regroups buffers into gather lists of at most one slice each. */
+function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
+  let [slice, room]: [Uint8Array[], number] = [[], SLICE_SIZE];
+  for (const buffer of buffers) {
+    for (let at = 0; at < buffer.length;) {
+      const piece = buffer.subarray(at, at + room);
+      slice.push(piece);
+      at += piece.length;
+      if ((room -= piece.length) > 0) continue;
+      yield slice;
+      [slice, room] = [[], SLICE_SIZE];
+    }
+  }
+  if (slice.length > 0) yield slice;
+}
+
+/** A connection as a byte stream, with the parts of `net.Socket` that `node:http` uses. */
+export class ConnectionStream extends Duplex {
+  readonly remoteAddress: string | undefined;
+  readonly remotePort: number | undefined;
+  readonly remoteFamily: string | undefined;
+  readonly localAddress: string | undefined;
+  readonly localPort: number | undefined;
+  readonly connecting = false;
+  bytesRead = 0;
+  bytesWritten = 0;
+  timeout: number | undefined;
+
+  readonly #session: Session;
+  readonly #socket: Socket;
+  readonly #reader: StreamReader;
+  #wanted = true;
+  #readEnded = false;
+  #idleTimer: NodeJS.Timeout | undefined;
+
+  constructor(session: Session, socket: Socket, maxMessageSize: number) {
+    super({ allowHalfOpen: true });
+    this.#session = session;
+    this.#socket = socket;
+    this.remoteAddress = socket.remoteAddress;
+    this.remotePort = socket.remotePort;
+    this.remoteFamily = socket.remoteFamily;
+    this.localAddress = socket.localAddress;
+    this.localPort = socket.localPort;
+    this.#reader = new StreamReader(session, maxMessageSize, () => {
+      this.#idleTimer?.refresh();
+      this.#deliver();
+    });
+    session.beforeClose = () => this.#finishWriting();
+    void session.closed.then((error) => {
+      if (error?.code === 'ERR_RDMA_CLOSED') this.#closedLocally(error);
+    });
+  }
+
+  address(): ReturnType<Socket['address']> {
+    return this.#socket.address();
+  }
+
+  setTimeout(timeout: number, callback?: () => void): this {
+    this.timeout = checkInteger(Math.min(Math.ceil(timeout), MAX_TIMEOUT), 'timeout', 0);
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer =
+      timeout === 0 || this.destroyed
+        ? undefined
+        : setTimeout(() => this.emit('timeout'), this.timeout).unref();
+    if (callback !== undefined) this[timeout === 0 ? 'off' : 'once']('timeout', callback);
+    return this;
+  }
+
+  /** Writes are never delayed. */
+  setNoDelay(): this {
+    return this;
+  }
+
+  /** The connection watches its peer already. */
+  setKeepAlive(): this {
+    return this;
+  }
+
+  ref(): this {
+    this.#socket.ref();
+    return this;
+  }
+
+  unref(): this {
+    this.#socket.unref();
+    return this;
+  }
+
+  destroySoon(): void {
+    if (this.writable) this.end();
+    if (this.writableFinished) this.destroy();
+    else this.once('finish', () => this.destroy());
+  }
+
+  override _read(): void {
+    this.#wanted = true;
+    this.#deliver();
+  }
+
+  override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
+    this.#send(writes.map(({ chunk }) => chunk)).then(() => {
+      done();
+    }, done);
+  }
+
+  override _final(done: Done): void {
+    const session = this.#session;
+    session
+      .send([], END_TAG)
+      .catch((error: unknown) => {
+        // A peer that has closed needs no end, and the flush still says whether it had the data.
+        if (codeOf(error) !== 'ERR_RDMA_CLOSED') throw error;
+      })
+      .then(() => session.flush())
+      .then(() => {
+        done();
+      }, done);
+  }
+
+  override _destroy(error: Error | null, done: Done): void {
+    clearTimeout(this.#idleTimer);
+    if (error === null && this.writableFinished) {
+      // All that was written has been verified, so the close is a courtesy that cannot lose anything.
+      this.#session.close().catch(() => undefined);
+    } else {
+      this.#session.destroy();
+    }
+    done(error);
+  }
+
+  async #send(buffers: Uint8Array[]): Promise<void> {
+    const inFlight: Promise<void>[] = [];
+    try {
+      for (const slice of slices(buffers.flatMap((buffer) => checkByteViews(buffer, 'chunk')))) {
+        const sent = this.#session.send(slice, 0).then(() => {
+          for (const { length } of slice) this.bytesWritten += length;
+          this.#idleTimer?.refresh();
+        });
+        sent.catch(() => undefined);
+        if (inFlight.push(sent) === SLICES_IN_FLIGHT) await inFlight.shift();
+      }
+      await Promise.all(inFlight);
+    } finally {
+      // The writer gets its buffers back only when no slice is using them.
+      await Promise.allSettled(inFlight);
+    }
+  }
+
+  async #finishWriting(): Promise<void> {
+    if (this.writableFinished || this.destroyed) return;
+    await Promise.allSettled([
+      finished(this.writableEnded ? this : this.end(), { readable: false, cleanup: true }),
+    ]);
+  }
+
+  /** Whoever listens learns that the stream was cut short, but the application's own act must not crash it. */
+  #closedLocally(error: Error): void {
+    this.destroy(this.listenerCount('error') > 0 ? error : undefined);
+  }
+
+  #deliver(): void {
+    while (this.#wanted && !this.#readEnded && !this.destroyed) {
+      const outcome = this.#reader.take();
+      if (outcome === undefined) return;
+      if (outcome instanceof Error) {
+        this.#readEnded = true;
+        if (codeOf(outcome) !== 'ERR_RDMA_CLOSED') this.destroy(outcome);
+        else
+          void this.#finishWriting().then(() => {
+            this.#closedLocally(outcome);
+          });
+      } else if (outcome === null) {
+        this.#readEnded = true;
+        this.push(null);
+        // As on a socket, an end that has no data before it is seen without a reader.
+        this.read(0);
+      } else if (outcome.length > 0) {
+        this.bytesRead += outcome.length;
+        this.#wanted = false;
+        if (this.push(outcome)) this.#wanted = true;
+      }
+    }
+  }
+}
