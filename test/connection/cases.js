@@ -1,0 +1,23 @@
+// What a connection does, whatever carries it. unit/ runs these over TCP, and rxe/ over RDMA.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { withPair } from '../support/connected.js';
+import { endingCases } from './endings.js';
+import { messageCases } from './messages.js';
+import { streamCases } from './streams.js';
+
+export function connectionCases(transport, guard = (body) => body) {
+  function pairTest(name, ...rest) {
+    const [body, options] = rest.reverse();
+    test(
+      `${transport}: ${name}`,
+      guard((t) =>
+        withPair({ transport, ...options }, (pair) => {
+          assert.equal(pair.near.info.transport, transport);
+          return body(pair, t);
+        }),
+      ),
+    );
+  }
+  for (const cases of [messageCases, endingCases, streamCases]) cases(pairTest);
+}

@@ -1,0 +1,134 @@
+import assert from 'node:assert/strict';
+import { execFileSync, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import http from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { finished, pipeline } from 'node:stream/promises';
+import { MiB, coded } from '../support/connected.js';
+import { assertPattern, pattern } from '../support/pattern.js';
+
+/** Unlike iteration, this leaves the writing side open. */
+async function readAll(stream) {
+  const chunks = [];
+  await once(
+    stream.on('data', (chunk) => chunks.push(chunk)),
+    'end',
+  );
+  return Buffer.concat(chunks);
+}
+
+export function streamCases(pairTest) {
+  pairTest('a stream half-closes, and both ends finishing closes the connection', async ({ near, far }) => {
+    const [client, server] = [near.stream(), far.stream()];
+    await assert.rejects(near.send(Buffer.of(1)), TypeError);
+    await assert.rejects(near.receive(), TypeError);
+    const request = pattern(3 * MiB + 5);
+    for (const [start, end] of [[0, 1], [1, 1], [1, 70_000], [70_000]])
+      client.write(request.subarray(start, end));
+    client.end();
+    assertPattern(await readAll(server), request.length);
+    server.end('reply');
+    assert.equal(String(await readAll(client)), 'reply');
+    assert.deepEqual(await Promise.all([near.closed, far.closed]), [undefined, undefined]);
+    assert.equal(client.bytesWritten, request.length);
+  });
+
+  pairTest(
+    'both ends write up to maxUnreceived before they read',
+    { maxUnreceived: 4 * MiB },
+    async ({ near, far }) => {
+      const streams = [near.stream(), far.stream()];
+      await Promise.all(streams.map((stream, round) => once(stream.end(pattern(4 * MiB, round)), 'finish')));
+      assertPattern(await buffer(streams[0]), 4 * MiB, 1);
+      assertPattern(await buffer(streams[1]), 4 * MiB, 0);
+    },
+  );
+
+  pairTest(
+    'a stream that is cut off gives its bytes and then an error, never an end',
+    async ({ near, far }) => {
+      const [writer, reader] = [near.stream(), far.stream()];
+      await new Promise((resolve) => writer.write('partial', resolve));
+      await near.flush();
+      writer.destroy();
+      let text = '';
+      await assert.rejects(async () => {
+        for await (const chunk of reader) text += chunk;
+      }, coded('PEER_LOST'));
+      assert.equal(text, 'partial');
+    },
+  );
+
+  pairTest(
+    'close sends all that was written to a stream, and then its end',
+    async ({ near, far, nearContext }) => {
+      const writer = near.stream();
+      for (let round = 0; round < 3; round++) writer.write(pattern(5 * MiB, round));
+      const [whole] = await Promise.all([readAll(far.stream()), nearContext.close()]);
+      assert.equal(whole.length, 15 * MiB);
+      assertPattern(whole.subarray(10 * MiB), 5 * MiB, 2);
+    },
+  );
+
+  pairTest('a reader never sees an end when its own side closes first', async ({ near, far }) => {
+    far.stream().resume();
+    await Promise.all([assert.rejects(readAll(near.stream()), coded('CLOSED')), near.close()]);
+  });
+
+  pairTest('a stream reports a lost peer even when nobody reads it', async ({ near, far }) => {
+    const stream = far.stream();
+    near.destroy();
+    await assert.rejects(finished(stream), coded('PEER_LOST'));
+  });
+
+  pairTest('an idle stream times out like a socket', async ({ near }) => {
+    const stream = near.stream();
+    const [event] = await Promise.all([
+      once(stream.setTimeout(20), 'timeout'),
+      new Promise((resolve) => setTimeout(resolve, 40)),
+    ]);
+    assert.deepEqual(event, []);
+    assert.equal(stream.destroyed, false);
+    stream.destroy();
+  });
+
+  pairTest('node:http keeps a connection alive over a stream', async ({ near, far }) => {
+    const server = http.createServer((request, response) => request.pipe(response));
+    server.emit('connection', far.stream());
+    let dialed = 0;
+    const agent = Object.assign(new http.Agent({ keepAlive: true, maxSockets: 1 }), {
+      createConnection: () => (dialed++, near.stream()),
+    });
+    for (const [round, size] of [0, 100, 2 * MiB, 7].entries()) {
+      const headers = round === 3 ? { connection: 'close' } : {};
+      const [response] = await once(
+        http.request({ agent, method: 'POST', headers }).end(pattern(size, round)),
+        'response',
+      );
+      assertPattern(await buffer(response), size, round);
+    }
+    assert.equal(dialed, 1);
+    assert.deepEqual(await Promise.all([near.closed, far.closed]), [undefined, undefined]);
+  });
+
+  pairTest('tar runs through a pipeline', async ({ near, far }, t) => {
+    const folder = mkdtempSync(join(tmpdir(), 'pindown-'));
+    t.after(() => rmSync(folder, { recursive: true }));
+    const [from, to] = ['from', 'to'].map((name) => join(folder, name));
+    for (const path of [from, to]) mkdirSync(path);
+    for (const [round, size] of [0, 1000, 3 * MiB].entries())
+      writeFileSync(join(from, `${round}`), pattern(size, round));
+    const [packer, unpacker] = [spawn('tar', ['-cC', from, '.']), spawn('tar', ['-xiC', to])];
+    const [[packed], [unpacked]] = await Promise.all([
+      once(packer, 'close'),
+      once(unpacker, 'close'),
+      pipeline(packer.stdout, near.stream()),
+      pipeline(far.stream(), unpacker.stdin),
+    ]);
+    assert.deepEqual([packed, unpacked], [0, 0]);
+    assert.equal(execFileSync('diff', ['-r', from, to]).length, 0);
+  });
+}

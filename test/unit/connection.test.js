@@ -1,0 +1,3 @@
+import { connectionCases } from '../connection/cases.js';
+
+connectionCases('tcp');
