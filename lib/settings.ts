@@ -1,8 +1,9 @@
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText } from './arguments.js';
-import { MAX_EAGER_SIZE } from './protocol/frames.js';
 
 /** The longest that a timer can be. */
 export const MAX_TIMEOUT = 2 ** 31 - 1;
+/** A small message's frame has 24 bits for its size. */
+export const MAX_EAGER_SIZE = 8 * 2 ** 20;
 
 const OPTIONS = [
   'transport',

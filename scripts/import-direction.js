@@ -4,7 +4,7 @@ import { dirname, join, relative, resolve } from 'node:path';
 const lib = resolve(import.meta.dirname, '../lib');
 
 /** Top-level files that any part may import. The other top-level files are the `api` part. */
-const leaves = ['arguments', 'errors', 'types'];
+const leaves = ['abort', 'arguments', 'counters', 'deferred', 'errors', 'list', 'settings', 'types'];
 
 const mayImport = {
   cli: ['files', 'index'],

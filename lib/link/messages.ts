@@ -1,6 +1,5 @@
 import { protocolError } from '../errors.js';
-import { MAX_EAGER_SIZE } from '../protocol/frames.js';
-import { MAX_TIMEOUT, TRANSPORTS } from '../settings.js';
+import { MAX_EAGER_SIZE, MAX_TIMEOUT, TRANSPORTS } from '../settings.js';
 
 // The JSON messages of the TCP socket. Unknown fields are ignored, so that later releases can add some.
 

@@ -17,7 +17,7 @@ export const Frame = {
 
 export const EAGER_HEADER_SIZE = 8;
 export const CONTROL_FRAME_SIZE = 32;
-export const MAX_EAGER_SIZE = 8 * 2 ** 20;
+
 /** What each message costs in the window beyond its payload, so that empty ones count too. */
 export const MESSAGE_OVERHEAD = 128;
 /** The most grants that may be outstanding. */
