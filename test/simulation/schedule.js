@@ -1,0 +1,174 @@
+// One seeded story of sends, receives, aborts, closes and faults, and what must be true at its end.
+import assert from 'node:assert/strict';
+import { assertPattern, pattern } from '../support/pattern.js';
+import { Network, track } from './network.js';
+
+const ANY_TAG = -1;
+
+class Story {
+  faults = { aborts: 0, breaks: 0, damaged: 0, staled: 0, destroys: 0 };
+
+  constructor(seed) {
+    const network = (this.network = new Network(seed));
+    const random = (this.random = network.random);
+    this.sides = network.ends.map((end) => ({
+      end,
+      sends: [],
+      receives: [],
+      waits: [],
+      controllers: [],
+      buffers: [],
+    }));
+    const damageRate = random.pick([0, 0, 0.02, 0.3]);
+    network.damage = (kind, bytes) => {
+      if (bytes.length === 0 || !random.chance(kind === 'chunk' ? damageRate : damageRate / 10)) return bytes;
+      bytes[random.below(bytes.length)] ^= 1 << random.below(8);
+      this.faults.damaged++;
+      return bytes;
+    };
+    for (const { domain } of network.ends) {
+      domain.refuses = random.pick([
+        () => false,
+        () => true,
+        () => random.chance(0.3),
+        (size) => size > 20_000,
+      ]);
+    }
+  }
+
+  act() {
+    const { random } = this;
+    const side = random.pick(this.sides);
+    const { session } = side.end;
+    const roll = random.below(100);
+    if (roll < 34) this.send(side);
+    else if (roll < 70) this.receive(side, random.pick([ANY_TAG, 0, 1]));
+    else if (roll < 80) this.abort(side);
+    else if (roll < 84) session.discard(random.pick([ANY_TAG, 0, 1]));
+    else if (roll < 89) side.waits.push(track(session.flush(this.signal(side))));
+    else if (roll < 93) (this.faults.breaks++, side.end.replaceLink());
+    else if (roll < 97) this.makeStale(side);
+    else if (roll < 99) side.closed ??= track(session.close());
+    else if (random.chance(0.5)) (this.faults.destroys++, session.destroy());
+  }
+
+  signal(side) {
+    if (this.random.chance(0.5)) return undefined;
+    const controller = new AbortController();
+    side.controllers.push(controller);
+    return controller.signal;
+  }
+
+  abort({ controllers }) {
+    const [controller] = controllers.splice(-1 - this.random.below(3), 1);
+    controller?.abort('aborted');
+    if (controller) this.faults.aborts++;
+  }
+
+  makeStale({ end, buffers }) {
+    end.domain.makeStale(buffers.at(-1));
+    this.faults.staled++;
+  }
+
+  send(side) {
+    const { random } = this;
+    const id = side.sends.length;
+    // The size tells which message it is.
+    const size = 64 * random.below(random.pick([2, 100, 2500])) + id;
+    const data = pattern(size, id);
+    const cut = random.chance(0.7) ? size : random.below(size + 1);
+    const tag = random.below(2);
+    side.buffers.push(data.buffer);
+    const sent = side.end.session.send([data.subarray(0, cut), data.subarray(cut)], tag, this.signal(side));
+    const returned = () => (side.end.returned.add(data.buffer), data.fill(0));
+    side.sends.push(Object.assign(track(sent, returned), { id, size, tag, arrivals: 0 }));
+  }
+
+  receive(side, tag, roomy = false) {
+    const { random } = this;
+    const into =
+      roomy || random.chance(0.5) ? undefined : new Uint8Array(random.pick([50, 170_000, 170_000]));
+    if (into) side.buffers.push(into.buffer);
+    const received = side.end.session.receive(tag, into, 2 ** 30, roomy ? undefined : this.signal(side));
+    const tracked = track(received, ({ state, value }) => {
+      if (state === 'resolved') tracked.data = Buffer.from(value.data);
+      if (into) side.end.returned.add(into.fill(0x77).buffer);
+    });
+    side.receives.push(Object.assign(tracked, { tag, into }));
+  }
+
+  /** Either takes all that is left and then closes, or closes both ends at once. */
+  async finish() {
+    this.drained = this.random.chance(0.5);
+    if (this.drained) {
+      for (const [index, side] of this.sides.entries()) {
+        for (let count = this.sides[1 - index].sends.length; count > 0; count--)
+          this.receive(side, ANY_TAG, true);
+      }
+      await this.network.settle();
+      for (const { sends } of this.sides)
+        assert.ok(
+          sends.every(({ state }) => state !== 'pending'),
+          'a send is stuck',
+        );
+    }
+    for (const side of this.sides) side.closed ??= track(side.end.session.close());
+    await this.network.settle();
+  }
+
+  async check() {
+    for (const { sends, receives, waits, closed } of this.sides) {
+      for (const { state } of [...sends, ...receives, ...waits, closed]) assert.notEqual(state, 'pending');
+    }
+    const endings = await Promise.all(this.network.ends.map(({ session }) => session.closed));
+    this.clean = endings.every((ending) => ending === undefined);
+    for (const ending of endings.filter(Boolean)) {
+      const explained =
+        ending.code === 'ERR_RDMA_INTEGRITY'
+          ? this.faults.damaged + this.faults.staled > 3
+          : this.faults.destroys > 0;
+      assert.ok(explained && !/PROTOCOL|VERBS/.test(ending.code), ending);
+    }
+    this.checkDirection(...this.sides);
+    this.checkDirection(...this.sides.toReversed());
+  }
+
+  checkDirection({ sends, closed }, { receives }) {
+    for (const { state, value, data, tag, into } of receives) {
+      if (into)
+        assert.ok(Buffer.alloc(into.length, 0x77).equals(into), 'a settled receive wrote to its buffer');
+      if (state === 'rejected') continue;
+      const send = sends[data.length % 64];
+      assertPattern(data, send.size, send.id);
+      assert.ok(value.tag === send.tag && (tag === ANY_TAG || tag === send.tag));
+      assert.equal(++send.arrivals, 1);
+    }
+    if (this.clean) assert.equal(closed.state, 'resolved');
+    for (const { state, size, arrivals } of sends) {
+      if (state === 'resolved' && size > this.network.terms.eagerLimit) assert.equal(arrivals, 1);
+      if (state === 'rejected' && this.clean) assert.equal(arrivals, 0);
+    }
+  }
+}
+
+/** Resolves to counts of what happened, so that the caller can see that every kind of fault did. */
+export async function runSchedule(seed) {
+  const story = new Story(seed);
+  const { network, random } = story;
+  for (let actions = 5 + random.below(55); actions > 0; actions--) {
+    story.act();
+    for (let steps = random.below(random.pick([1, 5, 40])); steps > 0 && (await network.step()); steps--);
+  }
+  await story.finish();
+  await story.check();
+  await network.dispose();
+  const total = (count) => network.ends.reduce((sum, end) => sum + count(end), 0);
+  return {
+    ...story.faults,
+    clean: Number(story.clean),
+    relinks: network.links - 1,
+    refusals: total(({ domain }) => domain.refusals),
+    repaired: total(({ counters }) => counters.repaired),
+    rendezvous: total(({ counters }) => counters.rendezvous),
+  };
+}

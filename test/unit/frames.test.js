@@ -1,0 +1,137 @@
+// A peer whose packets have right checksums around wrong frames.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { FrameReader } from '../../dist/protocol/frame-reader.js';
+import { Frame } from '../../dist/protocol/frames.js';
+import { Outbox } from '../../dist/protocol/outbox.js';
+import { Network, track } from '../simulation/network.js';
+import { pattern } from '../support/pattern.js';
+
+const runs = { seed: 1, numRuns: 1000 };
+const small = fc.nat(3);
+const number = fc.oneof(small, fc.nat(20_000), fc.maxSafeNat());
+const controlFrame = fc.record({
+  type: fc.integer({ min: 2, max: 12 }),
+  flags: small,
+  value: fc.oneof(small, fc.nat(20_000), fc.constant(2 ** 32 - 1)),
+  first: number,
+  second: number,
+  third: fc.oneof(fc.constant(0n), fc.bigInt({ min: 0n, max: 2n ** 64n - 1n })),
+});
+const eagerFrame = fc.record({
+  tag: small,
+  data: fc.uint8Array({ maxLength: 90 }).map((bytes) => Buffer.from(bytes)),
+});
+
+function write(outbox, frame) {
+  if (frame.data) outbox.writePayload(frame.data, outbox.writeEager(frame.tag, frame.data.length));
+  else outbox.writeControl(frame);
+}
+
+function decode(stream, cuts) {
+  const frames = [];
+  const listener = {
+    eagerArrived: (tag, data) => frames.push({ tag, data }),
+    controlArrived: (frame) => frames.push(frame),
+  };
+  const reader = new FrameReader(listener, 100);
+  for (let [at, index] = [0, 0]; at < stream.length;)
+    reader.read(stream.subarray(at, (at += 8 * cuts[index++ % cuts.length])), 0);
+  return frames;
+}
+
+const cuts = fc.array(fc.integer({ min: 1, max: 30 }), { minLength: 1 });
+
+test('frames decode alike however the stream is cut, and a truncated one gives a prefix', () => {
+  const property = fc.property(
+    fc.array(fc.oneof(controlFrame, eagerFrame)),
+    cuts,
+    fc.nat(60),
+    (frames, sizes, words) => {
+      const outbox = new Outbox();
+      for (const frame of frames) write(outbox, frame);
+      const stream = Buffer.alloc(outbox.unsent);
+      outbox.take(stream, 0, stream.length);
+      const plain = frames.map((frame) => ({ ...frame }));
+      assert.deepEqual(decode(stream, sizes), plain);
+      const prefix = decode(stream.subarray(0, 8 * words), sizes);
+      assert.deepEqual(prefix, plain.slice(0, prefix.length));
+    },
+  );
+  fc.assert(property, runs);
+});
+
+test('random bytes decode to frames within the limit, or to a protocol error', () => {
+  const word = fc.oneof(
+    fc.uint8Array({ minLength: 8, maxLength: 8 }),
+    fc.nat(255).map((size) => Uint8Array.of(1, size, 0, 0, 0, 0, 0, 0)),
+  );
+  const property = fc.property(fc.array(word, { size: 'medium' }), cuts, (words, sizes) => {
+    try {
+      for (const { data } of decode(Buffer.concat(words), sizes)) assert.ok((data?.length ?? 0) <= 100);
+    } catch (error) {
+      assert.equal(error.code, 'ERR_RDMA_PROTOCOL');
+    }
+  });
+  fc.assert(property, runs);
+});
+
+/** Has the far end write `frames` while the near end has a send and a receive pending. */
+async function confront(seed, frames, window = 2 ** 20) {
+  const network = new Network(seed, { eagerLimit: 50, window });
+  const [near, far] = network.ends.map(({ session }) => session);
+  const operations = [track(near.send([pattern(10_000)], 0)), track(near.receive(1, undefined, 20_000))];
+  const ending = track(near.closed);
+  await network.settle();
+  // The far end's own session would object to the answers, so it hears none of them.
+  far.controlArrived = () => {};
+  network.ends[0].link.sendChunk = () => {};
+  for (const frame of frames) write(far.channel.outbox, frame);
+  far.advance();
+  await network.settle();
+  const code = ending.value?.code;
+  await network.dispose();
+  for (const { state } of operations) assert.notEqual(state, 'pending');
+  assert.ok(code === undefined || code === 'ERR_RDMA_PROTOCOL', ending.value);
+  return code;
+}
+
+test('frames in any order end in nothing worse than a protocol error', () =>
+  fc.assert(
+    fc.asyncProperty(
+      fc.nat(),
+      fc.array(fc.oneof(controlFrame, eagerFrame), { maxLength: 5 }),
+      async (seed, frames) => {
+        await confront(seed, frames);
+      },
+    ),
+    runs,
+  ));
+
+const grant = { type: Frame.grant, value: 100 };
+const empty = { tag: 0, data: Buffer.alloc(0) };
+const violations = {
+  'a small message above the limit': [{ tag: 0, data: Buffer.alloc(51) }],
+  'messages beyond the window': Array(9).fill(empty),
+  'an announcement out of turn': [{ type: Frame.announce, first: 1, second: 100 }],
+  'a grant for an unknown message': [{ ...grant, first: 1 }],
+  'a grant past the end of the message': [{ ...grant, second: 9901 }],
+  'too many grants': Array(100).fill(grant),
+  'a verdict with a grant still out': [...Array(20).fill(grant), { type: Frame.done }],
+  'two verdicts': [{ type: Frame.dropped }, { type: Frame.done }],
+  'a notice of a chunk that was not granted': [{ type: Frame.sent, value: 1 }],
+  'a notice longer than its grant': [
+    { type: Frame.announce, value: 1, second: 100 },
+    { type: Frame.sent, value: 101 },
+  ],
+  'the withdrawal of an unknown message': [{ type: Frame.withdraw }],
+  'more window than was used': [{ type: Frame.window, first: 129 }],
+  'an end without a close': [{ type: Frame.end }],
+  'a message after the end': [{ type: Frame.closing }, { type: Frame.end }, empty],
+  'an unknown frame': [{ type: 99 }],
+};
+for (const [name, frames] of Object.entries(violations)) {
+  test(`${name} is a protocol error`, async () =>
+    assert.equal(await confront(1, frames, 1000), 'ERR_RDMA_PROTOCOL'));
+}
