@@ -1,0 +1,53 @@
+import { isIPv6 } from 'node:net';
+import { networkInterfaces } from 'node:os';
+import { type Connection, devices } from '../index.js';
+import { DEFAULT_PORT, type Options, UsageError } from './command-line.js';
+
+function parsePort(text: string | undefined, least: number): number {
+  if (text === undefined) return DEFAULT_PORT;
+  const port = /^\d+$/.test(text) ? Number(text) : NaN;
+  if (port >= least && port <= 65535) return port;
+  throw new UsageError(`A port is a number from ${least} to 65535, not "${text}".`);
+}
+
+/** Parses HOST[:PORT], where an IPv6 host is in brackets. */
+export function parseAddress(text: string): { host: string; port: number } {
+  const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([^:[\]/\s]+))(?::([^:]*))?$/.exec(text) ?? [];
+  const host = bracketed !== undefined && isIPv6(bracketed) ? bracketed : plain;
+  if (host !== undefined) return { host, port: parsePort(port, 1) };
+  throw new UsageError(
+    `"${text}" is not HOST or HOST:PORT. An IPv6 address goes in brackets, as [::1]:${DEFAULT_PORT}.`,
+  );
+}
+
+export function listenAddress({ host, port }: Options): { host: string | undefined; port: number } {
+  return { host: host?.replace(/^\[(.*)\]$/, '$1'), port: parsePort(port, 0) };
+}
+
+export function formatAddress(host: string, port: number): string {
+  const plain = host.replace(/^::ffff:(?=\d+\.)/, '');
+  return `${isIPv6(plain) ? `[${plain}]` : plain}:${port}`;
+}
+
+export function peerOf({ info }: Connection): string {
+  return formatAddress(info.remoteAddress, info.remotePort);
+}
+
+export function carrierOf({ info }: Connection): string {
+  return info.device ?? 'TCP';
+}
+
+/** An address by which others can reach a listener: if it listens on all, one on the RDMA network. */
+export function reachableAddress(listening: string, { transport }: Options): string {
+  if (listening !== '::' && listening !== '0.0.0.0') return listening;
+  const gids =
+    transport === 'tcp' ? [] : devices().flatMap(({ ports }) => ports.flatMap((port) => port.gids));
+  const candidates = Object.entries(networkInterfaces())
+    .flatMap(([name, addresses = []]) => addresses.map((each) => ({ ...each, name })))
+    .filter(
+      ({ internal, family, scopeid }) => !internal && !scopeid && (family === 'IPv4' || listening === '::'),
+    );
+  const rank = ({ name, family }: (typeof candidates)[number]) =>
+    (gids.some((gid) => gid.netdev === name) ? 0 : 2) + (family === 'IPv4' ? 0 : 1);
+  return candidates.sort((one, other) => rank(one) - rank(other))[0]?.address ?? '127.0.0.1';
+}

@@ -1,0 +1,86 @@
+import { greet } from '../../files/greeting.js';
+import { encodeJson } from '../../files/json-message.js';
+import { type Connection, RdmaError } from '../../index.js';
+import { BENCH_PROTOCOL, type Round, buffersFor, keepOutstanding } from './rounds.js';
+
+export interface Measurement {
+  size: number;
+  /** Half a round trip. */
+  latencyMicroseconds: { p50: number; p99: number };
+  messagesPerSecond: number;
+  bytesPerSecond: number;
+}
+
+/** Bounds the latency samples that are held. */
+const LONGEST_ROUND = 1_000_000;
+
+async function begin(connection: Connection, round: Round): Promise<void> {
+  await connection.send(encodeJson(round));
+  await connection.receive();
+}
+
+/** Lengthens a round until it fills most of `duration`, and returns the last. The shorter ones warm up. */
+async function longEnough<Timing extends { elapsed: number }>(
+  duration: number,
+  play: (count: number) => Promise<Timing>,
+): Promise<Timing & { count: number }> {
+  await play(2);
+  for (let count = 2; ;) {
+    const timing = await play(count);
+    if (timing.elapsed >= duration / 2 || count === LONGEST_ROUND) return { ...timing, count };
+    count = Math.min(LONGEST_ROUND, Math.ceil(count * Math.min(10, duration / timing.elapsed)));
+  }
+}
+
+async function echo(connection: Connection, sent: Buffer, into: Buffer, count: number) {
+  await begin(connection, { kind: 'echo', size: sent.length, count });
+  into.fill(0);
+  const roundTrips = new Float64Array(count);
+  for (let index = 0; index < count; index++) {
+    const start = performance.now();
+    await Promise.all([connection.receive({ into }), connection.send(sent)]);
+    roundTrips[index] = performance.now() - start;
+  }
+  if (!into.equals(sent)) {
+    throw new RdmaError(
+      'ERR_RDMA_INTEGRITY',
+      `The server's echo of ${sent.length} bytes is not what was sent.`,
+    );
+  }
+  return { roundTrips, elapsed: roundTrips.reduce((sum, each) => sum + each) };
+}
+
+async function stream(connection: Connection, buffers: Buffer[], size: number, count: number) {
+  await begin(connection, { kind: 'stream', size, count });
+  const start = performance.now();
+  await keepOutstanding(buffers, count, (buffer) => connection.send(buffer));
+  await connection.receive();
+  return { elapsed: performance.now() - start };
+}
+
+/** Measures each size in turn, for about `duration` milliseconds of latency and as many of bandwidth. */
+export async function* measure(
+  connection: Connection,
+  sizes: readonly number[],
+  duration: number,
+): AsyncGenerator<Measurement> {
+  await greet(connection, { ...BENCH_PROTOCOL, counterpart: 'pindown bench' });
+  for (const size of sizes) {
+    const buffers = buffersFor(size);
+    const { roundTrips } = await longEnough(duration, (count) =>
+      echo(connection, buffers[0], buffers[1], count),
+    );
+    roundTrips.sort();
+    const percentile = (share: number) => (roundTrips[Math.ceil(share * roundTrips.length) - 1] ?? NaN) * 500;
+    const { count, elapsed } = await longEnough(duration, (count) =>
+      stream(connection, buffers, size, count),
+    );
+    const messagesPerSecond = (count * 1000) / elapsed;
+    yield {
+      size,
+      latencyMicroseconds: { p50: percentile(0.5), p99: percentile(0.99) },
+      messagesPerSecond,
+      bytesPerSecond: messagesPerSecond * size,
+    };
+  }
+}

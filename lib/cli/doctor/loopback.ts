@@ -1,0 +1,56 @@
+import { randomBytes } from 'node:crypto';
+import { codeOf, messageOf } from '../../errors.js';
+import type { Context } from '../../index.js';
+import { withContext } from '../endpoint.js';
+import { formatBytes } from '../format.js';
+import { makeSecret } from '../secret.js';
+import type { Finding } from './finding.js';
+
+const TIMEOUT_SECONDS = 30;
+/** One that is copied, and one that is registered and split. */
+const SMALL = 64;
+const LARGE = 4 * 1024 * 1024;
+
+async function exchange(context: Context, signal: AbortSignal): Promise<void> {
+  const [host, secret] = ['127.0.0.1', makeSecret()];
+  const server = await context.listen({ host, port: 0, secret });
+  const [near, far] = await Promise.all([
+    context.connect({ host, port: server.address().port, secret, signal }),
+    server.accept({ signal }),
+  ]);
+  for (const sent of [randomBytes(SMALL), randomBytes(LARGE)]) {
+    const [{ data }] = await Promise.all([far.receive({ signal }), near.send(sent, { signal })]);
+    if (!data.equals(sent)) throw new Error(`A message of ${formatBytes(sent.length)} arrived changed.`);
+  }
+  await context.close({ signal });
+}
+
+/** A real transfer within this process, through `device` or, without one, over TCP. */
+export async function checkLoopback(device: string | undefined, interrupt: AbortSignal): Promise<Finding> {
+  const check = 'loopback';
+  const carrier = device ?? 'TCP';
+  const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
+  try {
+    await withContext(device ? { device } : { transport: 'tcp' }, (context) =>
+      exchange(context, AbortSignal.any([interrupt, timeout])),
+    );
+    const message = `${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${carrier}.`;
+    return { check, status: 'ok', message };
+  } catch (error) {
+    interrupt.throwIfAborted();
+    const reason = timeout.aborted ? `It did not finish in ${TIMEOUT_SECONDS} s.` : messageOf(error);
+    const fix =
+      codeOf(error) === 'ERR_RDMA_PIN_LIMIT'
+        ? { advice: 'Raise the memlock limit.' }
+        : {
+            advice: "Mend any problem above. Failing that, see the driver's messages:",
+            lines: ['sudo dmesg | tail'],
+          };
+    return {
+      check,
+      status: 'problem',
+      message: `A transfer over ${carrier} failed. ${reason}`,
+      fixes: [fix],
+    };
+  }
+}

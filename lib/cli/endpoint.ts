@@ -1,0 +1,65 @@
+import { type Connection, type Context, createContext } from '../index.js';
+import { formatAddress, listenAddress, reachableAddress } from './address.js';
+import { type Options, contextOptions } from './command-line.js';
+import { ExitStatus, statusOfFailure } from './exit-status.js';
+import { quoteForShell } from './format.js';
+import { note, print } from './output.js';
+
+export async function withContext<Result>(
+  options: Options,
+  work: (context: Context) => Promise<Result>,
+): Promise<Result> {
+  const context = createContext(contextOptions(options));
+  try {
+    return await work(context);
+  } finally {
+    await context[Symbol.asyncDispose]();
+  }
+}
+
+interface Service {
+  secret: string | Buffer | undefined;
+  /** Further peers wait their turn. */
+  peersAtOnce: number;
+  /** Runs once listening has succeeded, before any peer is invited. */
+  prepare?(): Promise<void>;
+  /** The command line for the other end, given the words that lead it here. */
+  invitation(target: string): string;
+  /** Reports its own failures, and resolves to an exit status. */
+  handle(connection: Connection): Promise<number>;
+}
+
+/** Serves one peer with --once, and otherwise every peer until `signal` aborts. Resolves to the exit status. */
+export async function serve(options: Options, signal: AbortSignal, service: Service): Promise<number> {
+  const listenAt = listenAddress(options);
+  return withContext(options, async (context) => {
+    const server = await context.listen({ ...listenAt, secret: service.secret });
+    await service.prepare?.();
+    const { address, port } = server.address();
+    const transport = options.transport === undefined ? '' : `--transport ${options.transport} `;
+    const target = transport + quoteForShell(formatAddress(reachableAddress(address, options), port));
+    (options.json ? note : print)(
+      `Listening on ${formatAddress(address, port)}. At the other end, run:\n  ${service.invitation(target)}`,
+    );
+
+    if (options.once) {
+      const connection = await server.accept({ signal });
+      await server.close();
+      return service.handle(connection);
+    }
+    const active = new Set<Promise<unknown>>();
+    try {
+      for (;;) {
+        if (active.size === service.peersAtOnce) await Promise.race(active);
+        const handled = service.handle(await server.accept({ signal })).finally(() => active.delete(handled));
+        active.add(handled);
+      }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      // A signal is how an idle server is meant to end.
+      return active.size === 0 ? ExitStatus.success : statusOfFailure(error);
+    } finally {
+      await Promise.all(active);
+    }
+  });
+}

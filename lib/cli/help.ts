@@ -1,0 +1,39 @@
+import { readFileSync } from 'node:fs';
+import { COMMON_OPTIONS, type Command, OPTIONS } from './command-line.js';
+import { table } from './format.js';
+
+const EXIT_STATUSES = `Exit status:
+  0      success
+  1      failure, of the whole or of any file
+  2      wrong usage
+  3      the copy ended, but something was kept or skipped
+  128+N  interrupted by signal N (130 for Ctrl-C)`;
+
+const indented = (rows: string[][]) => table(rows.map((row) => ['', ...row]));
+
+export function version(): string {
+  const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
+  return (JSON.parse(manifest) as { version: string }).version;
+}
+
+export function overview(commands: readonly Command[]): string {
+  return [
+    'Usage: pindown COMMAND [OPTIONS]',
+    `Commands:\n${indented(commands.map(({ name, operands, summary }) => [`${name} ${operands}`, summary]))}`,
+    '"pindown COMMAND --help" lists its options; "pindown --version" the version.',
+    EXIT_STATUSES,
+  ].join('\n\n');
+}
+
+export function helpFor({ name, operands, details, options }: Command): string {
+  const rows = [...options, ...COMMON_OPTIONS].map((each) => {
+    const option = OPTIONS[each];
+    return [`--${each} ${'value' in option ? option.value : ''}`, option.help];
+  });
+  return [
+    `Usage: pindown ${name} [OPTIONS] ${operands}`.trimEnd(),
+    details,
+    `Options:\n${indented(rows)}`,
+    EXIT_STATUSES,
+  ].join('\n\n');
+}
