@@ -3,7 +3,6 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
-import { underMemlock } from '../support/child.js';
 import {
   MiB,
   assertSameTree,
@@ -17,7 +16,8 @@ import {
 import { pattern } from '../support/pattern.js';
 
 const flags = ['--transport', 'tcp'];
-const unprivileged = { prefix: underMemlock(64 * 1024) };
+// Without its capabilities, root is bound by modes like any owner.
+const unprivileged = { prefix: process.getuid() === 0 ? ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] : [] };
 const read = (...path) => fs.readFileSync(join(...path), 'utf8');
 const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const problemsOf = ({ summary }) => summary.problems.map(({ outcome, path }) => `${outcome} ${path}`).sort();
