@@ -1,19 +1,21 @@
 #!/usr/bin/env node
-import { bench } from './bench/command.js';
 import { type Command, UsageError, parseCommandLine, rawArguments } from './command-line.js';
-import { doctor } from './doctor/command.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { helpFor, overview, version } from './help.js';
 import { watchForInterrupts } from './interrupts.js';
 import { describeError, print, printError, printJson, survivePipeClosing } from './output.js';
-import { receive } from './receive.js';
-import { send } from './send.js';
 
-const COMMANDS: readonly Command[] = [receive, send, doctor, bench];
+/** Loaded on demand: on a cluster's shared file system, every module slows the start. */
+const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
+  ['receive', async () => (await import('./receive.js')).receive],
+  ['send', async () => (await import('./send.js')).send],
+  ['doctor', async () => (await import('./doctor/command.js')).doctor],
+  ['bench', async () => (await import('./bench/command.js')).bench],
+]);
 
 async function run([first, ...rest]: Buffer[]): Promise<number> {
   const name = first?.toString();
-  const command = COMMANDS.find((each) => each.name === name);
+  const command = await COMMANDS.get(name)?.();
   if (command) {
     const { options, operands } = parseCommandLine(command, rest);
     if (options.help) print(helpFor(command));
@@ -22,11 +24,11 @@ async function run([first, ...rest]: Buffer[]): Promise<number> {
   } else if (name === '--version') {
     print(version());
   } else if (name === '--help' || name === '-h' || name === 'help') {
-    const topic = COMMANDS.find((each) => each.name === rest[0]?.toString());
-    print(topic ? helpFor(topic) : overview(COMMANDS));
+    const topic = await COMMANDS.get(rest[0]?.toString())?.();
+    print(topic ? helpFor(topic) : overview(await Promise.all([...COMMANDS.values()].map((load) => load()))));
   } else {
     const fault = name === undefined ? 'No command was given' : `"${name}" is not a command`;
-    throw new UsageError(`${fault}. Begin with one of: ${COMMANDS.map((each) => each.name).join(', ')}.`);
+    throw new UsageError(`${fault}. Begin with one of: ${[...COMMANDS.keys()].join(', ')}.`);
   }
   return ExitStatus.success;
 }

@@ -4,7 +4,7 @@ import { greet } from './greeting.js';
 import { encodeJson } from './json-message.js';
 import { FILE_PROTOCOL, LONGEST_REASON, Tag, type TransferRecord } from './records.js';
 
-/** Milliseconds that an ending waits for the peer. */
+/** Milliseconds that a stop waits for the peer. */
 const GRACE = 3000;
 
 const ignore = () => undefined;
@@ -34,7 +34,7 @@ export class Channel {
       this.#peerReason = this.#awaitStop();
       await work();
       // The outcome is settled by now, so a close that fails changes nothing.
-      await this.connection.close({ signal: AbortSignal.timeout(GRACE) }).catch(ignore);
+      await this.connection.close().catch(ignore);
     } catch (error) {
       this.stop(error);
       const peerReason = await this.#peerReason;

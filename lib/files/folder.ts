@@ -12,8 +12,8 @@ const UNFINISHED = 0o1700;
 
 /** Something else has the name, and stays. */
 export class NameTaken extends Error {
-  constructor(remedy = 'receive with --overwrite to replace it') {
-    super(`something different has this name at the receiver; ${remedy}`);
+  constructor(holder = 'something different', remedy = 'receive with --overwrite to replace it') {
+    super(`${holder} has this name at the receiver; ${remedy}`);
   }
 }
 

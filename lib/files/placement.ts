@@ -12,7 +12,7 @@ export type Content = Iterable<Buffer> | AsyncIterable<Buffer>;
 export type Placement = 'written' | 'identical';
 
 function refuseFolder(existing: Stats | undefined): void {
-  if (existing?.isDirectory()) throw new NameTaken('it is a folder, which is never replaced');
+  if (existing?.isDirectory()) throw new NameTaken('a folder', 'move it away, since none is ever replaced');
 }
 
 /** Has `create` make an entry under a temporary name, and gives it the real one only if that succeeds. */
@@ -36,7 +36,7 @@ async function createThenPublish(
 async function holds(path: Buffer, size: number, content: Content): Promise<boolean> {
   const flags = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
   const file = await tolerate(open(path, flags), 'EACCES');
-  if (!file) return false;
+  if (!file) throw new NameTaken('a file that cannot be read, and so compared,');
   try {
     const buffer = Buffer.allocUnsafe(Math.min(size, PIECE_SIZE));
     let position = 0;

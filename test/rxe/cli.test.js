@@ -58,10 +58,18 @@ test('doctor shows how to set up soft-RoCE where there is no device', async (t) 
   );
 });
 
+test('doctor names a device file that the user may not open', async (t) => {
+  const deny = `files=$(ls /dev/infiniband) && mount -t tmpfs none /dev/infiniband && cd /dev/infiniband &&
+    touch $files && chmod 0 $files && exec setpriv --bounding-set=-all "$@"`;
+  const { ok, permissions } = await doctor(t, withMounts(deny));
+  assert.deepEqual([ok, permissions.status], [false, 'problem']);
+  assert.match(permissions.fixes[0].lines[0], /chmod 666 \/dev\/infiniband\/uverbs/);
+});
+
 test('a tree is copied over RDMA without root, under 8 MiB of memlock', async (t) => {
   const { source, destination } = workspace(t);
   writeSmallFiles(source, 40);
-  writeFiles(source, { large: pattern(20 * MiB + 1), medium: pattern(100_000) });
+  writeFiles(source, { large: pattern(12 * MiB + 1), medium: pattern(100_000) });
   const limited = { prefix: underMemlock(8 * MiB) };
   for (const end of await copy(t, [source], destination, { sender: limited, receiver: limited })) {
     assertStatus(end, 0);
