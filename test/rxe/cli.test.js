@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { test } from 'node:test';
+import { describe, test } from 'node:test';
 import { devices } from 'pindown';
 import { underMemlock } from '../support/child.js';
 import {
@@ -26,44 +26,46 @@ async function doctor(t, prefix, flags = []) {
   return { ok, ...Object.fromEntries(findings.map((finding) => [finding.check, finding])) };
 }
 
-test('doctor passes a working host, after a real transfer', async (t) => {
-  const { name } = devices().find(({ ports }) => ports.some(({ state }) => state === 'active'));
-  const found = await doctor(t, [], ['--device', name]);
-  assert.ok(found.ok);
-  for (const check of ['addon', 'devices', 'permissions', 'gids', 'memlock', 'loopback']) {
-    assert.equal(found[check].status, 'ok', check);
-  }
-  assert.match(found.loopback.message, new RegExp(`4 MiB arrived intact over ${name}:`));
-});
+describe('doctor', { concurrency: 2 }, () => {
+  test('passes a working host, after a real transfer', async (t) => {
+    const { name } = devices().find(({ ports }) => ports.some(({ state }) => state === 'active'));
+    const found = await doctor(t, [], ['--device', name]);
+    assert.ok(found.ok);
+    for (const check of ['addon', 'devices', 'permissions', 'gids', 'memlock', 'loopback']) {
+      assert.equal(found[check].status, 'ok', check);
+    }
+    assert.match(found.loopback.message, new RegExp(`4 MiB arrived intact over ${name}:`));
+  });
 
-test('doctor gives every remedy for 64 KiB of memlock', async (t) => {
-  const { ok, memlock, loopback } = await doctor(t, underMemlock(64 * 1024));
-  assert.deepEqual([ok, memlock.status], [false, 'problem']);
-  assert.match(memlock.message, /Soft 64 KiB, hard 64 KiB, no CAP_IPC_LOCK/);
-  assert.deepEqual(
-    memlock.fixes.map(({ setting }) => setting),
-    ['shell', 'systemd', 'docker', 'kubernetes', 'slurm'],
-  );
-  assert.match(loopback.message, /arrived intact|memlock/i);
-});
+  test('gives every remedy for 64 KiB of memlock', async (t) => {
+    const { ok, memlock, loopback } = await doctor(t, underMemlock(64 * 1024));
+    assert.deepEqual([ok, memlock.status], [false, 'problem']);
+    assert.match(memlock.message, /Soft 64 KiB, hard 64 KiB, no CAP_IPC_LOCK/);
+    assert.deepEqual(
+      memlock.fixes.map(({ setting }) => setting),
+      ['shell', 'systemd', 'docker', 'kubernetes', 'slurm'],
+    );
+    assert.match(loopback.message, /arrived intact|memlock/i);
+  });
 
-test('doctor shows how to set up soft-RoCE where there is no device', async (t) => {
-  const hide =
-    'for each in /sys/class /dev/infiniband; do mount -t tmpfs none $each || exit; done; exec "$@"';
-  const outcome = await run(t, ['doctor'], { prefix: withMounts(hide) });
-  assertStatus(outcome, 1);
-  assert.match(
-    outcome.stdout,
-    /problem +devices +The kernel has no RDMA device[^]*rdma link add rxe0 type rxe/,
-  );
-});
+  test('shows how to set up soft-RoCE where there is no device', async (t) => {
+    const hide =
+      'for each in /sys/class /dev/infiniband; do mount -t tmpfs none $each || exit; done; exec "$@"';
+    const outcome = await run(t, ['doctor'], { prefix: withMounts(hide) });
+    assertStatus(outcome, 1);
+    assert.match(
+      outcome.stdout,
+      /problem +devices +The kernel has no RDMA device[^]*rdma link add rxe0 type rxe/,
+    );
+  });
 
-test('doctor names a device file that the user may not open', async (t) => {
-  const deny = `files=$(ls /dev/infiniband) && mount -t tmpfs none /dev/infiniband && cd /dev/infiniband &&
+  test('names a device file that the user may not open', async (t) => {
+    const deny = `files=$(ls /dev/infiniband) && mount -t tmpfs none /dev/infiniband && cd /dev/infiniband &&
     touch $files && chmod 0 $files && exec setpriv --bounding-set=-all "$@"`;
-  const { ok, permissions } = await doctor(t, withMounts(deny));
-  assert.deepEqual([ok, permissions.status], [false, 'problem']);
-  assert.match(permissions.fixes[0].lines[0], /chmod 666 \/dev\/infiniband\/uverbs/);
+    const { ok, permissions } = await doctor(t, withMounts(deny));
+    assert.deepEqual([ok, permissions.status], [false, 'problem']);
+    assert.match(permissions.fixes[0].lines[0], /chmod 666 \/dev\/infiniband\/uverbs/);
+  });
 });
 
 test('a tree is copied over RDMA without root, under 8 MiB of memlock', async (t) => {

@@ -29,7 +29,9 @@ async function inMidFile(t, receiverFlags = ['--once']) {
   const receiver = await listen(t, ['receive', folders.destination, ...flags, ...receiverFlags]);
   const sender = start(t, ['send', ...flags, receiver.target, folders.source]);
   const arrived = join(folders.destination, 'source');
-  await sender.until(() => isInMidFile(folders.destination) && fs.existsSync(join(arrived, 'a-before')));
+  const isFirstFileDone = () =>
+    fs.existsSync(join(arrived, 'a-before')) && temporaryFiles(arrived).length === 1;
+  await sender.until(() => isInMidFile(folders.destination) && isFirstFileDone());
   return { ...folders, endless, arrived, receiver, sender };
 }
 
