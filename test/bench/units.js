@@ -1,0 +1,9 @@
+export const KiB = 2 ** 10;
+export const MiB = 2 ** 20;
+
+export function formatSize(bytes) {
+  if (bytes % MiB === 0) return `${bytes / MiB} MiB`;
+  return bytes % KiB === 0 ? `${bytes / KiB} KiB` : `${bytes} B`;
+}
+
+export const formatNumber = (number) => number.toLocaleString('en-US', { maximumSignificantDigits: 3 });
