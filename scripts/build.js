@@ -14,8 +14,8 @@ function write(path, text) {
 }
 
 /** Ships only the declarations that an entry point reaches, once for each module system. */
-function writeDeclarations(modules) {
-  const reached = new Set(modules);
+function writeDeclarations() {
+  const reached = new Set(entryPoints);
   for (const module of reached) {
     const text = fs.readFileSync(join(compilerFiles, `${module}.d.ts`), 'utf8');
     for (const folder of [dist, commonJs]) write(join(folder, `${module}.d.ts`), text);
@@ -25,9 +25,9 @@ function writeDeclarations(modules) {
 }
 
 /** Each shim loads the ES module, so `import` and `require` share one instance. */
-function writeShims(modules) {
+function writeShims() {
   write(join(commonJs, 'package.json'), '{ "type": "commonjs" }\n');
-  for (const module of modules) {
+  for (const module of entryPoints) {
     const shim = join(commonJs, `${module}.js`);
     write(shim, `module.exports = require('${relative(dirname(shim), join(dist, module))}.js');\n`);
   }
@@ -39,7 +39,6 @@ await command(() => {
     ...['node_modules/typescript/bin/tsc', '--declarationDir', compilerFiles],
     ...['--incremental', '--tsBuildInfoFile', join(compilerFiles, 'state')],
   ]);
-  const present = entryPoints.filter((module) => fs.existsSync(join(dist, `${module}.js`)));
-  writeDeclarations(present);
-  writeShims(present);
+  writeDeclarations();
+  writeShims();
 });

@@ -16,7 +16,6 @@ function installModules() {
 }
 
 function buildAddon() {
-  if (modified('binding.gyp') === 0) return;
   const nodeGyp = (...args) => run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', ...args]);
   if (isStale('build/Makefile', 'binding.gyp', 'native')) {
     console.log('Building the addon');
