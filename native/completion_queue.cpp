@@ -17,7 +17,9 @@ enum Cell : size_t { id, status, opcode, length, immediate, queuePair, vendorErr
 void store(const ibv_wc& completion, double* cells) {
   // A failed completion has no defined opcode, length or flags.
   const bool succeeded = completion.status == IBV_WC_SUCCESS;
-  const bool hasImmediate = succeeded && (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
+  // Providers also set the flag for a send that carried immediate data, but give no value.
+  const bool hasImmediate =
+      succeeded && (completion.opcode & IBV_WC_RECV) != 0 && (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
   cells[id] = static_cast<double>(completion.wr_id);
   cells[status] = completion.status;
   cells[opcode] = succeeded ? static_cast<double>(completion.opcode) : -1;

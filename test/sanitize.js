@@ -1,0 +1,46 @@
+// npm run test:sanitize: runs the addon's tests on a device, under AddressSanitizer and UBSan.
+import assert from 'node:assert/strict';
+import { chmodSync, cpSync, readFileSync, readdirSync, symlinkSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { ensureSetUp } from '../scripts/ensure-set-up.js';
+import { command, root, run, temporaryFolder } from '../scripts/shell.js';
+import { needsGuest, runOnDevice } from './guest/device.js';
+import { runStage } from './runner/stages.js';
+
+const copied = ['package.json', 'binding.gyp', 'native', 'dist', 'docs', 'scripts', 'test'];
+
+/** A copy of the clone, so that the ordinary build stays as it is. */
+function buildSanitizedCopy() {
+  console.log('Building the addon with sanitizers');
+  const folder = temporaryFolder();
+  // One test drops root.
+  chmodSync(folder, 0o755);
+  for (const name of copied) cpSync(join(root, name), join(folder, name), { recursive: true });
+  symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
+  const options = ['--jobs=max', `--nodedir=${resolve(process.execPath, '../..')}`, '--', '-Dsanitize=1'];
+  run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', 'rebuild', ...options], { cwd: folder });
+  const binary = readFileSync(join(folder, 'build/Release/pindown.node'));
+  assert.ok(binary.includes('__asan_report') && binary.includes('__ubsan_handle'), 'It is not instrumented.');
+  return folder;
+}
+
+await command(async () => {
+  ensureSetUp('test', ...(needsGuest() ? ['guest'] : []));
+  const directory = buildSanitizedCopy();
+  const libraries = ['libasan.so', 'libstdc++.so'].map((name) =>
+    run('g++', [`-print-file-name=${name}`]).trim(),
+  );
+  // Node itself leaks at exit. The tests count what the kernel holds instead.
+  const settings = [`LD_PRELOAD=${libraries.join(':')}`, 'ASAN_OPTIONS=detect_leaks=0'];
+  const results = await runStage({
+    title: 'the addon, under AddressSanitizer and UBSan',
+    launch: (words, options) => runOnDevice(['env', ...settings, ...words], { ...options, directory }),
+    files: readdirSync(join(root, 'test/rxe'))
+      .filter((name) => /^verbs.*\.test\.js$/.test(name))
+      .map((name) => join('test/rxe', name)),
+    timeout: 300,
+  });
+  const failed = results.filter(({ passed }) => !passed).length;
+  console.log(`\n${results.length - failed} passed, ${failed} failed`);
+  return results.length > 0 && failed === 0 ? 0 : 1;
+});
