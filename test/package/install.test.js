@@ -55,6 +55,8 @@ describe('installing into an empty folder', { concurrency: true }, () => {
   });
 
   test("a git URL runs the README's first example", async () => {
-    await assertExampleRuns(await install(`git+file://${repository}`));
+    // npm compiles twice here. The tarball covers the optimised build.
+    const environment = { CXXFLAGS: '-O0' };
+    await assertExampleRuns(await install(`git+file://${repository}`, { environment }));
   });
 });

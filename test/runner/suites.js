@@ -10,7 +10,7 @@ const suites = [
   { name: 'unit', place: 'host', timeout: 180 },
   { name: 'rxe', place: 'device', timeout: 180 },
   { name: 'pair', place: 'pair', timeout: 180 },
-  { name: 'package', place: 'beside-device', timeout: 400 },
+  { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },
 ];
