@@ -1,4 +1,4 @@
-import { connect as connectSocket, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { abortable, onAbort } from './abort.js';
 import {
   checkByteViews,
@@ -11,8 +11,9 @@ import {
 } from './arguments.js';
 import { SessionConnection } from './connection.js';
 import { Counters } from './counters.js';
-import { RdmaError, codeOf, messageOf } from './errors.js';
+import { RdmaError, codeOf } from './errors.js';
 import { Adapters } from './link/adapters.js';
+import { dial } from './link/dial.js';
 import type { Agreement } from './link/handshake.js';
 import { Opening, type Opener } from './link/opening.js';
 import type { Role } from './link/seal.js';
@@ -22,6 +23,7 @@ import { Suspension } from './link/suspension.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './settings.js';
+import { readStats } from './stats.js';
 import type { Connection, Context, ContextOptions, Server, Stats } from './types.js';
 import { addon } from './verbs/addon.js';
 
@@ -100,30 +102,8 @@ class OwningContext implements Context {
     const signal = checkSignal(checked.signal);
     while (this.#suspension.over) await abortable(this.#suspension.over, signal);
     this.#checkUsable();
-
-    const opening = this.#open(connectSocket({ host, port }), 'dialer', secret);
-    const timer = setTimeout(() => {
-      opening.cancel(
-        new RdmaError('ERR_RDMA_CONNECT', `timed out after ${timeout} ms, waiting for ${opening.stage}`),
-      );
-    }, timeout);
-    const stop =
-      signal &&
-      onAbort(signal, () => {
-        opening.cancel(signal.reason);
-      });
-    try {
-      return this.#connectionOf(await opening.result);
-    } catch (error) {
-      if (!(error instanceof RdmaError) || error === signal?.reason || codeOf(error) !== 'ERR_RDMA_CONNECT')
-        throw error;
-      const remedy = 'Check that pindown listens there, and run `pindown doctor` on both hosts.';
-      const text = `Could not connect to ${host} port ${port}: ${messageOf(error).replace(/\.$/, '')}. ${remedy}`;
-      throw new RdmaError('ERR_RDMA_CONNECT', text, { cause: error.cause });
-    } finally {
-      clearTimeout(timer);
-      stop?.();
-    }
+    const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
+    return this.#connectionOf(await dial({ host, port, timeout, signal }, open));
   }
 
   async pin(bytes: unknown): Promise<Disposable> {
@@ -159,30 +139,7 @@ class OwningContext implements Context {
   }
 
   stats(): Stats {
-    const counters = this.#counters;
-    const { budget, memories } = this.#adapters;
-    const total = (level: 'entries' | 'bytes') => memories.reduce((sum, { cache }) => sum + cache[level], 0);
-    const {
-      registrationFailures,
-      reconnects,
-      hits,
-      misses,
-      evictions,
-      eager,
-      rendezvous,
-      mismatches,
-      repaired,
-    } = counters;
-    return {
-      pinnedBytes: budget.used,
-      pinLimit: budget.limit,
-      registrationFailures,
-      reconnects,
-      cache: { entries: total('entries'), bytes: total('bytes'), hits, misses, evictions },
-      messages: { sent: counters.messagesSent, received: counters.messagesReceived, eager, rendezvous },
-      bytes: { sent: counters.bytesSent, received: counters.bytesReceived, copied: counters.bytesCopied },
-      verification: { mismatches, repaired },
-    };
+    return readStats(this.#counters, this.#adapters);
   }
 
   async close(options?: unknown): Promise<void> {

@@ -59,9 +59,7 @@ export class Attempt implements VerbsLinkOwner {
     this.listener = owner.listener;
     let ports: OfferedPort[] = [];
     let { reason } = offer;
-    if (owner.settings.transport === 'tcp') {
-      reason = "transport is 'tcp'";
-    } else if (owner.carrier !== 'tcp' && owner.agreement.peerTransport !== 'tcp') {
+    if (![owner.carrier, owner.settings.transport, owner.agreement.peerTransport].includes('tcp')) {
       try {
         ports = owner.adapters.ports(owner.channel.socket.localAddress);
       } catch (error) {
@@ -144,8 +142,9 @@ export class Attempt implements VerbsLinkOwner {
 
   #obstacle(peer: SideMessage<'offer'>, paths: number): string {
     const { ports, reason } = this.#offer;
-    if (this.#owner.agreement.peerTransport === 'tcp')
-      return "the peer's transport is 'tcp'; give both ends the same, or 'auto'";
+    const [here, there] = [this.#owner.settings.transport, this.#owner.agreement.peerTransport];
+    if (here === 'tcp' || there === 'tcp')
+      return `the peer's transport is '${there}' and this end's is '${here}'; give both ends the same, or 'auto'`;
     if (ports.length === 0) return reason;
     if (peer.ports.length === 0) return `the peer has no RDMA port to offer: ${peer.reason}`;
     if (paths > 0) return reason || `the peer says: ${peer.reason}`;

@@ -12,6 +12,11 @@ export interface Opener {
   supervise(channel: SideChannel, agreement: Agreement): Supervisor;
 }
 
+/** A name with several addresses fails with one error for each, and no message of its own. */
+function describe(cause: unknown): string {
+  return cause instanceof AggregateError ? cause.errors.map(messageOf).join(', ') : messageOf(cause);
+}
+
 /** A connection on its way from a bare socket to a proved link. */
 export class Opening {
   readonly #result = new Deferred<Supervisor>();
@@ -32,7 +37,7 @@ export class Opening {
         });
       },
       failed: (cause) => {
-        const why = cause === undefined ? 'the peer hung up during the handshake' : messageOf(cause);
+        const why = cause === undefined ? 'the peer hung up during the handshake' : describe(cause);
         // A listener has last words for a dialer that it refuses.
         this.#fail(
           cause instanceof RdmaError ? cause : new RdmaError('ERR_RDMA_CONNECT', why, { cause }),

@@ -13,11 +13,10 @@ import type { Agreement } from './handshake.js';
 import { Liveness } from './liveness.js';
 import { MAX_TEXT, type SideMessage } from './messages.js';
 import type { Path } from './paths.js';
+import { Recovery } from './recovery.js';
 import type { SideChannel, SideListener } from './side-channel.js';
 
 const RETRY_PAUSE = 250;
-/** A link that comes up and breaks this often, with nothing getting through, is not going to work. */
-const MOST_FRUITLESS_LINKS = 8;
 
 /** What a supervisor needs of its context. */
 export interface Surroundings {
@@ -41,18 +40,13 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
 
   readonly #surroundings: Surroundings;
   readonly #liveness: Liveness;
+  readonly #recovery: Recovery;
   #attempt: Attempt | undefined;
   #epoch = 0;
-  #tries = 0;
-  #lastFailure = '';
-  /** What broke the link that is being replaced. */
-  #breakage: string | undefined;
-  #fruitless = { links: 0, progress: 0, since: 0 };
   /** How long each end has asked the other to wait, while it is suspended. */
   #suspension: { local?: number | undefined; peer?: number | undefined } = {};
   #reserve: Reserve | undefined;
   #retry: NodeJS.Timeout | undefined;
-  #deadline: NodeJS.Timeout | undefined;
   #over = false;
 
   constructor(surroundings: Surroundings, channel: SideChannel, agreement: Agreement) {
@@ -66,6 +60,9 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
     this.listener = new Session(this, agreement, addon(), counters);
     this.#liveness = new Liveness(channel.socket, Math.min(settings.peerTimeout, agreement.peerTimeout));
+    this.#recovery = new Recovery(settings.peerTimeout, (how) => {
+      this.#lose(how);
+    });
     channel.listener = this;
   }
 
@@ -76,7 +73,8 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   /** What connecting is waiting for. */
   get stage(): string {
     const stage = this.#suspended ? 'a suspended end to resume' : (this.#attempt?.stage ?? 'another try');
-    return this.#lastFailure === '' ? stage : `${stage}, after ${this.#lastFailure}`;
+    const { lastFailure } = this.#recovery;
+    return lastFailure === '' ? stage : `${stage}, after ${lastFailure}`;
   }
 
   get #suspended(): boolean {
@@ -85,6 +83,8 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
 
   suspend(timeout: number): void {
     this.#suspension.local = timeout;
+    // The last `resume` may have set one aside for a link that the peer has not yet agreed to.
+    this.releaseReserve();
     this.channel.send({ type: 'suspend', timeout });
     this.#suspensionChanged();
   }
@@ -124,6 +124,8 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
         break;
       case 'suspend':
       case 'resume':
+        if (message.type === 'resume' && this.#suspension.peer === undefined)
+          throw protocolError('it sent resume out of turn');
         this.#suspension.peer = message.type === 'suspend' ? message.timeout : undefined;
         this.#drain();
         this.#suspensionChanged();
@@ -165,12 +167,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.carrier = this.info.transport = path === undefined ? 'tcp' : 'rdma';
     if (path !== undefined) Object.assign(this.info, { device: path.local.port.device, mtu: path.mtu });
     else if (first && this.settings.transport === 'auto') this.#surroundings.fellBack(obstacle);
-    if (this.#breakage !== undefined) this.#surroundings.counters.reconnects++;
-    this.#breakage = undefined;
-    this.#lastFailure = '';
-    this.#tries = 0;
-    this.#fruitless.since = performance.now();
-    clearTimeout(this.#deadline);
+    if (this.#recovery.linkUp()) this.#surroundings.counters.reconnects++;
     if (first) this.#watchHost();
     this.established.resolve();
     this.session.attach(link, peerReceived);
@@ -198,7 +195,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.#over = true;
     this.#abandon();
     this.releaseReserve();
-    clearTimeout(this.#deadline);
+    this.#recovery.stopWaiting();
     this.#liveness.stop();
     if (error !== undefined) {
       const { received } = this.session.channel;
@@ -215,7 +212,9 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   #negotiate(message: SideMessage<'offer' | 'queues' | 'ready'>): void {
     if (this.#suspended || message.epoch < this.#epoch) return;
     if (message.type === 'offer' && (message.epoch > this.#epoch || this.#attempt === undefined)) {
-      if (this.#attempt !== undefined) this.#fault(`the peer reported: ${message.reason}`);
+      // Without a reason, nothing failed: suspensions that crossed have left the peer an epoch ahead.
+      if (message.reason === '') this.#abandon();
+      else if (this.#attempt !== undefined) this.#fault(`the peer reported: ${message.reason}`);
       this.#epoch = message.epoch;
       this.#begin();
     }
@@ -255,20 +254,8 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   #fault(reason: string): void {
     const wasUp = this.session.link !== undefined;
     this.#abandon();
-    this.#lastFailure = reason;
-    if (!wasUp) {
-      this.#tries++;
-      return;
-    }
-    this.#breakage = reason;
-    const { progress } = this.session;
-    const fruitless = this.#fruitless;
-    const lasted = performance.now() - fruitless.since > this.settings.peerTimeout;
-    fruitless.links = lasted || progress > fruitless.progress ? 0 : fruitless.links + 1;
-    fruitless.progress = progress;
-    if (fruitless.links >= MOST_FRUITLESS_LINKS)
-      this.#lose(`${fruitless.links} links in a row broke with nothing getting through`);
-    else this.#expectLink(this.#liveness.silence);
+    if (wasUp) this.#recovery.linkBroke(reason, this.session.progress, this.#liveness.silence);
+    else this.#recovery.attemptFailed(reason, this.carrier !== undefined);
   }
 
   #beginAfter(pause: number): void {
@@ -284,27 +271,19 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     clearTimeout(this.#retry);
     if (this.#over) return;
     const { received } = this.session.channel;
-    this.#attempt = new Attempt(this, {
-      epoch: this.#epoch,
-      tries: this.#tries,
-      received,
-      reason: this.#lastFailure,
-    });
+    const { tries, lastFailure: reason } = this.#recovery;
+    this.#attempt = new Attempt(this, { epoch: this.#epoch, tries, received, reason });
   }
 
   #suspensionChanged(): void {
     if (this.#over) return;
     this.#abandon();
-    clearTimeout(this.#deadline);
+    this.#recovery.stopWaiting();
     this.#watchHost();
     const { local, peer } = this.#suspension;
     if (local !== undefined) return;
-    if (peer !== undefined) {
-      this.#loseAfter(peer, `it stayed suspended for more than the ${peer} ms that it asked for`);
-      return;
-    }
-    if (this.carrier !== undefined) this.#expectLink(0);
-    this.#begin();
+    if (peer === undefined) this.#begin();
+    else this.#recovery.expectResume(peer);
   }
 
   #watchHost(): void {
@@ -322,24 +301,6 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     }
   }
 
-  #expectLink(alreadyWaited: number): void {
-    const { peerTimeout } = this.settings;
-    this.#loseAfter(
-      peerTimeout - alreadyWaited,
-      `the link stayed broken for ${peerTimeout} ms (peerTimeout)`,
-    );
-  }
-
-  #loseAfter(delay: number, how: string): void {
-    clearTimeout(this.#deadline);
-    this.#deadline = setTimeout(
-      () => {
-        this.#lose(how);
-      },
-      Math.max(0, delay),
-    );
-  }
-
   #lose(how: string, cause?: unknown): void {
     const { remoteAddress, remotePort, device } = this.info;
     if (this.carrier === undefined) {
@@ -348,7 +309,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
       );
       return;
     }
-    const failures = [...new Set([this.#breakage ?? '', this.#lastFailure])].filter(Boolean).join('; then ');
+    const { failures } = this.#recovery;
     const text =
       `Lost the peer ${remoteAddress} port ${remotePort}, over ${device ?? 'TCP'}: ${how}. ` +
       (device === undefined ? '' : `Last completion status: ${failures || 'IBV_WC_SUCCESS'}. `) +

@@ -5,6 +5,7 @@ import { withPair } from '../support/connected.js';
 import { endingCases } from './endings.js';
 import { messageCases } from './messages.js';
 import { streamCases } from './streams.js';
+import { suspensionCases } from './suspension.js';
 
 export function connectionCases(transport, guard = (body) => body) {
   function pairTest(name, ...rest) {
@@ -19,5 +20,5 @@ export function connectionCases(transport, guard = (body) => body) {
       ),
     );
   }
-  for (const cases of [messageCases, endingCases, streamCases]) cases(pairTest);
+  for (const cases of [messageCases, endingCases, streamCases, suspensionCases]) cases(pairTest);
 }

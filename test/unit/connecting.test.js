@@ -1,0 +1,212 @@
+import assert from 'node:assert/strict';
+import dns from 'node:dns';
+import { once } from 'node:events';
+import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { MAGIC, RecordKind, recordHeader } from '../../dist/link/records.js';
+import { addon } from '../../dist/verbs/addon.js';
+import { coded, connected, host, stillPending } from '../support/connected.js';
+import { authenticatedPeer, listening, plainServer, plainSocket, tcpContext } from '../support/strangers.js';
+import { bothWays } from '../support/traffic.js';
+
+const hideDevices = (t) => t.mock.method(addon(), 'deviceNames', () => []);
+const offer = { type: 'offer', epoch: 0, tries: 0, received: 0, ports: [], reason: '' };
+
+function plainRecord(value) {
+  const body = Buffer.from(JSON.stringify(value));
+  return Buffer.concat([recordHeader(RecordKind.plain, body.length), body]);
+}
+
+async function closedPort(t) {
+  const { server, port } = await listening(t);
+  await server.close();
+  return port;
+}
+
+test('without a device, the default transport never falls back', async (t) => {
+  hideDevices(t);
+  const { port } = await listening(t);
+  const context = tcpContext(t, { transport: undefined });
+  const expected = coded('NO_DEVICE', { message: /no RDMA device.*pindown doctor.*transport: 'tcp'/ });
+  await assert.rejects(context.listen({ host, port: 0 }), expected);
+  await assert.rejects(context.connect({ host, port }), expected);
+});
+
+test("without a device, 'auto' uses TCP and warns once, with the reason", async (t) => {
+  hideDevices(t);
+  const warn = t.mock.method(process, 'emitWarning', () => {});
+  const context = tcpContext(t, { transport: 'auto' });
+  const server = await context.listen({ host, port: 0 });
+  for (let round = 0; round < 2; round++) {
+    const near = await context.connect({ host, port: server.address().port });
+    assert.equal(near.info.transport, 'tcp');
+    await bothWays({ near, far: await server.accept() }, [1, 100_000]);
+  }
+  assert.equal(warn.mock.callCount(), 1);
+  assert.match(warn.mock.calls[0].arguments[0], /TCP instead of RDMA: This host has no RDMA device/);
+});
+
+test("'tcp' and 'rdma' do not connect, and the error names both", async (t) => {
+  // The listener gives up before it uses its device, so a description of one is enough.
+  const gids = [{ index: 0, type: 'ib', gid: 'fe80:0000:0000:0000:0000:0000:0000:0001' }];
+  const ports = [{ number: 1, state: 'active', mtu: 4096, lid: 1, maxMessageSize: 2 ** 30, gids }];
+  t.mock.method(addon(), 'deviceNames', () => ['described0']);
+  t.mock.method(addon(), 'Device', function () {
+    return { query: () => ({ ports }), close() {} };
+  });
+  for (const [here, there] of [
+    ['tcp', 'rdma'],
+    ['rdma', 'tcp'],
+  ]) {
+    const message = new RegExp(`peer's transport is '${there}' and this end's is '${here}'`);
+    await assert.rejects(connected({ transport: here }, { transport: there }), coded('CONNECT', { message }));
+  }
+});
+
+test('a refused port gives CONNECT, with the cause', async (t) => {
+  const port = await closedPort(t);
+  const error = await tcpContext(t)
+    .connect({ host, port })
+    .catch((reason) => reason);
+  assert.deepEqual([error.code, error.cause.code], ['ERR_RDMA_CONNECT', 'ECONNREFUSED']);
+  assert.match(error.message, new RegExp(`${host} port ${port}: .*ECONNREFUSED.*Check that pindown listens`));
+});
+
+test('a name with two addresses that both refuse gives both reasons', async (t) => {
+  const port = await closedPort(t);
+  const addresses = [
+    { address: host, family: 4 },
+    { address: '::1', family: 6 },
+  ];
+  t.mock.method(dns, 'lookup', (_name, _options, answer) => process.nextTick(answer, null, addresses));
+  const message = /ECONNREFUSED 127\.0\.0\.1.*::1/;
+  await assert.rejects(tcpContext(t).connect({ host: 'localhost', port }), coded('CONNECT', { message }));
+});
+
+test('a port in use gives CONNECT', async (t) => {
+  const { context, port } = await listening(t);
+  await assert.rejects(context.listen({ host, port }), coded('CONNECT', { message: /EADDRINUSE/ }));
+});
+
+const futureGreeting = Buffer.concat([MAGIC, plainRecord({ type: 'versions', versions: [7, 8] })]);
+
+for (const [behaviour, onSocket, code, message] of [
+  ['speaks something else', (socket) => socket.write('SSH-2.0-Other\r\n'), 'PROTOCOL', /beginning "SSH-2.0/],
+  ['echoes', (socket) => socket.pipe(socket), 'PROTOCOL', /echoes/],
+  ['hangs up', (socket) => socket.resume().end(), 'CONNECT', /hung up/],
+  [
+    'has another wire version',
+    (socket) => socket.write(futureGreeting),
+    'PROTOCOL',
+    /\[7,8\].*\[1\].*Upgrade/,
+  ],
+]) {
+  test(`a listener that ${behaviour} gives ${code}`, async (t) => {
+    const port = await plainServer(t, onSocket);
+    await assert.rejects(tcpContext(t).connect({ host, port }), coded(code, { message }));
+  });
+}
+
+test('a silent listener is left on a timeout, an abort or a close', async (t) => {
+  const port = await plainServer(t, () => {});
+  const context = tcpContext(t);
+  const message = /timed out after 200 ms, waiting for the/;
+  await assert.rejects(context.connect({ host, port, timeout: 200 }), coded('CONNECT', { message }));
+  await assert.rejects(context.connect({ host, port, signal: AbortSignal.timeout(20) }), {
+    name: 'TimeoutError',
+  });
+  await Promise.all([assert.rejects(context.connect({ host, port }), coded('CLOSED')), context.close()]);
+});
+
+test('a server drops strangers, tells them its versions, and goes on', async (t) => {
+  const { port, assertServing } = await listening(t);
+  const after = (...parts) => Buffer.concat([MAGIC, ...parts]);
+  for (const words of [
+    'GET / HTTP/1.1\r\n\r\n',
+    after(recordHeader(RecordKind.plain, 4097)),
+    after(recordHeader(RecordKind.chunk, 1)),
+    after(recordHeader(RecordKind.plain, 1), Buffer.from('{')),
+    after(plainRecord({ type: 'proof' })),
+    after(plainRecord(offer)),
+  ]) {
+    const socket = plainSocket(port);
+    socket.write(words);
+    assert.equal(await stillPending(socket.ended, 5000), false);
+  }
+  const socket = plainSocket(port);
+  socket.write(futureGreeting);
+  assert.match(String(await once(socket, 'data')), /"versions":\[1\]/);
+  await socket.ended;
+  await assertServing();
+});
+
+test('a dialer has 10 s to authenticate, and 30 s in all', async (t) => {
+  const { port, assertServing } = await listening(t);
+  t.mock.timers.enable({ apis: ['setTimeout'] });
+  const silent = plainSocket(port);
+  await once(silent, 'connect');
+  const stalled = await authenticatedPeer(port);
+  t.mock.timers.tick(9_999);
+  await assertServing();
+  assert.equal(silent.closed, false);
+  t.mock.timers.tick(1);
+  await silent.ended;
+  t.mock.timers.tick(19_999);
+  await assertServing();
+  assert.equal(stalled.channel.socket.closed, false);
+  t.mock.timers.tick(1);
+  await stalled.ended;
+  t.mock.timers.reset();
+});
+
+test('with 512 handshakes pending, the oldest stranger gives way', async (t) => {
+  const { port, assertServing } = await listening(t, 'shared');
+  const strangers = [];
+  while (strangers.length < 512) await once(strangers[strangers.push(plainSocket(port)) - 1], 'connect');
+  await assertServing();
+  await strangers[0].ended;
+  assert.equal(strangers.filter(({ closed }) => closed).length, 1);
+});
+
+for (const [fault, misbehave] of Object.entries({
+  'a second proof': (channel) => channel.send({ type: 'proof' }),
+  'a second offer of one epoch': (channel) => channel.send(offer),
+  'a ready with no queues': (channel) => channel.send({ type: 'ready', epoch: 0 }),
+  'a ready of a later epoch': (channel) => channel.send({ type: 'ready', epoch: 5 }),
+  'a resume with no suspend': (channel) => channel.send({ type: 'resume' }),
+  'an early goodbye': (channel) => channel.send({ type: 'goodbye' }),
+  'an unknown message': (channel) => channel.send({ type: 'surprise' }),
+  'a field out of range': (channel) => channel.send({ type: 'suspend', timeout: -1 }),
+  'an offer that acknowledges unsent bytes': (channel) => channel.send({ ...offer, epoch: 1, received: 800 }),
+  'an abort that acknowledges unsent bytes': (channel) =>
+    channel.send({ type: 'abort', code: '', reason: '', received: 800 }),
+  'an unsealed message': (channel) => channel.write(RecordKind.plain, Buffer.from('{"type":"goodbye"}')),
+  'a wrong seal': (channel) => channel.write(RecordKind.sealed, Buffer.alloc(50)),
+  'a chunk that was not granted': (channel) => channel.write(RecordKind.chunk, Buffer.alloc(8)),
+  'an oversized record': (channel) => channel.socket.write(recordHeader(RecordKind.packet, 2 ** 24 - 1)),
+})) {
+  test(`${fault} ends that connection with PROTOCOL, and the server goes on`, async (t) => {
+    const { server, port, assertServing } = await listening(t);
+    const { channel, heard, ended } = await authenticatedPeer(port);
+    channel.send(offer);
+    const connection = await server.accept();
+    misbehave(channel);
+    await assert.rejects(connection.receive({ signal: AbortSignal.timeout(10_000) }), coded('PROTOCOL'));
+    await ended;
+    assert.equal(heard.at(-1).code, 'ERR_RDMA_PROTOCOL');
+    await assertServing();
+  });
+}
+
+test('closing a server ends its iteration and unaccepted connections, but not accepted ones', async (t) => {
+  const { context, server, port } = await listening(t);
+  const near = await context.connect({ host, port });
+  const far = await server.accept();
+  const unaccepted = await context.connect({ host, port });
+  await sleep(20);
+  await server.close();
+  for await (const connection of server) assert.fail(`accepted ${connection}`);
+  await assert.rejects(server.accept(), coded('CLOSED'));
+  assert.equal((await unaccepted.closed).code, 'ERR_RDMA_PEER_LOST');
+  await bothWays({ near, far }, [1]);
+});
