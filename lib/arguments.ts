@@ -1,6 +1,7 @@
 import { constants } from 'node:buffer';
 import { inspect, types } from 'node:util';
 
+const { MAX_LENGTH } = constants;
 const NO_OPTIONS = Object.freeze({});
 
 function describe(value: unknown): string {
@@ -87,10 +88,12 @@ export function checkByteViews(value: unknown, name: string): [Uint8Array, ...Ui
       : { buffer: value, byteOffset: 0, byteLength: value.byteLength };
     // A typed array that is out of bounds looks empty, and only its methods tell the difference.
     if (byteLength === 0 && types.isTypedArray(value)) value.at(0);
-    const viewAt = (at: number) =>
-      new Uint8Array(buffer, byteOffset + at, Math.min(byteLength - at, constants.MAX_LENGTH));
-    const views: [Uint8Array, ...Uint8Array[]] = [viewAt(0)];
-    for (let at = constants.MAX_LENGTH; at < byteLength; at += constants.MAX_LENGTH) views.push(viewAt(at));
+    const views: [Uint8Array, ...Uint8Array[]] = [
+      new Uint8Array(buffer, byteOffset, Math.min(byteLength, MAX_LENGTH)),
+    ];
+    for (let at = MAX_LENGTH; at < byteLength; at += MAX_LENGTH) {
+      views.push(new Uint8Array(buffer, byteOffset + at, Math.min(byteLength - at, MAX_LENGTH)));
+    }
     return views;
   } catch (cause) {
     throw new TypeError(

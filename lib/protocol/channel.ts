@@ -1,7 +1,7 @@
 import { markAsUntransferable } from 'node:worker_threads';
 import { protocolError } from '../errors.js';
 import type { FrameReader } from './frame-reader.js';
-import { readUint53, writeUint53 } from './frames.js';
+import { readUint53, readUint64, writeUint53, writeUint64 } from './integers.js';
 import type { Link, Platform } from './link.js';
 import { Outbox } from './outbox.js';
 
@@ -46,7 +46,7 @@ export class Channel {
     const packet = Buffer.allocUnsafe(length);
     slot.copy(packet, 0, 0, length);
     const checksum = this.#platform.checksum(packet, Header.acknowledged, length, link.epoch, this.received);
-    if (checksum !== packet.readBigUInt64LE(Header.checksum)) return false;
+    if (checksum !== readUint64(packet, Header.checksum)) return false;
     // Messages share this memory, so one must not be able to take it from the others. Node's pool is marked already.
     if (length >= Buffer.poolSize >>> 1) markAsUntransferable(packet.buffer);
 
@@ -106,11 +106,11 @@ export class Channel {
     if (packet === undefined) return false;
     const position = this.outbox.sent;
     const length = Header.size + payload;
-    writeUint53(packet, this.received, Header.acknowledged);
-    writeUint53(packet, this.#slotsToReturn, Header.credits);
+    writeUint53(packet, Header.acknowledged, this.received);
+    writeUint53(packet, Header.credits, this.#slotsToReturn);
     this.outbox.take(packet, Header.size, payload);
     const checksum = this.#platform.checksum(packet, Header.acknowledged, length, link.epoch, position);
-    packet.writeBigUInt64LE(checksum, Header.checksum);
+    writeUint64(packet, Header.checksum, checksum);
     this.#credits--;
     this.#slotsToReturn = 0;
     this.#acknowledgementWanted = false;

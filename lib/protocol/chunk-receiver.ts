@@ -3,7 +3,7 @@ import { List } from '../list.js';
 import { Damage } from './damage.js';
 import { Frame } from './frames.js';
 import type { Lease, Link, Placement } from './link.js';
-import { after, type Range, type Transfer } from './transfer.js';
+import { after, head, type Range, type Transfer } from './transfer.js';
 import { bufferChanged } from './watched-bytes.js';
 import type { Wiring } from './wiring.js';
 
@@ -121,7 +121,7 @@ export class ChunkReceiver {
     if (length < range.length) missing.push(after(range, length));
     transfer.grantsOut++;
     this.#bytesGranted += length;
-    this.#grants.push({ transfer, range: { ...range, length }, lease, landed: undefined, notice: undefined });
+    this.#grants.push({ transfer, range: head(range, length), lease, landed: undefined, notice: undefined });
     link.receiveChunk(lease);
     this.#wiring.channel.outbox.writeControl({
       type: Frame.grant,
@@ -166,7 +166,7 @@ export class ChunkReceiver {
       (!terms.verify ||
         platform.checksum(target.bytes, offset, offset + length, message.number, offset) === notice.checksum);
     if (!whole) {
-      this.#repeat(link, transfer, { ...range, length });
+      this.#repeat(link, transfer, head(range, length));
       return;
     }
     target.rely(offset, offset + length);

@@ -24,7 +24,7 @@ export function checkFit(message: Arrival, { into, limit }: Receive): void {
 
 /** The memory that a message will be received into. Throws if there is none. */
 export function destinationFor(message: Arrival, { into }: Receive): WatchedBytes {
-  if (into !== undefined) return new WatchedBytes(into.bytes.subarray(0, message.size));
+  if (into !== undefined) return into;
   try {
     return new WatchedBytes(Buffer.allocUnsafeSlow(message.size));
   } catch (cause) {

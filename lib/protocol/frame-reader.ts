@@ -7,6 +7,7 @@ import {
   readControlFrame,
   type ControlFrame,
 } from './frames.js';
+import { readUint32 } from './integers.js';
 
 export interface FrameListener {
   eagerArrived(tag: number, data: Buffer): void;
@@ -40,13 +41,13 @@ export class FrameReader {
         at = this.#fill(this.#split, packet, at);
         continue;
       }
-      const word = packet.readUInt32LE(at);
+      const word = readUint32(packet, at);
       if ((word & 0xff) === Frame.eager) {
         const size = word >>> 8;
         if (size > this.#eagerLimit) {
           throw protocolError(`it sent ${size} bytes unannounced, where the limit is ${this.#eagerLimit}`);
         }
-        const tag = packet.readUInt32LE(at + 4);
+        const tag = readUint32(packet, at + 4);
         at += EAGER_HEADER_SIZE;
         if (at + size > length) {
           this.#split = { tag, bytes: Buffer.allocUnsafe(size), filled: 0 };

@@ -1,4 +1,4 @@
-import { protocolError } from '../errors.js';
+import { readUint32, readUint53, readUint64, writeUint32, writeUint53, writeUint64 } from './integers.js';
 
 // docs/protocol.md gives the meaning of each frame's fields.
 export const Frame = {
@@ -36,37 +36,26 @@ export function padded(length: number): number {
   return (length + 7) & ~7;
 }
 
-export function writeUint53(target: Buffer, value: number, at: number): void {
-  target.writeUInt32LE(value >>> 0, at);
-  target.writeUInt32LE(Math.floor(value / 2 ** 32), at + 4);
-}
-
-export function readUint53(source: Buffer, at: number): number {
-  const high = source.readUInt32LE(at + 4);
-  if (high >= 2 ** 21) throw protocolError('it sent a number above 2^53');
-  return high * 2 ** 32 + source.readUInt32LE(at);
-}
-
 export function writeEagerHeader(target: Buffer, at: number, tag: number, size: number): void {
-  target.writeUInt32LE(size * 256 + Frame.eager, at);
-  target.writeUInt32LE(tag, at + 4);
+  writeUint32(target, at, size * 256 + Frame.eager);
+  writeUint32(target, at + 4, tag);
 }
 
 export function writeControlFrame(target: Buffer, at: number, frame: ControlFrame): void {
-  target.writeUInt32LE((frame.flags ?? 0) * 256 + frame.type, at);
-  target.writeUInt32LE(frame.value ?? 0, at + 4);
-  writeUint53(target, frame.first ?? 0, at + 8);
-  writeUint53(target, frame.second ?? 0, at + 16);
-  target.writeBigUInt64LE(frame.third ?? 0n, at + 24);
+  writeUint32(target, at, (frame.flags ?? 0) * 256 + frame.type);
+  writeUint32(target, at + 4, frame.value ?? 0);
+  writeUint53(target, at + 8, frame.first ?? 0);
+  writeUint53(target, at + 16, frame.second ?? 0);
+  writeUint64(target, at + 24, frame.third ?? 0n);
 }
 
 export function readControlFrame(source: Buffer, at: number): Required<ControlFrame> {
   return {
-    type: source.readUInt8(at),
-    flags: source.readUInt32LE(at) >>> 8,
-    value: source.readUInt32LE(at + 4),
+    type: readUint32(source, at) & 0xff,
+    flags: readUint32(source, at) >>> 8,
+    value: readUint32(source, at + 4),
     first: readUint53(source, at + 8),
     second: readUint53(source, at + 16),
-    third: source.readBigUInt64LE(at + 24),
+    third: readUint64(source, at + 24),
   };
 }

@@ -12,7 +12,17 @@ export interface Range {
 
 /** What is left of `range` after its first `length` bytes. */
 export function after(range: Range, length: number): Range {
-  return { ...range, offset: range.offset + length, length: range.length - length };
+  return {
+    offset: range.offset + length,
+    length: range.length - length,
+    failures: range.failures,
+    damage: range.damage,
+  };
+}
+
+/** The first `length` bytes of `range`. */
+export function head(range: Range, length: number): Range {
+  return { offset: range.offset, length, failures: range.failures, damage: range.damage };
 }
 
 /** A large message that has been matched, on its way into its buffer. */
