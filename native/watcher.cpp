@@ -62,7 +62,8 @@ void Watcher::onReadable(uv_poll_t* poll, int /*status*/, int /*events*/) noexce
 
 void Watcher::onClosed(uv_handle_t* handle) noexcept {
   const auto watcher = std::move(static_cast<Watcher*>(handle->data)->self_);
-  watcher->callback_.Reset();
+  // Dropped here, since the device may hold the watcher for longer than the environment lasts.
+  const auto callback = std::move(watcher->callback_);
   napi_remove_async_cleanup_hook(watcher->cleanup_);
 }
 
