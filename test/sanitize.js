@@ -1,13 +1,16 @@
 // npm run test:sanitize: runs the addon's tests on a device, under AddressSanitizer and UBSan.
 import assert from 'node:assert/strict';
-import { chmodSync, cpSync, readFileSync, readdirSync, symlinkSync } from 'node:fs';
+import { chmodSync, cpSync, readFileSync, readdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command, root, run, temporaryFolder } from '../scripts/shell.js';
 import { needsGuest, runOnDevice } from './guest/device.js';
 import { runStage } from './runner/stages.js';
 
-const copied = ['package.json', 'binding.gyp', 'native', 'dist', 'docs', 'scripts', 'test'];
+const copied = [
+  ...['package.json', 'binding.gyp', 'native', 'dist', 'docs', 'scripts', 'test'],
+  ...['bindings', 'file-uri-to-path', 'node-addon-api'].map((name) => join('node_modules', name)),
+];
 
 /** A copy of the clone, so that the ordinary build stays as it is. */
 function buildSanitizedCopy() {
@@ -16,9 +19,9 @@ function buildSanitizedCopy() {
   // One test drops root.
   chmodSync(folder, 0o755);
   for (const name of copied) cpSync(join(root, name), join(folder, name), { recursive: true });
-  symlinkSync(join(root, 'node_modules'), join(folder, 'node_modules'));
+  const nodeGyp = join(root, 'node_modules/node-gyp/bin/node-gyp.js');
   const options = ['--jobs=max', `--nodedir=${resolve(process.execPath, '../..')}`, '--', '-Dsanitize=1'];
-  run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', 'rebuild', ...options], { cwd: folder });
+  run(process.execPath, [nodeGyp, 'rebuild', ...options], { cwd: folder });
   const binary = readFileSync(join(folder, 'build/Release/pindown.node'));
   assert.ok(binary.includes('__asan_report') && binary.includes('__ubsan_handle'), 'It is not instrumented.');
   return folder;

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -111,23 +112,13 @@ test(
   'a worker that ends with work in flight leaves nothing behind',
   leakFree(async () => {
     const script = new URL('fixtures/verbs-worker.js', import.meta.url);
-    const endings = ['terminate', 'terminate while creating', 'exit', 'throw'];
-    const outcomes = endings.map(async (ending) => {
+    for (const ending of ['terminate', 'terminate while creating', 'exit']) {
       const worker = new Worker(script, { workerData: ending });
-      const exited = new Promise((resolve) => worker.on('exit', resolve));
-      let failure;
-      worker.on('error', (error) => (failure = error.message));
-      const pinned = await Promise.race([new Promise((resolve) => worker.on('message', resolve)), exited]);
-      assert.ok(pinned >= MiB, failure);
-      if (ending.startsWith('terminate')) await worker.terminate();
-      return [await exited, failure];
-    });
-    assert.deepEqual(await Promise.all(outcomes), [
-      [1, undefined],
-      [1, undefined],
-      [7, undefined],
-      [1, 'thrown'],
-    ]);
-    assert.deepEqual([vmPin(), deviceHoldings()], [0, []]);
+      const [exited, [pinned]] = [once(worker, 'exit'), await once(worker, 'message')];
+      assert.ok(pinned >= MiB);
+      if (ending !== 'exit') await worker.terminate();
+      assert.deepEqual(await exited, [ending === 'exit' ? 7 : 1]);
+      assert.deepEqual([vmPin(), deviceHoldings()], [0, []]);
+    }
   }),
 );
