@@ -13,7 +13,7 @@ import { offerPorts, type DevicePorts } from './offers.js';
 /** The devices of one context, opened when first needed. */
 export class Adapters {
   readonly budget: Budget;
-  readonly pins = new Pins();
+  readonly pins: Pins;
   readonly #settings: Settings;
   readonly #counters: Counters;
   readonly #devices = new Map<string, NativeDevice>();
@@ -21,6 +21,7 @@ export class Adapters {
 
   constructor(settings: Settings, counters: Counters) {
     this.budget = new Budget(settings.pinLimit);
+    this.pins = new Pins(this.budget);
     this.#settings = settings;
     this.#counters = counters;
   }

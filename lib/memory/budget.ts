@@ -46,6 +46,11 @@ export class Budget {
     return (this.#limit ??= this.#ownLimit ?? defaultPinLimit());
   }
 
+  /** Whether other contexts and threads draw on the same limit. */
+  get shared(): boolean {
+    return this.#ownLimit === undefined;
+  }
+
   /** What counts against the limit and cannot be had back by this thread. */
   get committed(): number {
     return this.#total - this.scope.spare;
@@ -53,11 +58,15 @@ export class Budget {
 
   /** The spare memory that one more stream can count on, were it shared evenly. */
   share(alreadyCounted: boolean): number {
-    return (this.limit * (1 - HEADROOM) - this.committed) / (this.scope.streams + (alreadyCounted ? 0 : 1));
+    return (this.#spareLimit - this.committed) / (this.scope.streams + (alreadyCounted ? 0 : 1));
+  }
+
+  get #spareLimit(): number {
+    return Math.floor(this.limit * (1 - HEADROOM));
   }
 
   get #total(): number {
-    return this.#ownLimit === undefined ? addon().pinnedByProcess() : this.used;
+    return this.shared ? addon().pinnedByProcess() : this.used;
   }
 
   /** RLIMIT_MEMLOCK can change while the process runs. */
@@ -81,22 +90,33 @@ export class Budget {
 
   /** Evicts as much as it must. Returns false if that is not enough. */
   charge(bytes: number, purpose: Purpose): boolean {
-    const limit = Math.floor(purpose === 'spare' ? this.limit * (1 - HEADROOM) : this.limit);
+    const limit = purpose === 'spare' ? this.#spareLimit : this.limit;
     while (!this.#tryCharge(bytes, limit)) {
-      if (this.committed + bytes > limit || !this.reclaim(1, this.#ownLimit === undefined)) {
-        if (this.#ownLimit === undefined) this.askOtherThreads();
+      if (this.committed + bytes > limit || !this.reclaim(1, this.shared)) {
+        if (this.shared) this.askOtherThreads();
         return false;
       }
     }
     this.used += bytes;
-    if (purpose === 'spare') this.scope.spare += bytes;
+    if (purpose === 'spare') this.countSpare(bytes);
     return true;
   }
 
   release(bytes: number, purpose: Purpose): void {
     addon().chargePinned(-bytes, 0);
     this.used -= bytes;
-    if (purpose === 'spare') this.scope.spare -= bytes;
+    if (purpose === 'spare') this.countSpare(-bytes);
+  }
+
+  /** A context with a limit of its own still uses up the process's, so the others may evict its spare memory too. */
+  countSpare(bytes: number): void {
+    threadScope.spare += bytes;
+    if (!this.shared) this.scope.spare += bytes;
+  }
+
+  /** Another thread cannot wait for an eviction when it takes a connection, so nothing idle stays in the headroom. */
+  clearHeadroom(): void {
+    this.reclaim(this.#total - this.#spareLimit, false);
   }
 
   /** Frees at least `bytes` of idle registrations if it can, its own first. Returns whether it freed any. */
@@ -112,10 +132,13 @@ export class Budget {
     return freed > 0;
   }
 
-  askOtherThreads(): void {
+  /** Returns whether they have anything pinned. */
+  askOtherThreads(): boolean {
     let usedByThread = 0;
     for (const budget of budgetsInUse) usedByThread += budget.used;
-    if (addon().pinnedByProcess() > usedByThread) askOtherThreads();
+    const anyPinned = addon().pinnedByProcess() > usedByThread;
+    if (anyPinned) askOtherThreads();
+    return anyPinned;
   }
 
   /** `cause` is the kernel's refusal, where it was not the budget's. */
@@ -129,14 +152,14 @@ export class Budget {
       text =
         `${need}: the kernel or the adapter refused. ${limit}, and ${inUse}. ${MEMLOCK_REMEDY} ` +
         "If it is ample, run `pindown doctor` for the adapter's own limit.";
-    } else if (this.#ownLimit !== undefined) {
+    } else if (!this.shared) {
       text = `${need}: pinLimit is ${this.limit} bytes, and ${inUse}. Raise pinLimit, or release pins or connections.`;
     }
     return new RdmaError('ERR_RDMA_PIN_LIMIT', text, { cause });
   }
 
   #tryCharge(bytes: number, limit: number): boolean {
-    if (this.#ownLimit === undefined) return addon().chargePinned(bytes, limit);
+    if (this.shared) return addon().chargePinned(bytes, limit);
     return this.used + bytes <= limit && addon().chargePinned(bytes, Number.MAX_SAFE_INTEGER);
   }
 }

@@ -21,14 +21,16 @@ export interface RegisteredLease extends Lease {
   readonly pieces: readonly Piece[];
 }
 
+/** Reading the kernel's list of mappings is slow, so it is done at most once for a buffer. */
+const knownWritable = new WeakSet<ArrayBufferLike>();
+
 /** Copying serves memory that cannot be pinned, such as a mapped file, but would crash on read-only pages. */
-function checkWritable(bytes: Uint8Array, { cause }: Refusal): void {
-  if (isWritable(addon().addressOf(bytes), bytes.length)) return;
-  throw new RdmaError(
-    'ERR_RDMA_VERBS',
-    '"into" is read-only memory (EFAULT). Receive into a writable buffer.',
-    { cause },
-  );
+function checkWritable(bytes: Uint8Array): void {
+  if (knownWritable.has(bytes.buffer)) return;
+  if (!isWritable(addon().addressOf(bytes), bytes.length)) {
+    throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
+  }
+  knownWritable.add(bytes.buffer);
 }
 
 /**
@@ -54,15 +56,27 @@ export class Leaser {
     placement: Placement,
   ): RegisteredLease | undefined {
     const busy = this.#bytesOut > 0;
+    const { budget } = this.#memory.registrar;
     // Keeping to an even share means that a connection whose peer has stalled cannot starve the others.
-    const room = this.#memory.registrar.budget.share(busy) - this.#bytesOut;
+    const share = budget.share(busy);
+    const room = share - this.#bytesOut;
     const cached = placement === 'cached' ? this.#fromCache(bytes, offset, length, room) : undefined;
     if (cached !== undefined) return cached;
+    // What other threads keep idle shrinks the share, so no charge would ever fail and ask them for it.
+    if (share < 2 * length && budget.shared) budget.askOtherThreads();
     if (busy && room < Math.min(length, POOL_BLOCK_SIZE)) return undefined;
-    return (
-      (placement === 'staged'
+
+    const direct =
+      placement === 'staged'
         ? undefined
-        : this.#registerOnce(bytes, offset, Math.min(length, Math.floor(room)))) ??
+        : this.#registerOnce(bytes, offset, Math.min(length, Math.floor(room)));
+    // Only the application's own buffers of fixed length can be read-only.
+    if (this.#mustWrite && placement === 'cached') {
+      if (direct === undefined) checkWritable(bytes);
+      else knownWritable.add(bytes.buffer);
+    }
+    return (
+      direct ??
       (room < POOL_BLOCK_SIZE ? undefined : this.#fromPool(length)) ??
       (busy ? undefined : this.#staged(this.#ownBlock, length))
     );
@@ -111,10 +125,7 @@ export class Leaser {
           region.close();
         });
       }
-      if (region.unpinnable) {
-        if (this.#mustWrite) checkWritable(bytes, region);
-        break;
-      }
+      if (region.unpinnable) break;
     }
     return undefined;
   }

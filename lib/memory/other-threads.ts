@@ -2,7 +2,7 @@ import { BroadcastChannel } from 'node:worker_threads';
 
 // Threads share one budget, but only a registration's own thread can evict it.
 
-const LEAST_INTERVAL = 50;
+export const LEAST_INTERVAL = 50;
 
 let channel: BroadcastChannel | undefined;
 let lastAsked = -Infinity;

@@ -1,9 +1,14 @@
-import { setImmediate } from 'node:timers/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { RdmaError } from '../errors.js';
 import { bufferChanged } from '../protocol/watched-bytes.js';
+import type { Budget } from './budget.js';
 import { SEGMENT_SIZE, segmentsOf, type RegistrationCache, type SegmentRange } from './cache.js';
 import type { DeviceMemory } from './device-memory.js';
+import { LEAST_INTERVAL } from './other-threads.js';
 import { Refusal } from './registrar.js';
+
+/** Other threads evict on their own event loops, and get about a second to do so. */
+const MOST_ASKS = 20;
 
 interface Pin extends SegmentRange {
   readonly buffer: ArrayBufferLike;
@@ -13,6 +18,11 @@ interface Pin extends SegmentRange {
 export class Pins {
   readonly #pins = new Set<Pin>();
   readonly #caches = new Set<RegistrationCache>();
+  readonly #budget: Budget;
+
+  constructor(budget: Budget) {
+    this.#budget = budget;
+  }
 
   addCache(cache: RegistrationCache): void {
     this.#caches.add(cache);
@@ -32,15 +42,23 @@ export class Pins {
     const size = views.reduce((total, { length }) => total + length, 0);
     const pin = { buffer: view.buffer, ...segmentsOf(view.byteOffset, size) };
     const release = () => {
-      if (this.#pins.delete(pin)) for (const cache of this.#caches) cache.unhold(pin.buffer, pin);
+      if (!this.#pins.delete(pin)) return;
+      for (const cache of this.#caches) cache.unhold(pin.buffer, pin);
+      this.#budget.clearHeadroom();
     };
     this.#pins.add(pin);
     for (const cache of this.#caches) cache.hold(pin.buffer, pin);
     try {
-      for (let segment = pin.first; segment <= pin.last; segment++) {
-        if (segment > pin.first) await setImmediate();
+      for (let segment = pin.first, asks = 0; segment <= pin.last;) {
         if (view.length === 0) throw bufferChanged('bytes', { size });
-        for (const memory of memories()) register(memory, pin, segment, size);
+        const refusal = this.#registerEverywhere(memories(), pin, segment, size);
+        if (refusal === undefined) {
+          if (++segment <= pin.last) await setImmediate();
+        } else if (asks++ < MOST_ASKS && this.#otherThreadsMayHelp(refusal)) {
+          await sleep(LEAST_INTERVAL);
+        } else {
+          throw this.#explain(refusal, size);
+        }
       }
     } catch (error) {
       release();
@@ -49,25 +67,37 @@ export class Pins {
     }
     return { [Symbol.dispose]: release };
   }
-}
 
-function register(
-  { cache, registrar }: DeviceMemory,
-  { buffer, first, last }: Pin,
-  segment: number,
-  size: number,
-): void {
-  const { budget } = registrar;
-  // There is no point in emptying the cache for what can never fit.
-  if ((last - first) * SEGMENT_SIZE > budget.limit) throw budget.shortage('pin()', size, undefined);
-  const entry = cache.find(buffer, segment, false) ?? cache.add(buffer, segment, false, 'reserved');
-  if (!(entry instanceof Refusal)) {
-    cache.release(entry);
-  } else if (entry.unpinnable) {
+  #registerEverywhere(
+    memories: DeviceMemory[],
+    { buffer, first, last }: Pin,
+    segment: number,
+    size: number,
+  ): Refusal | undefined {
+    for (const memory of memories) {
+      // There is no point in emptying the cache for what can never fit.
+      if ((last - first) * SEGMENT_SIZE > this.#budget.limit) throw this.#explain(new Refusal(), size);
+      const refusal = register(memory, buffer, segment);
+      if (refusal !== undefined) return refusal;
+    }
+    return undefined;
+  }
+
+  #otherThreadsMayHelp({ unpinnable, cause }: Refusal): boolean {
+    return !unpinnable && (this.#budget.shared || cause !== undefined) && this.#budget.askOtherThreads();
+  }
+
+  #explain({ unpinnable, cause }: Refusal, size: number): RdmaError {
+    if (!unpinnable) return this.#budget.shortage('pin()', size, cause);
     const text =
       'This kind of memory cannot be pinned (EFAULT). Use it without pin(), and it will be copied.';
-    throw new RdmaError('ERR_RDMA_VERBS', text, entry);
-  } else {
-    throw budget.shortage('pin()', size, entry.cause);
+    return new RdmaError('ERR_RDMA_VERBS', text, { cause });
   }
+}
+
+function register({ cache }: DeviceMemory, buffer: ArrayBufferLike, segment: number): Refusal | undefined {
+  const entry = cache.find(buffer, segment, false) ?? cache.add(buffer, segment, false, 'reserved');
+  if (entry instanceof Refusal) return entry;
+  cache.release(entry);
+  return undefined;
 }

@@ -103,7 +103,7 @@ class ChargedRegion implements Region {
   }
 
   repurpose(purpose: Purpose): void {
-    if (purpose !== this.#purpose) this.#budget.scope.spare += purpose === 'spare' ? this.cost : -this.cost;
+    if (purpose !== this.#purpose) this.#budget.countSpare(purpose === 'spare' ? this.cost : -this.cost);
     this.#purpose = purpose;
   }
 

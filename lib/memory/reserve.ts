@@ -58,7 +58,10 @@ export class Reserve {
     let [need, refusal] = [0, new Refusal()];
     for (const geometry of GEOMETRIES) {
       need = wholePages(sum(blockSizes(geometry))) + queueEstimate(geometry);
-      if (budget.committed + need > budget.limit * geometry.upTo) continue;
+      if (budget.committed + need > budget.limit * geometry.upTo) {
+        if (budget.shared) budget.askOtherThreads();
+        continue;
+      }
       const reserve = new Reserve(geometry, budget);
       const result = reserve.#chargeQueues() ?? reserve.#register(registrar, blockSizes(geometry));
       if (result === undefined) return reserve;
