@@ -57,3 +57,8 @@ for (const major of [20, 22, 24]) {
     );
   });
 }
+
+test('4 GiB + 4,097 bytes arrive exact on Node 24', async () => {
+  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up'];
+  assert.equal(await runOnHost([join(prefixOf(24), 'bin/node'), 'test/run.js', ...only]), 0);
+});
