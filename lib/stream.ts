@@ -42,6 +42,11 @@ export class ConnectionStream extends Duplex {
   readonly #reader: StreamReader;
   #wanted = true;
   #readEnded = false;
+  /** A failure that waits until the reader has had the bytes that came before it. */
+  #failure: Error | undefined;
+  #referenced = true;
+  /** Writes and closes under way, which keep the process alive even after `unref`. */
+  #errands = 0;
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(session: Session, socket: Socket, maxMessageSize: number) {
@@ -57,7 +62,10 @@ export class ConnectionStream extends Duplex {
       this.#idleTimer?.refresh();
       this.#deliver();
     });
-    session.beforeClose = () => this.#finishWriting();
+    session.beforeClose = () => {
+      this.#holdProcess(1);
+      return this.#finishWriting();
+    };
     void session.closed.then((error) => {
       if (error?.code === 'ERR_RDMA_CLOSED') this.#closedLocally(error);
     });
@@ -89,12 +97,14 @@ export class ConnectionStream extends Duplex {
   }
 
   ref(): this {
-    this.#socket.ref();
+    this.#referenced = true;
+    this.#holdProcess(0);
     return this;
   }
 
   unref(): this {
-    this.#socket.unref();
+    this.#referenced = false;
+    this.#holdProcess(0);
     return this;
   }
 
@@ -104,34 +114,57 @@ export class ConnectionStream extends Duplex {
     else this.once('finish', () => this.destroy());
   }
 
+  /** Iterating to the end destroys a stream. If both directions have ended, the last writes must still arrive. */
+  override destroy(error?: Error): this {
+    const onlyFinishing = this.readableEnded && this.writableEnded && !this.writableFinished;
+    const isFault = error != null && error.name !== 'AbortError';
+    return onlyFinishing && !isFault ? this : super.destroy(error);
+  }
+
+  override read(size?: number): unknown {
+    const chunk: unknown = super.read(size);
+    if (this.#failure !== undefined)
+      process.nextTick(() => {
+        this.#failIfDrained();
+      });
+    return chunk;
+  }
+
   override _read(): void {
     this.#wanted = true;
     this.#deliver();
   }
 
   override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
-    this.#send(writes.map(({ chunk }) => chunk)).then(() => {
+    const only = writes.length === 1 ? writes[0]?.chunk : undefined;
+    if (
+      only !== undefined &&
+      only.length > 0 &&
+      only.length <= SLICE_SIZE &&
+      this.#session.trySend(only, 0)
+    ) {
+      this.#wrote(only.length);
       done();
-    }, done);
+    } else {
+      this.#runErrand(this.#send(writes.map(({ chunk }) => chunk)), done);
+    }
   }
 
   override _final(done: Done): void {
     const session = this.#session;
-    session
+    const ended = session
       .send([], END_TAG)
       .catch((error: unknown) => {
         // A peer that has closed needs no end, and the flush still says whether it had the data.
         if (codeOf(error) !== 'ERR_RDMA_CLOSED') throw error;
       })
-      .then(() => session.flush())
-      .then(() => {
-        done();
-      }, done);
+      .then(() => session.flush());
+    this.#runErrand(ended, done);
   }
 
   override _destroy(error: Error | null, done: Done): void {
     clearTimeout(this.#idleTimer);
-    if (error === null && this.writableFinished) {
+    if (this.writableFinished && (error === null || this.readableEnded)) {
       // All that was written has been verified, so the close is a courtesy that cannot lose anything.
       this.#session.close().catch(() => undefined);
     } else {
@@ -145,8 +178,7 @@ export class ConnectionStream extends Duplex {
     try {
       for (const slice of slices(buffers.flatMap((buffer) => checkByteViews(buffer, 'chunk')))) {
         const sent = this.#session.send(slice, 0).then(() => {
-          for (const { length } of slice) this.bytesWritten += length;
-          this.#idleTimer?.refresh();
+          for (const { length } of slice) this.#wrote(length);
         });
         sent.catch(() => undefined);
         if (inFlight.push(sent) === SLICES_IN_FLIGHT) await inFlight.shift();
@@ -158,6 +190,34 @@ export class ConnectionStream extends Duplex {
     }
   }
 
+  #wrote(length: number): void {
+    this.bytesWritten += length;
+    this.#idleTimer?.refresh();
+  }
+
+  #runErrand(errand: Promise<void>, done: Done): void {
+    this.#holdProcess(1);
+    errand
+      .finally(() => {
+        this.#holdProcess(-1);
+      })
+      .then(() => {
+        done();
+      }, done);
+  }
+
+  #holdProcess(errands: number): void {
+    this.#errands += errands;
+    if (this.#referenced || this.#errands > 0) this.#socket.ref();
+    else this.#socket.unref();
+  }
+
+  /** A reader that has paused, as `node:http` does, still has bytes of its own to get through. */
+  #failIfDrained(): void {
+    const paused = this.isPaused() && this.listenerCount('readable') === 0;
+    if (this.readableLength === 0 && !paused) this.destroy(this.#failure);
+  }
+
   async #finishWriting(): Promise<void> {
     if (this.writableFinished || this.destroyed) return;
     await Promise.allSettled([
@@ -167,7 +227,18 @@ export class ConnectionStream extends Duplex {
 
   /** Whoever listens learns that the stream was cut short, but the application's own act must not crash it. */
   #closedLocally(error: Error): void {
-    this.destroy(this.listenerCount('error') > 0 ? error : undefined);
+    super.destroy(this.listenerCount('error') > 0 ? error : undefined);
+  }
+
+  #readFailed(error: Error): void {
+    if (codeOf(error) === 'ERR_RDMA_CLOSED') {
+      void this.#finishWriting().then(() => {
+        this.#closedLocally(error);
+      });
+    } else {
+      this.#failure = error;
+      this.#failIfDrained();
+    }
   }
 
   #deliver(): void {
@@ -176,11 +247,7 @@ export class ConnectionStream extends Duplex {
       if (outcome === undefined) return;
       if (outcome instanceof Error) {
         this.#readEnded = true;
-        if (codeOf(outcome) !== 'ERR_RDMA_CLOSED') this.destroy(outcome);
-        else
-          void this.#finishWriting().then(() => {
-            this.#closedLocally(outcome);
-          });
+        this.#readFailed(outcome);
       } else if (outcome === null) {
         this.#readEnded = true;
         this.push(null);

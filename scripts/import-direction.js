@@ -31,7 +31,7 @@ function isAllowed(importer, specifier) {
   if (specifier === 'bindings') return from === 'verbs';
   if (!specifier.startsWith('.')) return true;
   const to = partOf(resolve(dirname(importer), specifier));
-  if (to === 'verbs' && importer.startsWith(join(lib, 'cli/doctor'))) return true;
+  if (['memory', 'verbs'].includes(to) && importer.startsWith(join(lib, 'cli/doctor'))) return true;
   return to === from || to === 'leaf' || mayImport[from]?.includes(to);
 }
 

@@ -1,4 +1,3 @@
-import { markAsUntransferable } from 'node:worker_threads';
 import { protocolError } from '../errors.js';
 import type { FrameReader } from './frame-reader.js';
 import { readUint53, readUint64, writeUint53, writeUint64 } from './integers.js';
@@ -41,14 +40,10 @@ export class Channel {
   }
 
   /** Returns false, having changed nothing, if the packet is damaged. */
-  accept(link: Link, slot: Buffer, length: number): boolean {
+  accept(link: Link, packet: Buffer, length: number): boolean {
     if (length < Header.size || length % 8 !== 0) return false;
-    const packet = Buffer.allocUnsafe(length);
-    slot.copy(packet, 0, 0, length);
     const checksum = this.#platform.checksum(packet, Header.acknowledged, length, link.epoch, this.received);
     if (checksum !== readUint64(packet, Header.checksum)) return false;
-    // Messages share this memory, so one must not be able to take it from the others. Node's pool is marked already.
-    if (length >= Buffer.poolSize >>> 1) markAsUntransferable(packet.buffer);
 
     this.#credits += readUint53(packet, Header.credits);
     if (this.#credits > link.peerSlots) throw protocolError('it returned more credits than it has slots');
@@ -56,7 +51,7 @@ export class Channel {
     this.packetsHeard++;
     this.#slotsInUse++;
     this.received += length - Header.size;
-    this.#reader.read(packet, Header.size);
+    this.#reader.read(packet, Header.size, length);
     return true;
   }
 

@@ -121,6 +121,7 @@ export class ChunkSender {
 
   #post(link: Link, send: Send, lease: Lease | undefined): void {
     send.chunksInFlight++;
+    send.bytesPosted += lease?.length ?? 0;
     this.#inFlight.push({ send, lease });
     link.sendChunk(lease);
   }

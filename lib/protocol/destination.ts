@@ -1,5 +1,6 @@
 import { RdmaError } from '../errors.js';
-import type { Arrival, Receive } from './operations.js';
+import type { Arrival } from './arrival.js';
+import type { Receive } from './operations.js';
 import { WatchedBytes, bufferChanged } from './watched-bytes.js';
 
 function tooLarge({ size, tag }: Arrival, obstacle: string, cause?: unknown): RdmaError {

@@ -8,9 +8,10 @@ import {
   type ControlFrame,
 } from './frames.js';
 import { readUint32 } from './integers.js';
+import { Arrival } from './arrival.js';
 
 export interface FrameListener {
-  eagerArrived(tag: number, data: Buffer): void;
+  eagerArrived(message: Arrival): void;
   controlArrived(frame: Required<ControlFrame>): void;
 }
 
@@ -32,13 +33,11 @@ export class FrameReader {
     this.#eagerLimit = eagerLimit;
   }
 
-  /** Messages are views of `packet`, so it must never be reused. */
-  read(packet: Buffer, start: number): void {
-    const { buffer, byteOffset, length } = packet;
+  read(packet: Buffer, start: number, length: number): void {
     let at = start;
     while (at < length) {
       if (this.#split !== undefined) {
-        at = this.#fill(this.#split, packet, at);
+        at = this.#fill(this.#split, packet, at, length);
         continue;
       }
       const word = readUint32(packet, at);
@@ -50,10 +49,10 @@ export class FrameReader {
         const tag = readUint32(packet, at + 4);
         at += EAGER_HEADER_SIZE;
         if (at + size > length) {
-          this.#split = { tag, bytes: Buffer.allocUnsafe(size), filled: 0 };
+          this.#split = { tag, bytes: Buffer.allocUnsafeSlow(size), filled: 0 };
           continue;
         }
-        this.#listener.eagerArrived(tag, Buffer.from(buffer, byteOffset + at, size));
+        this.#listener.eagerArrived(new Arrival(tag, size, -1, packet, at));
         at += padded(size);
       } else if (at + CONTROL_FRAME_SIZE > length) {
         this.#split = { tag: undefined, bytes: Buffer.allocUnsafe(CONTROL_FRAME_SIZE), filled: 0 };
@@ -64,13 +63,13 @@ export class FrameReader {
     }
   }
 
-  #fill(split: SplitFrame, packet: Buffer, at: number): number {
-    const copied = packet.copy(split.bytes, split.filled, at);
+  #fill(split: SplitFrame, packet: Buffer, at: number, end: number): number {
+    const copied = packet.copy(split.bytes, split.filled, at, end);
     split.filled += copied;
     if (split.filled === split.bytes.length) {
       this.#split = undefined;
       if (split.tag === undefined) this.#listener.controlArrived(readControlFrame(split.bytes, 0));
-      else this.#listener.eagerArrived(split.tag, split.bytes);
+      else this.#listener.eagerArrived(new Arrival(split.tag, split.filled, -1, split.bytes));
     }
     return at + padded(copied);
   }

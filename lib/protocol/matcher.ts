@@ -1,4 +1,5 @@
-import type { Arrival, Receive } from './operations.js';
+import type { Arrival } from './arrival.js';
+import type { Receive } from './operations.js';
 import { ANY_TAG, TaggedQueue } from './tagged-queue.js';
 
 /** MPI's rules: a receive takes the earliest-sent match, and a message goes to the earliest-posted one. */

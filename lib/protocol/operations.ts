@@ -16,6 +16,7 @@ export class Send extends Deferred<void> {
   number = -1;
   /** Chunks that the link may still be reading. */
   chunksInFlight = 0;
+  bytesPosted = 0;
   /** Set once this end has asked to take the message back. */
   withdrawal: { reason: unknown } | undefined = undefined;
   /** The receiver's decision, held until no chunk is in flight. */
@@ -65,21 +66,5 @@ export class Receive extends Tagged<Receive> {
   reject(reason: unknown): void {
     this.stopWatching?.();
     this.#reject(this.cancellation === undefined ? reason : this.cancellation.reason);
-  }
-}
-
-/** A message that no receive has taken yet. A large one has only been announced, and has no data. */
-export class Arrival extends Tagged<Arrival> {
-  readonly tag: number;
-  readonly size: number;
-  readonly data: Buffer | undefined;
-  readonly number: number;
-
-  constructor(tag: number, size: number, data: Buffer | undefined, number: number) {
-    super();
-    this.tag = tag;
-    this.size = size;
-    this.data = data;
-    this.number = number;
   }
 }

@@ -1,4 +1,5 @@
 import { protocolError } from '../errors.js';
+import { copyBytes } from './copy.js';
 import {
   CONTROL_FRAME_SIZE,
   EAGER_HEADER_SIZE,
@@ -47,7 +48,7 @@ export class Outbox {
   /** Copies the next `length` unsent bytes. */
   take(target: Buffer, at: number, length: number): void {
     const start = this.sent - this.#base;
-    this.#bytes.copy(target, at, start, start + length);
+    copyBytes(this.#bytes, start, target, at, length);
     this.sent += length;
     if (this.sent > this.#everSent) this.#everSent = this.sent;
   }

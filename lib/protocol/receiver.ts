@@ -1,11 +1,12 @@
 import { onAbort } from '../abort.js';
 import { protocolError, type RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
+import { Arrival } from './arrival.js';
 import { ChunkReceiver } from './chunk-receiver.js';
 import { asBuffer, checkFit, destinationFor } from './destination.js';
 import { Frame } from './frames.js';
 import { Matcher } from './matcher.js';
-import { Arrival, Receive } from './operations.js';
+import { Receive } from './operations.js';
 import { Transfer } from './transfer.js';
 import { WatchedBytes } from './watched-bytes.js';
 import { Window } from './window.js';
@@ -57,10 +58,10 @@ export class Receiver {
     signal: AbortSignal | undefined,
   ): Promise<Message> {
     const message = this.#matcher.messageFor(tag);
-    if (message?.data !== undefined && into === undefined && message.size <= limit) {
+    if (message?.small === true && into === undefined && message.size <= limit) {
       this.#dequeue(message);
       if (this.#window.due) this.#wiring.advance();
-      return Promise.resolve(this.#counted(message.tag, message.data));
+      return Promise.resolve(this.#counted(message.tag, message.keep()));
     }
 
     const receive = new Receive(this.#nextOrder++, tag, into && new WatchedBytes(into), limit);
@@ -81,17 +82,13 @@ export class Receiver {
     return message !== undefined;
   }
 
-  eagerArrived(tag: number, data: Buffer): void {
-    this.#arrived(new Arrival(tag, data.length, data, -1));
-  }
-
   announced(number: number, tag: number, size: number): void {
     if (number !== this.#nextNumber++ || size === 0) {
       throw protocolError(`it announced message ${number}, of ${size} bytes, out of turn`);
     }
-    const message = new Arrival(tag, size, undefined, number);
+    const message = new Arrival(tag, size, number);
     this.#undecided.set(number, message);
-    this.#arrived(message);
+    this.arrived(message);
   }
 
   withdrawn(number: number): void {
@@ -141,15 +138,16 @@ export class Receiver {
     }
   }
 
-  #arrived(message: Arrival): void {
-    this.#window.use(message.data?.length ?? 0);
+  arrived(message: Arrival): void {
+    this.#window.use(message.payload);
     const matcher = this.#matcher;
     for (let receive = matcher.receiveFor(message.tag); receive; receive = matcher.receiveFor(message.tag)) {
       matcher.receives.remove(receive);
       if (!this.#take(message, receive)) continue;
-      this.#window.free(message.data?.length ?? 0);
+      this.#window.free(message.payload);
       return;
     }
+    if (message.small) message.keep();
     matcher.arrivals.add(message);
     if (this.#declining) this.#drop(message);
   }
@@ -167,16 +165,15 @@ export class Receiver {
 
   /** Returns false, having rejected the receive, if the message does not fit it. */
   #take(message: Arrival, receive: Receive): boolean {
-    const { data, number } = message;
-    if (data === undefined && !this.#undecided.has(number)) {
+    if (!message.small && !this.#undecided.has(message.number)) {
       // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
       receive.reject(this.#end);
       return true;
     }
     try {
       checkFit(message, receive);
-      if (data === undefined) this.#start(new Transfer(message, receive, destinationFor(message, receive)));
-      else this.#deliver(message.tag, data, receive);
+      if (message.small) this.#deliver(message, receive);
+      else this.#start(new Transfer(message, receive, destinationFor(message, receive)));
       return true;
     } catch (error) {
       receive.reject(error);
@@ -184,10 +181,12 @@ export class Receiver {
     }
   }
 
-  #deliver(tag: number, data: Buffer, receive: Receive): void {
+  #deliver(message: Arrival, receive: Receive): void {
     const into = receive.into?.bytes;
-    into?.set(data);
-    receive.resolve(this.#counted(tag, into === undefined ? data : asBuffer(into, data.length)));
+    if (into !== undefined) message.copyTo(into);
+    receive.resolve(
+      this.#counted(message.tag, into === undefined ? message.keep() : asBuffer(into, message.size)),
+    );
   }
 
   #start(transfer: Transfer): void {
@@ -224,12 +223,12 @@ export class Receiver {
 
   #drop(message: Arrival): void {
     this.#dequeue(message);
-    if (message.data === undefined) this.#decide(message, Frame.dropped);
+    if (!message.small) this.#decide(message, Frame.dropped);
   }
 
   #dequeue(message: Arrival): void {
     this.#matcher.arrivals.remove(message);
-    this.#window.free(message.data?.length ?? 0);
+    this.#window.free(message.payload);
   }
 
   #decide({ number }: Arrival, type: number): void {

@@ -23,6 +23,11 @@ function undelivered(send: Send, verdict: 'cancelled' | 'declined'): RdmaError {
     : new RdmaError('ERR_RDMA_CLOSED', `The peer closed the connection without taking ${message}.`, send);
 }
 
+/** Without a link the peer cannot answer a withdrawal, but if it cannot have the whole message, its answer is known. */
+function rejectIfBeyondDoubt(send: Send): void {
+  if (send.withdrawal !== undefined && send.bytesPosted < send.size) send.reject(send.withdrawal.reason);
+}
+
 /** The sending half of a session: admits messages in order, as the peer's window allows, and settles them. */
 export class Sender implements ChunkSenderOwner {
   readonly chunks: ChunkSender;
@@ -134,6 +139,11 @@ export class Sender implements ChunkSenderOwner {
     }
   }
 
+  linkLost(): void {
+    this.chunks.reset();
+    for (const send of this.#announced.values()) rejectIfBeyondDoubt(send);
+  }
+
   /** The peer takes no more messages. It answers those that are announced itself. */
   declineWaiting(): void {
     this.#rejectWaiting((send) => undelivered(send, 'declined'));
@@ -151,12 +161,11 @@ export class Sender implements ChunkSenderOwner {
 
   #hasRoom(): boolean {
     const { link, paused, terms, channel } = this.#wiring;
-    return (
-      link !== undefined &&
-      !paused &&
-      this.#windowUsed - this.#windowReturned < terms.peerWindow &&
-      channel.outbox.unsent < MAX_BACKLOG
-    );
+    if (link === undefined || paused || this.#windowUsed - this.#windowReturned >= terms.peerWindow)
+      return false;
+    // A backlog that survives a flush is waiting for credits or slots, whose return brings another look.
+    if (channel.outbox.unsent >= MAX_BACKLOG) channel.flush();
+    return channel.outbox.unsent < MAX_BACKLOG;
   }
 
   #writeEager(tag: number, size: number): number {
@@ -209,6 +218,7 @@ export class Sender implements ChunkSenderOwner {
     } else {
       send.stopWatching = this.#wiring.startGrace();
       this.withdraw(send, reason);
+      if (this.#wiring.link === undefined) rejectIfBeyondDoubt(send);
     }
   }
 

@@ -2,6 +2,7 @@ import type { Counters } from '../counters.js';
 import { Deferred } from '../deferred.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
 import type { Message } from '../types.js';
+import type { Arrival } from './arrival.js';
 import { Channel } from './channel.js';
 import { MAX_REPEATS } from './chunk-receiver.js';
 import { FrameReader, type FrameListener } from './frame-reader.js';
@@ -151,7 +152,7 @@ export class Session implements Wiring, LinkListener, FrameListener {
   detach(): void {
     this.link = undefined;
     this.channel.detach();
-    this.#sender.chunks.reset();
+    this.#sender.linkLost();
     this.#receiver.chunks.reset();
   }
 
@@ -178,7 +179,7 @@ export class Session implements Wiring, LinkListener, FrameListener {
 
   startGrace(): () => void {
     return startGrace(
-      () => this.channel.packetsHeard,
+      () => (this.link === undefined ? undefined : this.channel.packetsHeard),
       () => {
         const text =
           'The peer did not answer an abort in time, so the connection was destroyed to free the buffer.';
@@ -214,15 +215,14 @@ export class Session implements Wiring, LinkListener, FrameListener {
   batchEnded(): void {
     if (this.#over) return;
     this.channel.slotsFreed();
-    // Sending first makes room in the backlog for the sends that wait.
-    if (this.channel.outbox.unsent > 0) this.channel.flush();
+
     this.#pump();
     this.channel.flush();
   }
 
-  eagerArrived(tag: number, data: Buffer): void {
+  eagerArrived(message: Arrival): void {
     this.#checkNotEnded();
-    this.#receiver.eagerArrived(tag, data);
+    this.#receiver.arrived(message);
   }
 
   controlArrived({ type, flags, value, first, second, third }: Required<ControlFrame>): void {

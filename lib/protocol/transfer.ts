@@ -1,5 +1,6 @@
+import type { Arrival } from './arrival.js';
 import type { Damage } from './damage.js';
-import type { Arrival, Receive } from './operations.js';
+import type { Receive } from './operations.js';
 import type { WatchedBytes } from './watched-bytes.js';
 
 export interface Range {

@@ -121,6 +121,20 @@ export function messageCases(pairTest) {
     assert.equal((await transfer(near, far, Buffer.of(1))).data[0], 1);
   });
 
+  pairTest(
+    'sends that wait behind a backlog go on when it drains, with no word from the peer',
+    async ({ near, far, nearContext }) => {
+      const data = pattern(16 * KiB);
+      for (const count of [20, 40]) {
+        await nearContext.suspend();
+        // Resuming admits all that waited in one step.
+        const sends = Array.from({ length: count }, () => near.send([data]));
+        await Promise.all([nearContext.resume(), ...sends, ...sends.map(() => far.receive())]);
+      }
+      assert.equal(far.discard(), false);
+    },
+  );
+
   pairTest('a message that is too large stays queued', { maxMessageSize: 100 }, async ({ near, far }) => {
     for (const size of [101, MiB]) {
       const sent = near.send(pattern(size), { tag: 9 });
@@ -165,18 +179,15 @@ export function messageCases(pairTest) {
     for (const view of views) assertPattern(view, size);
   });
 
-  pairTest('one small message cannot take its memory away from the others', async ({ near, far }) => {
-    for (let round = 0; round < 200; round++) near.send(pattern(64, round));
-    const messages = [];
-    while (messages.length < 200) messages.push(await far.receive());
-    for (const { data } of messages) {
-      try {
-        structuredClone(data.buffer, { transfer: [data.buffer] });
-      } catch (error) {
-        assert.equal(error.name, 'DataCloneError');
-      }
+  pairTest('each message has an allocation of its own, which can be transferred', async ({ near, far }) => {
+    const sizeOf = (round) => [1, 64, 2000][round % 3];
+    for (let round = 0; round < 200; round++) near.send(pattern(sizeOf(round), round));
+    await near.flush();
+    for (let round = 0; round < 200; round++) {
+      const { data } = await far.receive();
+      assertPattern(structuredClone(data.buffer, { transfer: [data.buffer] }), sizeOf(round), round);
+      assert.equal(data.length, 0);
     }
-    for (const [round, { data }] of messages.entries()) assertPattern(data, 64, round);
   });
 
   pairTest('stats count messages and bytes', async ({ near, far, nearContext, farContext }) => {

@@ -54,6 +54,7 @@ export function streamCases(pairTest) {
       await new Promise((resolve) => writer.write('partial', resolve));
       await near.flush();
       writer.destroy();
+      await far.closed;
       let text = '';
       await assert.rejects(async () => {
         for await (const chunk of reader) text += chunk;
@@ -72,6 +73,14 @@ export function streamCases(pairTest) {
       assertPattern(whole.subarray(10 * MiB), 5 * MiB, 2);
     },
   );
+
+  pairTest('a write arrives although reading to the end has destroyed its stream', async ({ near, far }) => {
+    const [writer, reader] = [near.stream(), far.stream()];
+    await once(reader.end('first'), 'finish');
+    assert.equal(String(await buffer(writer.end(pattern(MiB)))), 'first');
+    assertPattern(await buffer(reader), MiB);
+    assert.deepEqual(await Promise.all([near.closed, far.closed]), [undefined, undefined]);
+  });
 
   pairTest('a reader never sees an end when its own side closes first', async ({ near, far }) => {
     far.stream().resume();

@@ -115,19 +115,20 @@ export function suspensionCases(pairTest) {
     await bothWays(pair, [1, MiB]);
   });
 
-  pairTest(
-    'aborting an announced send that a suspended peer cannot answer ends the connection',
-    async (pair) => {
-      const { near, far, farContext } = pair;
-      const controller = new AbortController();
-      const sending = near.send(pattern(MiB), { signal: controller.signal });
-      await farContext.suspend();
+  pairTest('an abort during a suspension costs only its own message', async (pair) => {
+    const { near, farContext } = pair;
+    const controllers = [new AbortController(), new AbortController()];
+    const sends = controllers.map(({ signal }) => near.send(pattern(MiB), { signal }));
+    await farContext.suspend();
+    // The first abort comes before this end has heard of the suspension, and the second after.
+    for (const [index, controller] of controllers.entries()) {
       controller.abort('enough');
-      await assert.rejects(sending, (reason) => reason === 'enough');
-      assert.match((await near.closed).message, /did not answer an abort/);
-      assert.equal((await far.closed).code, 'ERR_RDMA_PEER_LOST');
-    },
-  );
+      await assert.rejects(sends[index], (reason) => reason === 'enough');
+    }
+    assert.ok(await stillPending(near.closed, 2500));
+    await farContext.resume();
+    await bothWays(pair, [1, MiB]);
+  });
 
   pairTest('closing a suspended context delivers what waited', async ({ near, far, nearContext }) => {
     await nearContext.suspend();

@@ -32,12 +32,12 @@ function write(outbox, frame) {
 function decode(stream, cuts) {
   const frames = [];
   const listener = {
-    eagerArrived: (tag, data) => frames.push({ tag, data }),
+    eagerArrived: (message) => frames.push({ tag: message.tag, data: message.keep() }),
     controlArrived: (frame) => frames.push(frame),
   };
   const reader = new FrameReader(listener, 100);
   for (let [at, index] = [0, 0]; at < stream.length;)
-    reader.read(stream.subarray(at, (at += 8 * cuts[index++ % cuts.length])), 0);
+    reader.read(stream, at, (at = Math.min(stream.length, at + 8 * cuts[index++ % cuts.length])));
   return frames;
 }
 
