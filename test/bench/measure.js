@@ -9,12 +9,14 @@ import { nodePeer } from './peers/node.js';
 import { perftest } from './peers/perftest.js';
 import { ucx } from './peers/ucx.js';
 import { median } from './statistics.js';
-import { MiB } from './units.js';
+import { MiB, formatSize } from './units.js';
 
 const options = JSON.parse(process.argv[2]);
 
 // perftest runs no fewer.
 const fewestMessages = 5;
+
+const secondsSince = (began) => Math.round((performance.now() - began) / 100) / 10;
 
 function choosePort() {
   for (const { name, ports } of devices()) {
@@ -26,7 +28,7 @@ function choosePort() {
   throw new Error(`${options.device ?? 'RDMA'} has no active port.`);
 }
 
-/** A contender has `measure(job)`, and may have `absent` and `close()`. */
+/** A contender has `measure(job)`, and may have `absent`, `rehearsals` and `close()`. */
 function createContender(name, port) {
   const tool = { perftest, ucx, libfabric }[name];
   if (tool) return tool(port, options);
@@ -39,28 +41,39 @@ function createContender(name, port) {
 /** The tools take a count of messages, so each trial's own pace sets a count that lasts the chosen time. */
 function countFor({ size, pace, samples }) {
   const perSecond = samples.length > 0 ? median(samples.map((sample) => sample.perSecond)) : pace;
-  const count = perSecond === undefined ? Math.min(2000, (16 * MiB) / size) : perSecond * options.seconds;
+  const count = perSecond === undefined ? Math.min(200, (8 * MiB) / size) : perSecond * options.seconds;
   return Math.max(fewestMessages, Math.ceil(count));
 }
 
-async function runTrial(trial, contender, isRehearsal) {
+/** Resolves to a sample, unless the contender is absent or fails. */
+async function takeTurn(trial, contender) {
   trial.absent = contender.absent;
   if (trial.absent || trial.failure) return;
   const { workload, size } = trial;
   const count = countFor(trial);
   try {
-    const sample = await contender.measure({
+    return await contender.measure({
       workload,
       size,
       count,
       warmUp: Math.ceil(count / 5),
       depth: depthFor(size),
     });
-    if (isRehearsal) trial.pace = sample.perSecond;
-    else trial.samples.push(sample);
   } catch (error) {
     trial.failure = error.message;
   }
+}
+
+/** Finds the trial's pace, and lets a JIT compiler settle. */
+async function rehearse(trial, contender) {
+  const began = performance.now();
+  const turns = trial.size < MiB ? (contender.rehearsals ?? 1) : 1;
+  for (let turn = 0; turn < turns; turn++) {
+    trial.pace = (await takeTurn(trial, contender))?.perSecond;
+  }
+  console.log(
+    `${trial.experiment}: rehearsed ${trial.contender} at ${formatSize(trial.size)} in ${secondsSince(began)} s`,
+  );
 }
 
 await command(async () => {
@@ -68,18 +81,19 @@ await command(async () => {
   const contenders = {};
   const trials = [];
   for (const experiment of experimentNames.filter((name) => options.experiments.includes(name))) {
-    const began = performance.now();
     const turns = trialsOf(experiment, options);
     trials.push(...turns);
-    for (let round = 0; round <= options.rounds; round++) {
-      for (const trial of round % 2 ? turns : turns.toReversed()) {
-        contenders[trial.contender] ??= createContender(trial.contender, port);
-        await runTrial(trial, contenders[trial.contender], round === 0);
+    for (const trial of turns) {
+      contenders[trial.contender] ??= createContender(trial.contender, port);
+      await rehearse(trial, contenders[trial.contender]);
+    }
+    for (let round = 1; round <= options.rounds; round++) {
+      const began = performance.now();
+      for (const trial of round % 2 ? turns.toReversed() : turns) {
+        const sample = await takeTurn(trial, contenders[trial.contender]);
+        if (sample) trial.samples.push(sample);
       }
-      const seconds = Math.round((performance.now() - began) / 1000);
-      console.log(
-        `${experiment}: ${round ? `round ${round} of ${options.rounds}` : 'rehearsal'} done at ${seconds} s`,
-      );
+      console.log(`${experiment}: round ${round} of ${options.rounds} took ${secondsSince(began)} s`);
     }
   }
   for (const contender of Object.values(contenders)) await contender.close?.();

@@ -1,7 +1,7 @@
 // The rxe suite against the installed tarball, compiled and run by each supported Node.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { root, run } from '../../scripts/shell.js';
 import { runOnHost } from '../guest/device.js';
@@ -39,8 +39,12 @@ function addTests(installed) {
   for (const folder of ['test', 'scripts', 'docs']) {
     fs.cpSync(join(root, folder), join(installed, folder), { recursive: true, force: false });
   }
-  fs.mkdirSync(join(installed, 'node_modules'), { recursive: true });
-  fs.symlinkSync(join(root, 'node_modules/fast-check'), join(installed, 'node_modules/fast-check'));
+  const { devDependencies } = JSON.parse(fs.readFileSync(join(root, 'package.json'), 'utf8'));
+  for (const name of Object.keys(devDependencies)) {
+    const link = join(installed, 'node_modules', name);
+    fs.mkdirSync(dirname(link), { recursive: true });
+    fs.symlinkSync(join(root, 'node_modules', name), link);
+  }
 }
 
 for (const major of [20, 22, 24]) {

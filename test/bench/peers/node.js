@@ -29,6 +29,7 @@ export function nodePeer({ memlock, profile, ...settings }) {
   }
 
   return {
+    rehearsals: 4,
     async measure(job) {
       if (failure) throw failure;
       const watchdog = setTimeout(killBoth, 300_000);
