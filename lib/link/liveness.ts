@@ -35,7 +35,7 @@ export class Liveness {
     this.#tune(Math.max(timeout - PROBE_INTERVAL, Math.ceil(timeout / 2)));
   }
 
-  /** For a socket that carries the data. TCP_USER_TIMEOUT would end it when a busy peer lets its window fill. */
+  /** Calls `silent` once nothing at all has come for `timeout`, however long written data has been waiting. */
   watchWithin(timeout: number, silent: () => void): void {
     this.stop();
     this.#tune(MAX_TIMEOUT);

@@ -168,7 +168,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     if (path !== undefined) Object.assign(this.info, { device: path.local.port.device, mtu: path.mtu });
     else if (first && this.settings.transport === 'auto') this.#surroundings.fellBack(obstacle);
     if (this.#recovery.linkUp()) this.#surroundings.counters.reconnects++;
-    if (first) this.#watchHost();
+    this.#watchHost(false);
     this.established.resolve();
     this.session.attach(link, peerReceived);
   }
@@ -279,20 +279,21 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     if (this.#over) return;
     this.#abandon();
     this.#recovery.stopWaiting();
-    this.#watchHost();
+    this.#watchHost(this.carrier !== undefined);
     const { local, peer } = this.#suspension;
     if (local !== undefined) return;
     if (peer === undefined) this.#begin();
     else this.#recovery.expectResume(peer);
   }
 
-  #watchHost(): void {
+  #watchHost(resuming: boolean): void {
     const { local = 0, peer = 0 } = this.#suspension;
     const { peerTimeout } = this.settings;
     if (this.#suspended) {
       // A checkpointed process's socket answers nothing.
       this.#liveness.expectWithin(Math.max(local, peer, peerTimeout));
-    } else if (this.carrier === 'tcp') {
+    } else if (this.carrier === 'tcp' || resuming) {
+      // The kernel's timeout would count a full window, or what went unanswered during a checkpoint, as silence.
       this.#liveness.watchWithin(peerTimeout, () => {
         this.#lose(`its host was silent for ${peerTimeout} ms (peerTimeout)`);
       });

@@ -175,6 +175,25 @@ networkTest(
   },
 );
 
+networkTest('an end may resume long before a peer that is still checkpointed', async ({ open }) => {
+  const { context, connection } = await open({ peerTimeout: 4000 });
+  await context.suspend();
+  await barrier();
+  if (isServer) {
+    await sleep(500);
+    // Like the network lock of a checkpoint, this leaves the word of the resume to TCP's retransmissions.
+    await cable.impair('loss 100%');
+    await context.resume();
+    await sleep(8000);
+    assert.ok((await cable.dropped()) > 0);
+    await cable.restore();
+  }
+  await barrier();
+  await context.resume();
+  await talk(connection, [1, MiB]);
+  await closeCleanly(connection);
+});
+
 networkTest('unequal MTUs give the smaller', async ({ open }) => {
   if (isServer) await cable.setMtu(1500);
   await eventually(() => devices()[0].ports[0].mtu === (isServer ? 1024 : 4096));
