@@ -125,7 +125,7 @@ export function messageCases(pairTest) {
     'sends that wait behind a backlog go on when it drains, with no word from the peer',
     async ({ near, far, nearContext }) => {
       const data = pattern(16 * KiB);
-      for (const count of [20, 40]) {
+      for (const count of [20, 100]) {
         await nearContext.suspend();
         // Resuming admits all that waited in one step.
         const sends = Array.from({ length: count }, () => near.send([data]));

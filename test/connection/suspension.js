@@ -127,6 +127,8 @@ export function suspensionCases(pairTest) {
     }
     assert.ok(await stillPending(near.closed, 2500));
     await farContext.resume();
+    await transfer(near, pair.far, pattern(1), { tag: 1 }, { tag: 1 });
+    assert.equal(pair.far.discard(), false);
     await bothWays(pair, [1, MiB]);
   });
 
