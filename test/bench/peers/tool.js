@@ -26,8 +26,7 @@ function isListening(port) {
     .some((table) => entry.test(readFileSync(table, 'utf8')));
 }
 
-/** `argumentsFor(port)` gives `{ server, client }`. Resolves to the fields of the client's last row of figures. */
-export async function runTool(program, argumentsFor, environment) {
+async function runOnce(program, argumentsFor, environment) {
   const port = await freePort();
   const { server: serverArguments, client: clientArguments } = argumentsFor(port);
   const settings = { env: { ...process.env, ...environment }, timeout: 120_000, killSignal: 'SIGKILL' };
@@ -54,5 +53,18 @@ export async function runTool(program, argumentsFor, environment) {
       .map(Number);
   } finally {
     for (const end of [server, client]) end?.child.kill('SIGKILL');
+  }
+}
+
+/** `argumentsFor(port)` gives `{ server, client }`. Resolves to the fields of the client's last row of figures. */
+export async function runTool(program, argumentsFor, environment) {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await runOnce(program, argumentsFor, environment);
+    } catch (error) {
+      // fi_pingpong crashes now and then. A program that timed out is not worth another wait.
+      if (attempt === 3 || error.killed) throw error;
+      console.log(`${program} failed, and runs again`);
+    }
   }
 }
