@@ -1,8 +1,9 @@
 // Brings a clone up to date: node scripts/set-up.js [PACKAGE-SET...]. Each step is skipped when it has nothing to do.
-import { existsSync, statSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join, resolve } from 'node:path';
 import { installMissing, packageSets } from './debian.js';
+import { localHeaders } from './node-headers.js';
 import { command, root, run } from './shell.js';
 
 const nodePrefix = resolve(process.execPath, '../..');
@@ -16,11 +17,13 @@ function installModules() {
 }
 
 function buildAddon() {
-  const nodeGyp = (...args) => run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', ...args]);
+  const nodeGyp = (...args) =>
+    run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', ...args], {
+      env: localHeaders(nodePrefix),
+    });
   if (isStale('build/Makefile', 'binding.gyp', 'native')) {
     console.log('Building the addon');
-    const hasHeaders = existsSync(join(nodePrefix, 'include/node/node_api.h'));
-    nodeGyp('configure', ...(hasHeaders ? [`--nodedir=${nodePrefix}`] : []));
+    nodeGyp('configure');
   }
   nodeGyp('build', `--jobs=${availableParallelism()}`);
 }

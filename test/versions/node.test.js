@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
+import { localHeaders } from '../../scripts/node-headers.js';
 import { root, run } from '../../scripts/shell.js';
 import { runOnHost } from '../guest/device.js';
 import { cacheFolder } from '../guest/kernel.js';
@@ -52,7 +53,7 @@ for (const major of [20, 22, 24]) {
     const prefix = prefixOf(major);
     const node = join(prefix, 'bin/node');
     assert.match(run(node, ['--version']), new RegExp(`^v${major}\\.`));
-    const environment = { PATH: `${join(prefix, 'bin')}:${process.env.PATH}`, npm_config_nodedir: prefix };
+    const environment = { PATH: `${join(prefix, 'bin')}:${process.env.PATH}`, ...localHeaders(prefix) };
     const directory = join(await install(tarball, { environment }), 'node_modules/pindown');
     addTests(directory);
     assert.equal(
