@@ -1,12 +1,12 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { abortable } from './abort.js';
-import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './arguments.js';
+import { abortable } from './common/abort.js';
+import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './common/arguments.js';
 import type { RdmaError } from './errors.js';
-import { iterate } from './iterate.js';
+import { iterate } from './common/iterate.js';
 import type { Session } from './protocol/session.js';
 import { ANY_TAG } from './protocol/tagged-queue.js';
-import { ConnectionStream } from './stream.js';
+import { ConnectionStream } from './stream/stream.js';
 import type { Connection, Message } from './types.js';
 
 const SEND_OPTIONS = ['tag', 'signal'] as const;

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { abortable, onAbort } from './abort.js';
+import { abortable, onAbort } from './common/abort.js';
 import {
   checkByteViews,
   checkBytes,
@@ -8,9 +8,9 @@ import {
   checkSignal,
   checkText,
   isResizable,
-} from './arguments.js';
+} from './common/arguments.js';
 import { SessionConnection } from './connection.js';
-import { Counters } from './counters.js';
+import { Counters } from './common/counters.js';
 import { RdmaError, codeOf } from './errors.js';
 import { Adapters } from './link/adapters.js';
 import { dial } from './link/dial.js';

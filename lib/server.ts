@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
-import { onAbort } from './abort.js';
-import { checkOptions, checkSignal } from './arguments.js';
-import { Deferred } from './deferred.js';
+import { onAbort } from './common/abort.js';
+import { checkOptions, checkSignal } from './common/arguments.js';
+import { Deferred } from './common/deferred.js';
 import { RdmaError, messageOf } from './errors.js';
-import { iterate } from './iterate.js';
+import { iterate } from './common/iterate.js';
 import type { Opening } from './link/opening.js';
 import type { Supervisor } from './link/supervisor.js';
 import type { Connection, Server } from './types.js';

@@ -1,4 +1,4 @@
-import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText } from './arguments.js';
+import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText } from './common/arguments.js';
 
 /** The longest that a timer can be. */
 export const MAX_TIMEOUT = 2 ** 31 - 1;

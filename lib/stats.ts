@@ -1,4 +1,4 @@
-import type { Counters } from './counters.js';
+import type { Counters } from './common/counters.js';
 import type { Adapters } from './link/adapters.js';
 import type { Stats } from './types.js';
 

@@ -3,14 +3,15 @@ import { dirname, join, relative, resolve } from 'node:path';
 
 const lib = resolve(import.meta.dirname, '../lib');
 
-/** Top-level files that any part may import. The other top-level files are the `api` part. */
-const leaves = ['abort', 'arguments', 'counters', 'deferred', 'errors', 'list', 'settings', 'types'];
+/** Any part may import these top-level files, and common/. The other top-level files are the `api` part. */
+const leaves = ['errors', 'settings', 'types'];
 
 const mayImport = {
   cli: ['files', 'index'],
   files: ['index'],
   index: ['api', 'link', 'memory', 'protocol', 'verbs'],
-  api: ['link', 'memory', 'protocol', 'verbs'],
+  api: ['stream', 'link', 'memory', 'protocol', 'verbs'],
+  stream: ['protocol'],
   link: ['memory', 'protocol', 'verbs'],
   memory: ['protocol', 'verbs'],
   protocol: [],
@@ -20,7 +21,7 @@ const mayImport = {
 
 function partOf(path) {
   const [first, ...rest] = relative(lib, path).split('/');
-  if (rest.length > 0) return first;
+  if (rest.length > 0) return first === 'common' ? 'leaf' : first;
   const name = first.replace(/\.[jt]s$/, '');
   if (leaves.includes(name)) return 'leaf';
   return name === 'index' ? 'index' : 'api';

@@ -1,4 +1,4 @@
-import type { Counters } from '../counters.js';
+import type { Counters } from '../common/counters.js';
 import type { Budget } from '../memory/budget.js';
 import { DeviceMemory } from '../memory/device-memory.js';
 import {

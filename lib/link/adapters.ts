@@ -1,5 +1,5 @@
 import { networkInterfaces } from 'node:os';
-import type { Counters } from '../counters.js';
+import type { Counters } from '../common/counters.js';
 import { RdmaError, messageOf } from '../errors.js';
 import { Budget } from '../memory/budget.js';
 import type { DeviceMemory } from '../memory/device-memory.js';

@@ -1,5 +1,5 @@
 import { connect, type Socket } from 'node:net';
-import { onAbort } from '../abort.js';
+import { onAbort } from '../common/abort.js';
 import { RdmaError } from '../errors.js';
 import type { Opening } from './opening.js';
 import type { Supervisor } from './supervisor.js';

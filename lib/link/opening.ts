@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { Deferred } from '../deferred.js';
+import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Settings } from '../settings.js';
 import { Handshake, type Agreement } from './handshake.js';

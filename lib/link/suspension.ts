@@ -1,5 +1,5 @@
 import { setTimeout } from 'node:timers/promises';
-import { Deferred } from '../deferred.js';
+import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Adapters } from './adapters.js';
 import type { Supervisor } from './supervisor.js';

@@ -1,5 +1,5 @@
-import type { Counters } from '../counters.js';
-import { List } from '../list.js';
+import type { Counters } from '../common/counters.js';
+import { List } from '../common/list.js';
 import type { Purpose, Reclaimable } from './budget.js';
 import { Refusal, type Region, type RegionSource } from './registrar.js';
 

@@ -1,4 +1,4 @@
-import type { Counters } from '../counters.js';
+import type { Counters } from '../common/counters.js';
 import type { NativeProtectionDomain } from '../verbs/addon.js';
 import type { Budget } from './budget.js';
 import { RegistrationCache } from './cache.js';

@@ -1,4 +1,4 @@
-import type { Counters } from '../counters.js';
+import type { Counters } from '../common/counters.js';
 import { codeOf } from '../errors.js';
 import { Access, addon, type NativeMemoryRegion, type NativeProtectionDomain } from '../verbs/addon.js';
 import type { Budget, Purpose } from './budget.js';

@@ -1,5 +1,5 @@
 import { RdmaError, protocolError } from '../errors.js';
-import { List } from '../list.js';
+import { List } from '../common/list.js';
 import { Damage } from './damage.js';
 import { Frame } from './frames.js';
 import type { Lease, Link, Placement } from './link.js';

@@ -1,5 +1,5 @@
-import { abortable } from '../abort.js';
-import { Deferred } from '../deferred.js';
+import { abortable } from '../common/abort.js';
+import { Deferred } from '../common/deferred.js';
 import { Frame } from './frames.js';
 import type { Outbox } from './outbox.js';
 

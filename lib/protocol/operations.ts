@@ -1,4 +1,4 @@
-import { Deferred } from '../deferred.js';
+import { Deferred } from '../common/deferred.js';
 import type { Message } from '../types.js';
 import type { Source } from './source.js';
 import { Tagged } from './tagged-queue.js';

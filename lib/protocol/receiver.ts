@@ -1,4 +1,4 @@
-import { onAbort } from '../abort.js';
+import { onAbort } from '../common/abort.js';
 import { protocolError, type RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
 import { Arrival } from './arrival.js';

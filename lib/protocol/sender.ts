@@ -1,6 +1,6 @@
-import { onAbort } from '../abort.js';
+import { onAbort } from '../common/abort.js';
 import { RdmaError, protocolError } from '../errors.js';
-import { List } from '../list.js';
+import { List } from '../common/list.js';
 import { ChunkSender, type ChunkSenderOwner } from './chunk-sender.js';
 import { Flushes } from './flushes.js';
 import { Frame, MESSAGE_OVERHEAD } from './frames.js';

@@ -1,5 +1,5 @@
-import type { Counters } from '../counters.js';
-import { Deferred } from '../deferred.js';
+import type { Counters } from '../common/counters.js';
+import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
 import type { Message } from '../types.js';
 import type { Arrival } from './arrival.js';

@@ -1,4 +1,4 @@
-import { List, type Linked } from '../list.js';
+import { List, type Linked } from '../common/list.js';
 
 /** The tag of a receive that takes any message. */
 export const ANY_TAG = -1;

@@ -1,4 +1,4 @@
-import type { Counters } from '../counters.js';
+import type { Counters } from '../common/counters.js';
 import type { Channel } from './channel.js';
 import type { Link, Platform, Terms } from './link.js';
 

@@ -1,4 +1,4 @@
-import { checkChoice, wrongType } from '../arguments.js';
+import { checkChoice, wrongType } from '../common/arguments.js';
 import { Access } from './addon.js';
 import type { AccessRight } from './types.js';
 

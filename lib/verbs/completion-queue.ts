@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions, checkSignal, wrongType } from '../arguments.js';
+import { checkInteger, checkOptions, checkSignal, wrongType } from '../common/arguments.js';
 import { RdmaError } from '../errors.js';
 import type { Abortable } from '../types.js';
 import { Completion as Cell, type NativeCompletionQueue, addon } from './addon.js';

@@ -1,4 +1,4 @@
-import { checkText } from '../arguments.js';
+import { checkText } from '../common/arguments.js';
 import { RdmaError } from '../errors.js';
 import { type DeviceAttributes, type NativeDevice, addon } from './addon.js';
 import { DeviceEvents } from './device-events.js';

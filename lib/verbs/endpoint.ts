@@ -1,4 +1,4 @@
-import { checkInteger, checkOptions, checkText } from '../arguments.js';
+import { checkInteger, checkOptions, checkText } from '../common/arguments.js';
 import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from './addon.js';
 import type { Endpoint } from './types.js';
 

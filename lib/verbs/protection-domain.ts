@@ -1,4 +1,4 @@
-import { checkByteViews, checkOptions, isResizable, wrongType } from '../arguments.js';
+import { checkByteViews, checkOptions, isResizable, wrongType } from '../common/arguments.js';
 import type { Bytes } from '../types.js';
 import { checkAccess } from './access.js';
 import { type NativeProtectionDomain, addon } from './addon.js';

@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { checkInteger, checkOptions, wrongType } from '../arguments.js';
+import { checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { checkAccess } from './access.js';
 import { type NativeQueuePair, addon } from './addon.js';
 import { CompletionQueue } from './completion-queue.js';

@@ -1,4 +1,4 @@
-import { checkBoolean, checkChoice, checkInteger, checkOptions, wrongType } from '../arguments.js';
+import { checkBoolean, checkChoice, checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { MemoryRegion } from './memory-region.js';
 import type { Completion } from './types.js';
 import { Opcode, SendFlag, type WorkList } from './work-list.js';

@@ -1,7 +1,7 @@
 // Two real sessions, with the real memory layer, joined by simulated links in an order that a seed decides.
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
-import { Counters } from '../../dist/counters.js';
+import { Counters } from '../../dist/common/counters.js';
 import { RdmaError } from '../../dist/errors.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';

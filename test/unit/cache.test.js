@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
-import { Counters } from '../../dist/counters.js';
+import { Counters } from '../../dist/common/counters.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { Entry, MAX_ENTRIES, RegistrationCache, SEGMENT_SIZE } from '../../dist/memory/cache.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';

@@ -1,7 +1,7 @@
 // Two connections, joined by a link that hands over packets by reference and moves no payload.
 import { setImmediate } from 'node:timers/promises';
 import { SessionConnection } from '../../../dist/connection.js';
-import { Counters } from '../../../dist/counters.js';
+import { Counters } from '../../../dist/common/counters.js';
 import { Budget } from '../../../dist/memory/budget.js';
 import { SEGMENT_SIZE } from '../../../dist/memory/cache.js';
 import { DeviceMemory } from '../../../dist/memory/device-memory.js';

@@ -1,29 +1,14 @@
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { checkByteViews, checkInteger } from './arguments.js';
-import { codeOf } from './errors.js';
-import type { Session } from './protocol/session.js';
-import { MAX_TIMEOUT } from './settings.js';
-import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE, StreamReader } from './stream-reader.js';
+import { checkInteger } from '../common/arguments.js';
+import { codeOf } from '../errors.js';
+import type { Session } from '../protocol/session.js';
+import { MAX_TIMEOUT } from '../settings.js';
+import { StreamReader } from './reader.js';
+import { SLICE_SIZE, sendEnd, sendSlices } from './writer.js';
 
 type Done = (error?: Error | null) => void;
-
-/** Regroups buffers into gather lists of at most one slice each. */
-function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
-  let [slice, room]: [Uint8Array[], number] = [[], SLICE_SIZE];
-  for (const buffer of buffers) {
-    for (let at = 0; at < buffer.length;) {
-      const piece = buffer.subarray(at, at + room);
-      slice.push(piece);
-      at += piece.length;
-      if ((room -= piece.length) > 0) continue;
-      yield slice;
-      [slice, room] = [[], SLICE_SIZE];
-    }
-  }
-  if (slice.length > 0) yield slice;
-}
 
 /** A connection as a byte stream, with the parts of `net.Socket` that `node:http` uses. */
 export class ConnectionStream extends Duplex {
@@ -146,20 +131,19 @@ export class ConnectionStream extends Duplex {
       this.#wrote(only.length);
       done();
     } else {
-      this.#runErrand(this.#send(writes.map(({ chunk }) => chunk)), done);
+      this.#runErrand(
+        sendSlices(
+          this.#session,
+          writes.map(({ chunk }) => chunk),
+          (length) => this.#wrote(length),
+        ),
+        done,
+      );
     }
   }
 
   override _final(done: Done): void {
-    const session = this.#session;
-    const ended = session
-      .send([], END_TAG)
-      .catch((error: unknown) => {
-        // A peer that has closed needs no end, and the flush still says whether it had the data.
-        if (codeOf(error) !== 'ERR_RDMA_CLOSED') throw error;
-      })
-      .then(() => session.flush());
-    this.#runErrand(ended, done);
+    this.#runErrand(sendEnd(this.#session), done);
   }
 
   override _destroy(error: Error | null, done: Done): void {
@@ -171,23 +155,6 @@ export class ConnectionStream extends Duplex {
       this.#session.destroy();
     }
     done(error);
-  }
-
-  async #send(buffers: Uint8Array[]): Promise<void> {
-    const inFlight: Promise<void>[] = [];
-    try {
-      for (const slice of slices(buffers.flatMap((buffer) => checkByteViews(buffer, 'chunk')))) {
-        const sent = this.#session.send(slice, 0).then(() => {
-          for (const { length } of slice) this.#wrote(length);
-        });
-        sent.catch(() => undefined);
-        if (inFlight.push(sent) === SLICES_IN_FLIGHT) await inFlight.shift();
-      }
-      await Promise.all(inFlight);
-    } finally {
-      // The writer gets its buffers back only when no slice is using them.
-      await Promise.allSettled(inFlight);
-    }
   }
 
   #wrote(length: number): void {

@@ -1,13 +1,8 @@
-import { MESSAGE_OVERHEAD } from './protocol/frames.js';
-import type { Session } from './protocol/session.js';
-import { ANY_TAG } from './protocol/tagged-queue.js';
-import { List, type Linked } from './list.js';
-
-/** An empty message with this tag ends one direction of a stream. */
-export const END_TAG = 2 ** 32 - 1;
-/** A stream's messages are no larger than this. */
-export const SLICE_SIZE = 2 ** 20;
-export const SLICES_IN_FLIGHT = 4;
+import { MESSAGE_OVERHEAD } from '../protocol/frames.js';
+import type { Session } from '../protocol/session.js';
+import { ANY_TAG } from '../protocol/tagged-queue.js';
+import { List, type Linked } from '../common/list.js';
+import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 
 interface Pending extends Linked<Pending> {
   /** Null is the end. */
