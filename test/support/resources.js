@@ -1,6 +1,8 @@
 // What a process holds, as the kernel counts it.
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
+// In some builds of Node, loading this opens /dev/urandom for good. Load it before anything is counted.
+import 'node:dns';
 import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual, promisify } from 'node:util';
