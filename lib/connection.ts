@@ -13,6 +13,11 @@ const SEND_OPTIONS = ['tag', 'signal'] as const;
 const RECEIVE_OPTIONS = ['tag', 'into', 'signal'] as const;
 const SENT = Promise.resolve();
 
+/** The common case, which needs no new view. One that has bytes cannot be detached. */
+function isReadyBytes(value: unknown): value is Uint8Array {
+  return value instanceof Uint8Array && value.length > 0;
+}
+
 function checkTag(tag: unknown, absent: number): number {
   return tag === undefined ? absent : checkInteger(tag, 'tag', 0, 2 ** 32 - 1);
 }
@@ -48,7 +53,7 @@ export class SessionConnection implements Connection {
       const checked = checkOptions(options, SEND_OPTIONS);
       const tag = checkTag(checked.tag, 0);
       const signal = checkSignal(checked.signal);
-      if (data instanceof Uint8Array && data.length > 0 && this.#session.trySend(data, tag)) return SENT;
+      if (isReadyBytes(data) && this.#session.trySend(data, tag)) return SENT;
       const views = Array.isArray(data)
         ? Array.from(data, (part, index) => checkByteViews(part, `data[${index}]`)).flat()
         : checkByteViews(data, 'data');
@@ -62,7 +67,7 @@ export class SessionConnection implements Connection {
     try {
       this.#checkNotStreaming('receive');
       const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
-      const view = into === undefined ? undefined : checkBytes(into, 'into');
+      const view = into === undefined || isReadyBytes(into) ? into : checkBytes(into, 'into');
       return this.#session.receive(
         checkTag(tag, ANY_TAG),
         view,

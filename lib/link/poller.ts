@@ -9,6 +9,8 @@ const IDLE_SLICE = 0.2;
 
 export interface Pollable {
   readonly pollMode: Settings['poll'];
+  /** Whether enough is in flight to keep the adapter busy during a wake-up, so that spinning would gain nothing. */
+  readonly pipelined: boolean;
   lastActive: number;
   /** Handles one batch of completions, and returns whether there were any. */
   poll(): boolean;
@@ -28,7 +30,7 @@ class Poller {
     if (this.#active.includes(link)) return;
     const now = performance.now();
     // Spin for longer only while that would have caught the next completion.
-    if (link.pollMode === 'adaptive') {
+    if (link.pollMode === 'adaptive' && !link.pipelined) {
       const caught = now - link.lastActive < MOST_SPIN;
       this.#spin = caught ? Math.min(MOST_SPIN, this.#spin * 2) : Math.max(LEAST_SPIN, this.#spin / 2);
     }
@@ -75,7 +77,8 @@ class Poller {
     for (const link of this.#active) {
       const { pollMode } = link;
       const retiring =
-        pollMode === 'event' || (pollMode === 'adaptive' && now - link.lastActive > this.#spin);
+        pollMode === 'event' ||
+        (pollMode === 'adaptive' && (link.pipelined || now - link.lastActive > this.#spin));
       // Arming before the last poll leaves no moment in which a completion could go unnoticed.
       if (retiring) link.arm();
       if (link.poll()) {

@@ -88,6 +88,10 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     return { type: 'queues', epoch, control: control.number, bulk: bulk.number, sequence, slots, slotSize };
   }
 
+  get pipelined(): boolean {
+    return this.#leasers.send.bytesOut + this.#leasers.receive.bytesOut > this.chunkSize;
+  }
+
   connect(peer: SideMessage<'queues'>): void {
     this.peerSlots = peer.slots;
     this.packetSize = Math.min(peer.slotSize, this.#reserve.geometry.slotSize);
@@ -135,7 +139,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   }
 
   poll(): boolean {
-    const count = this.#down ? 0 : this.#queues.completions.poll(completions);
+    const count = this.#takeCompletions();
     if (count === 0) return false;
     for (let at = 0; at < count * Completion.cells && !this.#down; at += Completion.cells) {
       const status = completions[at + Completion.status] ?? 0;
@@ -180,6 +184,15 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
 
   get #down(): boolean {
     return this.#state === 'down';
+  }
+
+  #takeCompletions(): number {
+    try {
+      return this.#down ? 0 : this.#queues.completions.poll(completions);
+    } catch (error) {
+      this.break(messageOf(error));
+      return 0;
+    }
   }
 
   #completed(id: number, length: number): void {

@@ -38,10 +38,10 @@ function checkWritable(bytes: Uint8Array): void {
  * smaller registrations, the shared pool, and the connection's own block; each registration evicts first.
  */
 export class Leaser {
+  bytesOut = 0;
   readonly #memory: DeviceMemory;
   readonly #ownBlock: Block;
   readonly #mustWrite: boolean;
-  #bytesOut = 0;
 
   constructor(memory: DeviceMemory, ownBlock: Block, mustWrite: boolean) {
     this.#memory = memory;
@@ -55,11 +55,11 @@ export class Leaser {
     length: number,
     placement: Placement,
   ): RegisteredLease | undefined {
-    const busy = this.#bytesOut > 0;
+    const busy = this.bytesOut > 0;
     const { budget } = this.#memory.registrar;
     // Keeping to an even share means that a connection whose peer has stalled cannot starve the others.
     const share = budget.share(busy);
-    const room = share - this.#bytesOut;
+    const room = share - this.bytesOut;
     const cached = placement === 'cached' ? this.#fromCache(bytes, offset, length, room) : undefined;
     if (cached !== undefined) return cached;
     // What other threads keep idle shrinks the share, so no charge would ever fail and ask them for it.
@@ -153,12 +153,12 @@ export class Leaser {
     giveBack?: () => void,
   ): RegisteredLease {
     const { scope } = this.#memory.registrar.budget;
-    if (this.#bytesOut === 0) scope.streams++;
-    this.#bytesOut += length;
+    if (this.bytesOut === 0) scope.streams++;
+    this.bytesOut += length;
     const release = () => {
       giveBack?.();
-      this.#bytesOut -= length;
-      if (this.#bytesOut === 0) scope.streams--;
+      this.bytesOut -= length;
+      if (this.bytesOut === 0) scope.streams--;
     };
     return { pieces, length, staging, release };
   }

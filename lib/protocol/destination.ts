@@ -33,6 +33,7 @@ export function destinationFor(message: Arrival, { into }: Receive): WatchedByte
   }
 }
 
+/** Buffer's own `subarray` takes any byte view, at a fraction of the cost of `Buffer.from`. */
 export function asBuffer(bytes: Uint8Array, length: number): Buffer {
-  return Buffer.from(bytes.buffer, bytes.byteOffset, length);
+  return (Buffer.prototype as Buffer).subarray.call(bytes, 0, length);
 }

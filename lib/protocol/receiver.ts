@@ -58,10 +58,10 @@ export class Receiver {
     signal: AbortSignal | undefined,
   ): Promise<Message> {
     const message = this.#matcher.messageFor(tag);
-    if (message?.small === true && into === undefined && message.size <= limit) {
+    if (message?.small === true && message.size <= (into?.length ?? limit)) {
       this.#dequeue(message);
       if (this.#window.due) this.#wiring.advance();
-      return Promise.resolve(this.#counted(message.tag, message.keep()));
+      return Promise.resolve(this.#delivered(message, into));
     }
 
     const receive = new Receive(this.#nextOrder++, tag, into && new WatchedBytes(into), limit);
@@ -172,7 +172,7 @@ export class Receiver {
     }
     try {
       checkFit(message, receive);
-      if (message.small) this.#deliver(message, receive);
+      if (message.small) receive.resolve(this.#delivered(message, receive.into?.bytes));
       else this.#start(new Transfer(message, receive, destinationFor(message, receive)));
       return true;
     } catch (error) {
@@ -181,12 +181,10 @@ export class Receiver {
     }
   }
 
-  #deliver(message: Arrival, receive: Receive): void {
-    const into = receive.into?.bytes;
-    if (into !== undefined) message.copyTo(into);
-    receive.resolve(
-      this.#counted(message.tag, into === undefined ? message.keep() : asBuffer(into, message.size)),
-    );
+  #delivered(message: Arrival, into: Uint8Array | undefined): Message {
+    if (into === undefined) return this.#counted(message.tag, message.keep());
+    message.copyTo(into);
+    return this.#counted(message.tag, asBuffer(into, message.size));
   }
 
   #start(transfer: Transfer): void {

@@ -7,21 +7,24 @@ const ZEROS = Buffer.alloc(4096);
 export class WatchedBytes {
   readonly bytes: Uint8Array;
   readonly length: number;
-  readonly resizable: boolean;
+  #resizable: boolean | undefined;
   // Shrinking and growing again restores the length but zeroes the tail, and with it the last byte that was not zero.
   #witnessAt = -1;
   #witness = 0;
 
-  /** `bytes` has a fixed length. */
   constructor(bytes: Uint8Array) {
     this.bytes = bytes;
     this.length = bytes.length;
-    this.resizable = isResizable(bytes.buffer);
+  }
+
+  /** Found only when asked, which a small message never does. */
+  get resizable(): boolean {
+    return (this.#resizable ??= isResizable(this.bytes.buffer));
   }
 
   get intact(): boolean {
     return (
-      this.bytes.length === this.length &&
+      this.bytes.length >= this.length &&
       (this.#witnessAt < 0 || this.bytes[this.#witnessAt] === this.#witness)
     );
   }
