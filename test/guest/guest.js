@@ -44,6 +44,17 @@ function networkArguments(cable, host) {
  * `status` resolves to the command's exit status, or null after `powerOff`, and rejects if the guest dies or times out.
  */
 export function bootGuest(command, options = {}) {
+  let guest = bootOnce(command, options);
+  // With several CPUs, QEMU's emulation now and then panics a kernel while it patches its own code at boot.
+  const bootAgain = (error) => {
+    if (error.commandStarted) throw error;
+    console.log('The guest died while booting. Booting again.');
+    return (guest = bootOnce(command, options)).status;
+  };
+  return { status: guest.status.catch(bootAgain).catch(bootAgain), powerOff: () => guest.powerOff() };
+}
+
+function bootOnce(command, options) {
   const {
     kernel = '6.12',
     memory = 6144,
@@ -91,7 +102,10 @@ export function bootGuest(command, options = {}) {
     const statusFile = join(job, 'status');
     if (fs.existsSync(statusFile)) return Number.parseInt(fs.readFileSync(statusFile, 'utf8'));
     const kernelLog = fs.readFileSync(join(job, 'console'), 'utf8').split('\n').slice(-60).join('\n');
-    throw new Error(`The Linux ${kernel} guest ${fate}.\n${complaints}${kernelLog}`);
+    const commandStarted = fs.existsSync(join(job, 'started'));
+    throw Object.assign(new Error(`The Linux ${kernel} guest ${fate}.\n${complaints}${kernelLog}`), {
+      commandStarted,
+    });
   }
 
   return {

@@ -27,6 +27,7 @@ mkfifo -m 666 /dev/output
 cat /dev/output >/dev/vport*p1 &
 relay=$!
 status=0
+: >/.job/started
 "${command[@]}" </dev/null >/dev/output 2>&1 || status=$?
 echo $status >/.job/status
 # A leftover child may hold the pipe open.
