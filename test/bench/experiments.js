@@ -16,7 +16,7 @@ const experiments = {
   latency: { workload: 'pingPong', sizes: [64], contenders: peerNames },
   bandwidth: {
     workload: 'stream',
-    sizes: [64, 4 * KiB, 64 * KiB, MiB, 8 * MiB, 64 * MiB],
+    sizes: [64, 4 * KiB, 64 * KiB, MiB, 64 * MiB],
     contenders: peerNames,
   },
   variants: {

@@ -15,6 +15,8 @@ const options = JSON.parse(process.argv[2]);
 
 // perftest runs no fewer.
 const fewestMessages = 5;
+/** Milliseconds that a Node peer's smallest messages need under emulation before their path is compiled. */
+const settling = { latency: 20_000, bandwidth: 8000, crowd: 8000 };
 
 const secondsSince = (began) => Math.round((performance.now() - began) / 100) / 10;
 
@@ -68,7 +70,8 @@ async function takeTurn(trial, contender) {
 async function rehearse(trial, contender) {
   const began = performance.now();
   const turns = trial.size < MiB ? (contender.rehearsals ?? 1) : 1;
-  for (let turn = 0; turn < turns; turn++) {
+  const settledAt = began + (turns > 1 && trial.size <= 64 ? (settling[trial.experiment] ?? 0) : 0);
+  for (let turn = 0; turn < turns || (performance.now() < settledAt && !trial.failure); turn++) {
     trial.pace = (await takeTurn(trial, contender))?.perSecond;
   }
   console.log(
