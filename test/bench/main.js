@@ -1,4 +1,4 @@
-// npm run bench: sets up, measures where there is an RDMA device, and reports. See docs/testing.md.
+// npm run bench: sets up, measures where there is an RDMA device, and reports. See docs/performance.md.
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ensureSetUp } from '../../scripts/ensure-set-up.js';

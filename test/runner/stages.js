@@ -22,6 +22,7 @@ export function stagesOf(suite, kernel) {
   return (kernel === undefined ? kernels : [kernel]).map((series) => ({
     ...suite,
     kernel: series,
+    files: kernel === undefined && series === kernels[0] ? suite.olderKernelFiles : files,
     title: `${name}, on Linux ${series}`,
     launch: runOnDevice,
   }));

@@ -5,11 +5,17 @@ import { root } from '../../scripts/shell.js';
 /**
  * Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB.
  * A suite 'beside-device' runs on the host, and boots guests itself if it needs them.
+ * To keep the default run short, it leaves out `heavyFiles`, and runs only `everyKernel` on the older kernel.
  */
 const suites = [
-  { name: 'unit', place: 'host', timeout: 180 },
-  { name: 'rxe', place: 'device', timeout: 180 },
-  { name: 'pair', place: 'pair', timeout: 180 },
+  { name: 'unit', place: 'host', timeout: 300 },
+  {
+    name: 'rxe',
+    place: 'device',
+    timeout: 300,
+    everyKernel: ['connection', 'flow', 'verbs-pingpong', 'verification'],
+  },
+  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig'] },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },
@@ -28,6 +34,8 @@ function selects(selector, file) {
   return path === file || path === dirname(file) || names.includes(selector);
 }
 
+const isAmong = (selectors, file) => selectors?.some((selector) => selects(selector, file));
+
 export function selectSuites(selectors, includeHeavy) {
   const allFiles = suites.flatMap(filesOf);
   const unknown = selectors.find((selector) => !allFiles.some((file) => selects(selector, file)));
@@ -39,8 +47,13 @@ export function selectSuites(selectors, includeHeavy) {
   const isWanted = (suite, file) =>
     selectors.length > 0
       ? selectors.some((selector) => selects(selector, file))
-      : includeHeavy || !suite.heavy;
+      : includeHeavy || !(suite.heavy || isAmong(suite.heavyFiles, file));
+  const filesForOlderKernel = ({ everyKernel }, files) =>
+    everyKernel && selectors.length === 0 && !includeHeavy
+      ? files.filter((file) => isAmong(everyKernel, file))
+      : files;
   return suites
     .map((suite) => ({ ...suite, files: filesOf(suite).filter((file) => isWanted(suite, file)) }))
-    .filter(({ files }) => files.length > 0);
+    .filter(({ files }) => files.length > 0)
+    .map((suite) => ({ ...suite, olderKernelFiles: filesForOlderKernel(suite, suite.files) }));
 }

@@ -5,11 +5,13 @@ import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { localHeaders } from '../../scripts/node-headers.js';
 import { root, run } from '../../scripts/shell.js';
-import { runOnHost } from '../guest/device.js';
-import { cacheFolder } from '../guest/kernel.js';
+import { needsGuest, runOnHost } from '../guest/device.js';
+import { cacheFolder, kernels } from '../guest/kernel.js';
 import { install, pack, snapshotRepository } from '../support/packaging.js';
 
 const { tarball } = await pack(await snapshotRepository());
+
+const oneKernel = needsGuest() ? ['--kernel', kernels.at(-1)] : [];
 
 function prefixOf(major) {
   const variable = `PINDOWN_NODE_${major}`;
@@ -57,13 +59,16 @@ for (const major of [20, 22, 24]) {
     const directory = join(await install(tarball, { environment }), 'node_modules/pindown');
     addTests(directory);
     assert.equal(
-      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up'], { directory, environment }),
+      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...oneKernel], {
+        directory,
+        environment,
+      }),
       0,
     );
   });
 }
 
 test('4 GiB + 4,097 bytes arrive exact on Node 24', async () => {
-  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up'];
+  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up', ...oneKernel];
   assert.equal(await runOnHost([join(prefixOf(24), 'bin/node'), 'test/run.js', ...only]), 0);
 });
