@@ -69,7 +69,9 @@ function bootOnce(command, options) {
 
   // Software emulation only: inside a virtual machine, /dev/kvm may exist and then hang the guest.
   const qemu = spawn('setpriv', [
-    ...['--pdeathsig', 'KILL', 'qemu-system-x86_64', '-accel', 'tcg', '-cpu', 'max'],
+    ...['--pdeathsig', 'KILL', 'qemu-system-x86_64', '-accel', 'tcg'],
+    // V8 takes a protection key, and QEMU would then flush its own caches at each switch to or from Node.
+    ...['-cpu', 'max,pku=off'],
     ...['-smp', cpus, '-m', memory, '-nodefaults', '-display', 'none', '-no-reboot'],
     ...['-kernel', image, '-initrd', initrd, '-serial', `file:${join(job, 'console')}`],
     ...['-append', 'console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check'],
