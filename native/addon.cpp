@@ -1,6 +1,7 @@
 // The addon's exports. lib/verbs/addon.ts describes them.
 
 #include <napi.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -41,6 +42,11 @@ napi_value chargePinned(const Call& call) {
   return Napi::Boolean::New(call.env, pinned.charge(bytes, limit.number()));
 }
 
+napi_value yieldProcessor(const Call& /*call*/) {
+  sched_yield();
+  return nullptr;
+}
+
 napi_value pinnedByProcess(const Call& call) {
   return Napi::Number::New(call.env, static_cast<double>(PinnedCount::total()));
 }
@@ -59,6 +65,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<addressOf>("addressOf"),
       function<chargePinned>("chargePinned"),
       function<pinnedByProcess>("pinnedByProcess"),
+      function<yieldProcessor>("yieldProcessor"),
       function<tuneSocket>("tuneSocket"),
       function<socketActivity>("socketActivity"),
   });

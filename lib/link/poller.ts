@@ -1,4 +1,11 @@
+import { performance } from 'node:perf_hooks';
 import type { Settings } from '../settings.js';
+import { addon } from '../verbs/addon.js';
+
+/** The shortest spin is a count, so that it grows with the cost of sleeping on a slow machine. */
+const LEAST_POLLS = 768;
+/** Reading the clock costs as much as a poll. */
+const POLLS_PER_READING = 8;
 
 // All in milliseconds.
 const LEAST_SPIN = 0.05;
@@ -11,7 +18,9 @@ export interface Pollable {
   readonly pollMode: Settings['poll'];
   /** Whether enough is in flight to keep the adapter busy during a wake-up, so that spinning would gain nothing. */
   readonly pipelined: boolean;
-  lastActive: number;
+  /** When it was first found empty, and how many polls the thread has made since. */
+  idleSince: number;
+  idlePolls: number;
   /** Handles one batch of completions, and returns whether there were any. */
   poll(): boolean;
   /** Asks to be woken by the next completion. */
@@ -28,13 +37,11 @@ class Poller {
   /** For a link that has been woken, or is new. */
   wake(link: Pollable): void {
     if (this.#active.includes(link)) return;
-    const now = performance.now();
     // Spin for longer only while that would have caught the next completion.
     if (link.pollMode === 'adaptive' && !link.pipelined) {
-      const caught = now - link.lastActive < MOST_SPIN;
+      const caught = performance.now() - link.idleSince < MOST_SPIN;
       this.#spin = caught ? Math.min(MOST_SPIN, this.#spin * 2) : Math.max(LEAST_SPIN, this.#spin / 2);
     }
-    link.lastActive = now;
     this.#active.push(link);
     if (this.#running) return;
     this.#running = true;
@@ -58,14 +65,20 @@ class Poller {
 
   readonly #step = (): void => {
     let now = performance.now();
-    const until = Math.min(this.#sliceEnd, now + IDLE_SLICE);
-    for (; this.#active.length > 0; now = performance.now()) {
-      if (now > until) {
-        setImmediate(this.#startSlice);
-        return;
-      }
+    if (now > this.#sliceEnd) {
+      setImmediate(this.#startSlice);
+      return;
+    }
+    const until = now + IDLE_SLICE;
+    for (let round = 1; this.#active.length > 0; round++) {
       if (this.#pollAll(now)) {
         void RESOLVED.then(this.#queueStep);
+        return;
+      }
+      if (round % POLLS_PER_READING === 0 && (now = performance.now()) > until) {
+        // What this thread waits for may need its processor, as soft-RoCE's workers and a local peer do.
+        addon().yieldProcessor();
+        setImmediate(this.#startSlice);
         return;
       }
     }
@@ -75,20 +88,26 @@ class Poller {
   #pollAll(now: number): boolean {
     let worked = false;
     for (const link of this.#active) {
-      const { pollMode } = link;
-      const retiring =
-        pollMode === 'event' ||
-        (pollMode === 'adaptive' && (link.pipelined || now - link.lastActive > this.#spin));
-      // Arming before the last poll leaves no moment in which a completion could go unnoticed.
-      if (retiring) link.arm();
-      if (link.poll()) {
-        link.lastActive = performance.now();
-        worked = true;
-      } else if (retiring) {
-        this.remove(link);
-      }
+      if (!link.poll() && (this.#keepsPolling(link, now) || this.#retire(link))) continue;
+      link.idlePolls = 0;
+      worked = true;
     }
     return worked;
+  }
+
+  #keepsPolling(link: Pollable, now: number): boolean {
+    if (link.pollMode !== 'adaptive') return link.pollMode === 'busy';
+    if (link.idlePolls === 0) link.idleSince = now;
+    link.idlePolls += this.#active.length;
+    return !link.pipelined && (link.idlePolls < LEAST_POLLS || now - link.idleSince < this.#spin);
+  }
+
+  /** Fails if a completion came first. Arming before this last poll lets none go unnoticed. */
+  #retire(link: Pollable): boolean {
+    link.arm();
+    if (link.poll()) return false;
+    this.remove(link);
+    return true;
   }
 }
 

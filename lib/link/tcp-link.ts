@@ -34,6 +34,8 @@ export class TcpLink implements Link {
     this.#channel.write(RecordKind.packet, Buffer.from(this.#packet.subarray(0, length)));
   }
 
+  readonly reuseSlots = nothingToDo;
+
   lease(_direction: Direction, _bytes: Uint8Array, _offset: number, length: number): StagedLease {
     return { length, staging: Buffer.allocUnsafe(length), release: nothingToDo };
   }
@@ -68,7 +70,7 @@ export class TcpLink implements Link {
   }
 }
 
-/** Nothing is registered, so there is nothing to release or to distrust. */
+/** Nothing is registered, so there is nothing to post, to release or to distrust. */
 function nothingToDo(): void {
   return;
 }

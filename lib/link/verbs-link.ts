@@ -37,7 +37,8 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   readonly pollMode: Settings['poll'];
   packetSize = 0;
   peerSlots = 0;
-  lastActive = 0;
+  idleSince = 0;
+  idlePolls = 0;
   probeDelivered = false;
 
   readonly #owner: VerbsLinkOwner;
@@ -77,7 +78,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
       receive: new Leaser(adapter.memory, reserve.staging('receive'), true),
     };
     this.#queues = new Queues(adapter, this, geometry, path);
-    this.#postSlots();
+    this.reuseSlots(this.slots);
     poller.wake(this);
   }
 
@@ -117,6 +118,15 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     );
   }
 
+  reuseSlots(count: number): void {
+    for (let left = count; left > 0; left--) {
+      const slot = this.#reserve.receiveSlot(this.#slotsPosted++);
+      work.add(Work.packetIn);
+      addBlock(slot, slot.bytes.length);
+    }
+    this.#post(this.#queues.control, 'receive');
+  }
+
   lease(direction: Direction, bytes: Uint8Array, offset: number, length: number, placement: Placement) {
     return this.#leasers[direction].lease(bytes, offset, length, placement);
   }
@@ -143,11 +153,11 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     if (count === 0) return false;
     for (let at = 0; at < count * Completion.cells && !this.#down; at += Completion.cells) {
       const status = completions[at + Completion.status] ?? 0;
-      if (status === 0)
-        this.#completed(completions[at + Completion.id] ?? 0, completions[at + Completion.length] ?? 0);
+      // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
+      const length = Math.trunc(completions[at + Completion.length] ?? 0);
+      if (status === 0) this.#completed(Math.trunc(completions[at + Completion.id] ?? 0), length);
       else this.break(explainStatus(status));
     }
-    this.#postSlots();
     if (this.#state === 'up') this.#owner.listener.batchEnded();
     return true;
   }
@@ -205,6 +215,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
       this.#packetsFreed = id - Work.packetOut;
       this.#checkProof(true);
     } else if (this.#packetsIn++ === 0) {
+      this.reuseSlots(1);
       this.#checkProof(false);
     } else {
       // The peer sends more than its probe only once it has ours.
@@ -218,19 +229,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     this.probeDelivered ||= probeDelivered;
     if (!this.probeDelivered || this.#packetsIn === 0) return;
     this.#state = 'up';
-    this.#postSlots(1);
     this.#owner.proved();
-  }
-
-  /** Posts the slots of the first `packetsRead` packets again. */
-  #postSlots(packetsRead = this.#packetsIn): void {
-    if (this.#slotsPosted >= packetsRead + this.slots) return;
-    while (this.#slotsPosted < packetsRead + this.slots) {
-      const slot = this.#reserve.receiveSlot(this.#slotsPosted++);
-      work.add(Work.packetIn);
-      addBlock(slot, slot.bytes.length);
-    }
-    this.#post(this.#queues.control, 'receive');
   }
 
   #postPacket(length: number, flags: number): void {

@@ -55,7 +55,10 @@ export class Channel {
     return true;
   }
 
-  slotsFreed(): void {
+  /** Waiting for a quarter of the slots keeps this work off the path of most messages. */
+  reuseSlots(): void {
+    if (this.#link === undefined || this.#slotsInUse * 4 < this.#link.slots) return;
+    this.#link.reuseSlots(this.#slotsInUse);
     this.#slotsToReturn += this.#slotsInUse;
     this.#slotsInUse = 0;
   }

@@ -30,6 +30,8 @@ export interface Link {
   /** Room for the next packet, or nothing until the listener's next `batchEnded`. */
   nextPacket(): Buffer | undefined;
   sendPacket(length: number): void;
+  /** Lets the peer fill the slots of this many packets again, the oldest first. */
+  reuseSlots(count: number): void;
 
   /**
    * Covers up to `length` bytes from `offset`, and at least one. Gives nothing only while another
@@ -54,7 +56,7 @@ export interface LinkListener {
   packetArrived(slot: Buffer, length: number): void;
   chunkArrived(length: number): void;
   chunkSent(): void;
-  /** Follows each run of the calls above, once their packet slots are free again. */
+  /** Follows each run of the calls above. */
   batchEnded(): void;
 }
 

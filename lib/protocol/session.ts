@@ -11,6 +11,7 @@ import { startGrace } from './grace.js';
 import type { Link, LinkListener, Platform, Terms } from './link.js';
 import { DECLINED, Receiver } from './receiver.js';
 import { Sender } from './sender.js';
+import './specimens.js';
 import type { Wiring } from './wiring.js';
 
 /** Whoever supplies the links. */
@@ -214,8 +215,7 @@ export class Session implements Wiring, LinkListener, FrameListener {
 
   batchEnded(): void {
     if (this.#over) return;
-    this.channel.slotsFreed();
-
+    this.channel.reuseSlots();
     this.#pump();
     this.channel.flush();
   }

@@ -145,6 +145,9 @@ export interface Addon {
   chargePinned(bytes: number, limit: number): boolean;
   pinnedByProcess(): number;
 
+  /** Lets any other thread that is ready to run on this processor go first. */
+  yieldProcessor(): void;
+
   /** Sets TCP keepalive, probing each second after `idleSeconds`, and TCP_USER_TIMEOUT (0 for none). */
   tuneSocket(descriptor: number, idleSeconds: number, userTimeout: number): void;
   /** Milliseconds since the peer's kernel last acknowledged anything, and the segments received so far. */

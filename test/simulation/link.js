@@ -42,6 +42,11 @@ export class SimulatedLink {
     this.#packetsOut.push(Buffer.from(this.#packet.subarray(0, length)));
   }
 
+  reuseSlots(count) {
+    this.#slotsTaken -= count;
+    assert.ok(this.#slotsTaken >= this.#packetsIn.length, 'a slot was reused before it was read');
+  }
+
   lease(direction, bytes, ...rest) {
     const lease = this.#leasers[direction].lease(bytes, ...rest);
     return lease && Object.assign(lease, { buffer: bytes.buffer });
@@ -88,7 +93,6 @@ export class SimulatedLink {
   #readPackets() {
     for (const packet of this.#packetsIn.splice(0, 1 + this.#end.random.below(4))) {
       if (this.open) this.#end.session.packetArrived(packet, packet.length);
-      this.#slotsTaken--;
     }
   }
 

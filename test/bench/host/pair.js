@@ -68,6 +68,8 @@ class End {
     this.peer.#events.push(() => this.peer.session.chunkArrived(length));
   }
 
+  reuseSlots() {}
+
   receiveChunk() {}
 
   /** Handles what has arrived, and lets the application react. */

@@ -1,0 +1,15 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { startChild } from '../support/child.js';
+
+const madeForEachMessage = ['Arrival', 'Receive', 'Send', 'Source', 'Part', 'Transfer', 'WatchedBytes'];
+
+test('a collection between bursts discards none of the code that makes messages', async () => {
+  const nodeFlags = ['--trace-opt', '--trace-deopt', '--no-concurrent-recompilation'];
+  const child = startChild(new URL('fixtures/bursts.js', import.meta.url), { nodeFlags });
+  const lines = (await child.succeeded()).stdout.split('\n');
+  const ours = new RegExp(`Function(Info)? (${madeForEachMessage.join('|')})\\b`);
+  const traced = (event) => lines.filter((line) => event.test(line) && ours.test(line));
+  assert.notDeepEqual(traced(/completed compiling/), []);
+  assert.deepEqual(traced(/weak objects/), []);
+});
