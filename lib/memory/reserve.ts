@@ -17,6 +17,7 @@ export interface Geometry {
 const KiB = 1024;
 // Connections get less as the budget fills, so that 8 MiB holds over a hundred. A slot holds the largest MTU.
 const GEOMETRIES: readonly Geometry[] = [
+  { slotSize: 32 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 16, upTo: 1 / 128 },
   { slotSize: 8 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 16, upTo: 1 / 8 },
   { slotSize: 4 * KiB, receiveSlots: 8, sendSlots: 4, stagingSize: 16 * KiB, depth: 8, upTo: 1 / 4 },
   { slotSize: 4 * KiB, receiveSlots: 4, sendSlots: 2, stagingSize: 4 * KiB, depth: 2, upTo: Infinity },

@@ -32,6 +32,6 @@ pairTest(
     assert.ok(mappings() < before + 500);
 
     buffers.length = 0;
-    await collectUntil(() => nearContext.stats().pinnedBytes < MiB);
+    await collectUntil(() => nearContext.stats().cache.bytes < MiB);
   },
 );
