@@ -1,8 +1,12 @@
+import { Buffer } from 'node:buffer';
 import { copyBytes } from './copy.js';
-import { Tagged } from './tagged-queue.js';
+import type { IndexNode, Tagged } from './tagged-queue.js';
 
 /** A message that no receive has taken yet. */
-export class Arrival extends Tagged<Arrival> {
+export class Arrival implements Tagged<Arrival> {
+  previous: Arrival | undefined = undefined;
+  next: Arrival | undefined = undefined;
+  indexNode: IndexNode<Arrival> | undefined = undefined;
   readonly tag: number;
   readonly size: number;
   /** A large message's number, or -1 for a small one. */
@@ -13,7 +17,6 @@ export class Arrival extends Tagged<Arrival> {
 
   /** A large message has only been announced, and has no bytes. */
   constructor(tag: number, size: number, number: number, bytes?: Buffer, start = 0) {
-    super();
     this.tag = tag;
     this.size = size;
     this.number = number;

@@ -1,5 +1,5 @@
 /** Up to this length, a loop costs less than the view that `set` needs. */
-const SHORT = 64;
+const SHORT = 32;
 
 /** Copies `length` bytes, which the caller knows to be there. */
 export function copyBytes(

@@ -1,3 +1,4 @@
+import { Buffer } from 'node:buffer';
 import { RdmaError } from '../errors.js';
 import type { Arrival } from './arrival.js';
 import type { Receive } from './operations.js';

@@ -30,6 +30,7 @@ export class Flushes {
   }
 
   sendSettled(order: number, loss: Error | undefined): void {
+    if (this.#waiting.size === 0) return;
     for (const flush of this.#waiting) {
       if (order > flush.through) continue;
       flush.sendsLeft--;

@@ -1,7 +1,7 @@
 import { Deferred } from '../common/deferred.js';
 import type { Message } from '../types.js';
 import type { Source } from './source.js';
-import { Tagged } from './tagged-queue.js';
+import type { IndexNode, Tagged } from './tagged-queue.js';
 import type { WatchedBytes } from './watched-bytes.js';
 
 /** A send that could not be finished at once. */
@@ -33,7 +33,10 @@ export class Send extends Deferred<void> {
 }
 
 /** A receive that could not be finished at once. */
-export class Receive extends Tagged<Receive> {
+export class Receive implements Tagged<Receive> {
+  previous: Receive | undefined = undefined;
+  next: Receive | undefined = undefined;
+  indexNode: IndexNode<Receive> | undefined = undefined;
   readonly order: number;
   readonly tag: number;
   readonly into: WatchedBytes | undefined;
@@ -47,7 +50,6 @@ export class Receive extends Tagged<Receive> {
   #reject!: (reason: unknown) => void;
 
   constructor(order: number, tag: number, into: WatchedBytes | undefined, limit: number) {
-    super();
     this.order = order;
     this.tag = tag;
     this.into = into;

@@ -3,15 +3,13 @@ import { List, type Linked } from '../common/list.js';
 /** The tag of a receive that takes any message. */
 export const ANY_TAG = -1;
 
-interface IndexNode<Item> extends Linked<IndexNode<Item>> {
+export interface IndexNode<Item> extends Linked<IndexNode<Item>> {
   readonly item: Item;
 }
 
-export abstract class Tagged<Item> implements Linked<Item> {
-  previous: Item | undefined = undefined;
-  next: Item | undefined = undefined;
-  indexNode: IndexNode<Item> | undefined = undefined;
-  abstract readonly tag: number;
+export interface Tagged<Item> extends Linked<Item> {
+  indexNode: IndexNode<Item> | undefined;
+  readonly tag: number;
 }
 
 /** A queue searched by tag. Most matches are at its head, so it builds an index only once one is not. */
