@@ -15,8 +15,8 @@ const options = JSON.parse(process.argv[2]);
 
 // perftest runs no fewer.
 const fewestMessages = 5;
-/** Milliseconds that a Node peer's smallest messages need under emulation before their path is compiled. */
-const settling = { latency: 20_000, bandwidth: 8000, crowd: 8000 };
+/** Turns that a Node peer's messages below 1 MiB need under emulation before their path is compiled. */
+const settlingTurns = { latency: 30, bandwidth: 16, crowd: 16 };
 
 const secondsSince = (began) => Math.round((performance.now() - began) / 100) / 10;
 
@@ -30,7 +30,7 @@ function choosePort() {
   throw new Error(`${options.device ?? 'RDMA'} has no active port.`);
 }
 
-/** A contender has `measure(job)`, and may have `absent`, `rehearsals` and `close()`. */
+/** A contender has `measure(job)`, and may have `absent`, `compiles` and `close()`. */
 function createContender(name, port) {
   const tool = { perftest, ucx, libfabric }[name];
   if (tool) return tool(port, options);
@@ -69,9 +69,8 @@ async function takeTurn(trial, contender) {
 /** Finds the trial's pace, and lets a JIT compiler settle. */
 async function rehearse(trial, contender) {
   const began = performance.now();
-  const turns = trial.size < MiB ? (contender.rehearsals ?? 1) : 1;
-  const settledAt = began + (turns > 1 && trial.size <= 64 ? (settling[trial.experiment] ?? 0) : 0);
-  for (let turn = 0; turn < turns || (performance.now() < settledAt && !trial.failure); turn++) {
+  const turns = contender.compiles && trial.size < MiB ? (settlingTurns[trial.experiment] ?? 1) : 1;
+  for (let turn = 0; turn < turns; turn++) {
     trial.pace = (await takeTurn(trial, contender))?.perSecond;
   }
   console.log(

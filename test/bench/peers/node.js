@@ -29,7 +29,7 @@ export function nodePeer({ memlock, profile, ...settings }) {
   }
 
   return {
-    rehearsals: 4,
+    compiles: true,
     async measure(job) {
       if (failure) throw failure;
       const watchdog = setTimeout(killBoth, 300_000);
