@@ -21,10 +21,6 @@ export class TaggedQueue<Item extends Tagged<Item>> {
     return this.#items.first;
   }
 
-  has(item: Item): boolean {
-    return this.#items.has(item);
-  }
-
   /** Adds `item` before `successor`, or at the end. */
   add(item: Item, successor?: Item): void {
     this.#items.add(item, successor);
