@@ -2,7 +2,7 @@
 import { parseArgs } from 'node:util';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command } from '../scripts/shell.js';
-import { runStage, stagesOf, usesGuests } from './runner/stages.js';
+import { runSuite, usesGuests } from './runner/stages.js';
 import { selectSuites } from './runner/suites.js';
 
 const usage = `Usage: npm test -- [SUITE|FILE...] [options]
@@ -36,9 +36,9 @@ await command(async () => {
   }
 
   const results = [];
-  for (const stage of suites.flatMap((suite) => stagesOf(suite, kernel))) {
-    const { timeout = stage.timeout, memory = stage.memory } = values;
-    results.push(...(await runStage({ ...stage, timeout, memory, namePattern })));
+  for (const suite of suites) {
+    const { timeout = suite.timeout, memory = suite.memory } = values;
+    results.push(...(await runSuite(suite, kernel, { timeout, memory, namePattern })));
   }
 
   const failures = results.filter(({ passed }) => !passed);

@@ -10,7 +10,7 @@ export function usesGuests({ place }, kernel) {
   return place === 'pair' || (place !== 'host' && needsGuest(kernel));
 }
 
-export function stagesOf(suite, kernel) {
+function stagesOf(suite, kernel) {
   const { name, place, files } = suite;
   if (place === 'beside-device' || !usesGuests(suite, kernel))
     return [{ ...suite, title: `${name}, on the host`, launch: runOnHost }];
@@ -19,10 +19,10 @@ export function stagesOf(suite, kernel) {
     const title = `${name}, on two guests`;
     return files.map((file) => ({ ...suite, files: [file], kernel, title, launch: runOnPair }));
   }
-  return (kernel === undefined ? kernels : [kernel]).map((series) => ({
+  return (kernel === undefined ? kernels : [kernel]).map((series, index) => ({
     ...suite,
     kernel: series,
-    files: kernel === undefined && series === kernels[0] ? suite.olderKernelFiles : files,
+    files: (kernel === undefined && suite.filesByKernel?.[index]) || files,
     title: `${name}, on Linux ${series}`,
     launch: runOnDevice,
   }));
@@ -44,7 +44,7 @@ function readResults(folder) {
   return [...merged.values()];
 }
 
-export async function runStage({ title, launch, files, kernel, memory, timeout, namePattern }) {
+async function runStage({ title, launch, files, kernel, memory, timeout, namePattern, onLine }) {
   console.log(`\n== ${title}`);
   const began = performance.now();
   const resultsFolder = temporaryFolder();
@@ -54,6 +54,7 @@ export async function runStage({ title, launch, files, kernel, memory, timeout, 
     const status = await launch([process.execPath, 'test/runner/supervise.js', plan], {
       kernel,
       ...(memory && { memory }),
+      ...(onLine && { onLine }),
       shares: [resultsFolder],
     });
     if (status !== 0) throw new Error(`The supervisor ended with status ${status}.`);
@@ -61,6 +62,18 @@ export async function runStage({ title, launch, files, kernel, memory, timeout, 
     console.log(error.message);
     breakdowns.push({ file: files.join(' '), name: error.message.split('\n')[0], passed: false });
   }
-  console.log(`== took ${Math.round((performance.now() - began) / 1000)} s`);
+  console.log(`== ${title}, took ${Math.round((performance.now() - began) / 1000)} s`);
   return [...readResults(resultsFolder), ...breakdowns].map((result) => ({ ...result, title }));
+}
+
+/** `overrides` apply to every stage. */
+export async function runSuite(suite, kernel, overrides) {
+  const stages = stagesOf(suite, kernel).map((stage) => ({ ...stage, ...overrides }));
+  if (suite.filesByKernel && stages.length > 1) {
+    const labelled = (stage) => ({ ...stage, onLine: (line) => console.log(`[${stage.kernel}] ${line}`) });
+    return (await Promise.all(stages.map(labelled).map(runStage))).flat();
+  }
+  const results = [];
+  for (const stage of stages) results.push(...(await runStage(stage)));
+  return results;
 }

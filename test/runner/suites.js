@@ -5,7 +5,8 @@ import { root } from '../../scripts/shell.js';
 /**
  * Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB.
  * A suite 'beside-device' runs on the host, and boots guests itself if it needs them.
- * To keep the default run short, it leaves out `heavyFiles`, and runs only `everyKernel` on the older kernel.
+ * To keep the default run short, it leaves out `heavyFiles`. It also runs each file on one kernel only:
+ * `onOlderKernel` on that one, and the rest on the newer, side by side.
  */
 const suites = [
   { name: 'unit', place: 'host', timeout: 300 },
@@ -13,7 +14,7 @@ const suites = [
     name: 'rxe',
     place: 'device',
     timeout: 300,
-    everyKernel: ['connection', 'flow', 'verbs-pingpong', 'verification'],
+    onOlderKernel: ['buffers', 'cli', 'connection', 'examples', 'flow', 'pinning', 'verbs-pingpong'],
   },
   { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig'] },
   { name: 'package', place: 'beside-device', timeout: 600 },
@@ -48,12 +49,15 @@ export function selectSuites(selectors, includeHeavy) {
     selectors.length > 0
       ? selectors.some((selector) => selects(selector, file))
       : includeHeavy || !(suite.heavy || isAmong(suite.heavyFiles, file));
-  const filesForOlderKernel = ({ everyKernel }, files) =>
-    everyKernel && selectors.length === 0 && !includeHeavy
-      ? files.filter((file) => isAmong(everyKernel, file))
-      : files;
+  const filesByKernel = ({ onOlderKernel, files }) =>
+    onOlderKernel && selectors.length === 0 && !includeHeavy
+      ? [
+          files.filter((file) => isAmong(onOlderKernel, file)),
+          files.filter((file) => !isAmong(onOlderKernel, file)),
+        ]
+      : undefined;
   return suites
     .map((suite) => ({ ...suite, files: filesOf(suite).filter((file) => isWanted(suite, file)) }))
     .filter(({ files }) => files.length > 0)
-    .map((suite) => ({ ...suite, olderKernelFiles: filesForOlderKernel(suite, suite.files) }));
+    .map((suite) => ({ ...suite, filesByKernel: filesByKernel(suite) }));
 }

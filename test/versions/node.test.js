@@ -11,7 +11,8 @@ import { install, pack, snapshotRepository } from '../support/packaging.js';
 
 const { tarball } = await pack(await snapshotRepository());
 
-const oneKernel = needsGuest() ? ['--kernel', kernels.at(-1)] : [];
+/** The oldest Node runs on the oldest kernel. */
+const kernelFor = (major) => (needsGuest() ? ['--kernel', kernels.at(major === 20 ? 0 : -1)] : []);
 
 function prefixOf(major) {
   const variable = `PINDOWN_NODE_${major}`;
@@ -59,7 +60,7 @@ for (const major of [20, 22, 24]) {
     const directory = join(await install(tarball, { environment }), 'node_modules/pindown');
     addTests(directory);
     assert.equal(
-      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...oneKernel], {
+      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...kernelFor(major)], {
         directory,
         environment,
       }),
@@ -69,6 +70,6 @@ for (const major of [20, 22, 24]) {
 }
 
 test('4 GiB + 4,097 bytes arrive exact on Node 24', async () => {
-  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up', ...oneKernel];
+  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up', ...kernelFor(24)];
   assert.equal(await runOnHost([join(prefixOf(24), 'bin/node'), 'test/run.js', ...only]), 0);
 });
