@@ -5,6 +5,8 @@ export const peerNames = ['pindown', 'perftest', 'ucx', 'libfabric', 'net'];
 
 /** Variants of pindown. Any other contender is a peer, by its name. */
 export const variants = {
+  // Processes of its own, which earlier experiments have warmed no more than the other variants'.
+  'reused buffers': {},
   'fresh buffers': { fresh: true },
   'cache off': { context: { cache: false } },
   'verify off': { context: { verify: false } },
@@ -22,7 +24,7 @@ const experiments = {
   variants: {
     workload: 'stream',
     sizes: [MiB, 16 * MiB],
-    contenders: ['pindown', 'fresh buffers', 'cache off', 'verify off', '8 MiB memlock'],
+    contenders: ['reused buffers', 'fresh buffers', 'cache off', 'verify off', '8 MiB memlock'],
   },
   idle: { workload: 'rest', sizes: [64], contenders: ['pindown'] },
   timers: { workload: 'streamWithTimer', sizes: [64, MiB], contenders: ['pindown'] },
@@ -35,10 +37,12 @@ export const experimentNames = Object.keys(experiments);
 /** The same for every peer: 64 messages outstanding, or 8 MiB, but at least two messages. */
 export const depthFor = (size) => Math.max(2, Math.min(64, Math.floor((8 * MiB) / size)));
 
-export function trialsOf(experiment, options) {
+/** One list for each size, of the trials that take turns. */
+export function comparisonsOf(experiment, options) {
   const { workload, sizes, contenders } = experiments[experiment];
   const wanted = contenders.filter((name) => options.peers.includes(name in variants ? 'pindown' : name));
-  return (options.sizes ?? sizes).flatMap((size) =>
+  if (wanted.length === 0) return [];
+  return (options.sizes ?? sizes).map((size) =>
     wanted.map((contender) => ({ experiment, workload, size, contender, samples: [] })),
   );
 }

@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { availableParallelism, release } from 'node:os';
 import { devices } from 'pindown';
 import { command } from '../../scripts/shell.js';
-import { depthFor, experimentNames, trialsOf, variants } from './experiments.js';
+import { comparisonsOf, depthFor, experimentNames, variants } from './experiments.js';
 import { libfabric } from './peers/libfabric.js';
 import { nodePeer } from './peers/node.js';
 import { perftest } from './peers/perftest.js';
@@ -16,7 +16,7 @@ const options = JSON.parse(process.argv[2]);
 // perftest runs no fewer.
 const fewestMessages = 5;
 /** Turns that a Node peer's messages below 1 MiB need under emulation before their path is compiled. */
-const settlingTurns = { latency: 30, bandwidth: 16, crowd: 16 };
+const settlingTurns = { latency: 20, bandwidth: 10, crowd: 12, timers: 3 };
 
 const secondsSince = (began) => Math.round((performance.now() - began) / 100) / 10;
 
@@ -43,8 +43,7 @@ function createContender(name, port) {
 /** The tools take a count of messages, so each trial's own pace sets a count that lasts the chosen time. */
 function countFor({ size, pace, samples }) {
   const perSecond = samples.length > 0 ? median(samples.map((sample) => sample.perSecond)) : pace;
-  const count = perSecond === undefined ? Math.min(200, (8 * MiB) / size) : perSecond * options.seconds;
-  return Math.max(fewestMessages, Math.ceil(count));
+  return Math.ceil(perSecond === undefined ? Math.min(200, (8 * MiB) / size) : perSecond * options.seconds);
 }
 
 /** Resolves to a sample, unless the contender is absent or fails. */
@@ -52,15 +51,10 @@ async function takeTurn(trial, contender) {
   trial.absent = contender.absent;
   if (trial.absent || trial.failure) return;
   const { workload, size } = trial;
-  const count = countFor(trial);
+  const warmUp = countFor(trial);
+  const count = Math.max(fewestMessages, warmUp);
   try {
-    return await contender.measure({
-      workload,
-      size,
-      count,
-      warmUp: Math.ceil(count / 5),
-      depth: depthFor(size),
-    });
+    return await contender.measure({ workload, size, count, warmUp, depth: depthFor(size) });
   } catch (error) {
     trial.failure = error.message;
   }
@@ -82,8 +76,8 @@ await command(async () => {
   const port = choosePort();
   const contenders = {};
   const trials = [];
-  for (const experiment of experimentNames.filter((name) => options.experiments.includes(name))) {
-    const turns = trialsOf(experiment, options);
+  const experiments = experimentNames.filter((name) => options.experiments.includes(name));
+  for (const turns of experiments.flatMap((experiment) => comparisonsOf(experiment, options))) {
     trials.push(...turns);
     for (const trial of turns) {
       contenders[trial.contender] ??= createContender(trial.contender, port);
@@ -95,7 +89,8 @@ await command(async () => {
         const sample = await takeTurn(trial, contenders[trial.contender]);
         if (sample) trial.samples.push(sample);
       }
-      console.log(`${experiment}: round ${round} of ${options.rounds} took ${secondsSince(began)} s`);
+      const [{ experiment, size }] = turns;
+      console.log(`${experiment}: round ${round} at ${formatSize(size)} took ${secondsSince(began)} s`);
     }
   }
   for (const contender of Object.values(contenders)) await contender.close?.();

@@ -12,7 +12,7 @@ const targets = [
     experiment: 'variants',
     figure: 'bandwidth',
     contender: '8 MiB memlock',
-    against: 'pindown',
+    against: 'reused buffers',
     atLeast: 0.8,
   },
   { experiment: 'crowd', figure: 'perSecond', contender: '500 idle', against: 'pindown', atLeast: 0.9 },
