@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { test } from 'node:test';
@@ -83,39 +83,55 @@ test(
   ),
 );
 
+/** Later Nodes make an io_uring wherever the kernel lets them, and criu cannot dump one. */
+async function withoutIoUring(body) {
+  const setting = '/proc/sys/kernel/io_uring_disabled';
+  if (!existsSync(setting)) return body();
+  const before = readFileSync(setting);
+  writeFileSync(setting, '2');
+  try {
+    await body();
+  } finally {
+    writeFileSync(setting, before);
+  }
+}
+
 test(
   'criu dumps a suspended process in mid-transfer and restores it',
   leakFree(() =>
-    withPuppets(createContext({ peerTimeout: 5000 }), async ({ server }) => {
-      const modules = 'unix_diag inet_diag tcp_diag udp_diag raw_diag af_packet_diag netlink_diag nf_tables';
-      await execute('modprobe', ['-a', ...modules.split(' ')]);
-      const images = mkdtempSync(join(tmpdir(), 'pindown-criu-'));
-      const criu = (...args) => execute('criu', [...args, '--images-dir', images, '--tcp-established']);
-      const suspendedFile = join(images, 'suspended');
-      const script = join(import.meta.dirname, 'fixtures/checkpointed.js');
-      const child = spawn(process.execPath, [script, server.address().port, SIZE, suspendedFile], {
-        detached: true,
-        stdio: 'ignore',
-      });
-      const exited = once(child, 'exit');
-      try {
-        const connection = await server.accept();
-        const echoing = transfer(connection, connection, pattern(SIZE, 3));
-        while (!existsSync(suspendedFile)) await Promise.race([sleep(20), echoing]);
+    withoutIoUring(() =>
+      withPuppets(createContext({ peerTimeout: 5000 }), async ({ server }) => {
+        const modules =
+          'unix_diag inet_diag tcp_diag udp_diag raw_diag af_packet_diag netlink_diag nf_tables';
+        await execute('modprobe', ['-a', ...modules.split(' ')]);
+        const images = mkdtempSync(join(tmpdir(), 'pindown-criu-'));
+        const criu = (...args) => execute('criu', [...args, '--images-dir', images, '--tcp-established']);
+        const suspendedFile = join(images, 'suspended');
+        const script = join(import.meta.dirname, 'fixtures/checkpointed.js');
+        const child = spawn(process.execPath, [script, server.address().port, SIZE, suspendedFile], {
+          detached: true,
+          stdio: 'ignore',
+        });
+        const exited = once(child, 'exit');
+        try {
+          const connection = await server.accept();
+          const echoing = transfer(connection, connection, pattern(SIZE, 3));
+          while (!existsSync(suspendedFile)) await Promise.race([sleep(20), echoing]);
 
-        await criu('dump', '--tree', String(child.pid), '--network-lock', 'nftables');
-        assert.deepEqual(await exited, [null, 'SIGKILL']);
-        // The peer waits for longer than its peerTimeout, though the socket answers nothing.
-        assert.ok(await stillPending(echoing, 6000));
-        await criu('restore', '--restore-detached');
-        process.kill(child.pid, 'SIGUSR2');
+          await criu('dump', '--tree', String(child.pid), '--network-lock', 'nftables');
+          assert.deepEqual(await exited, [null, 'SIGKILL']);
+          // The peer waits for longer than its peerTimeout, though the socket answers nothing.
+          assert.ok(await stillPending(echoing, 6000));
+          await criu('restore', '--restore-detached');
+          process.kill(child.pid, 'SIGUSR2');
 
-        assertPattern((await echoing).data, SIZE, 3);
-        assert.equal(await connection.closed, undefined);
-      } finally {
-        child.kill('SIGKILL');
-        rmSync(images, { recursive: true });
-      }
-    }),
+          assertPattern((await echoing).data, SIZE, 3);
+          assert.equal(await connection.closed, undefined);
+        } finally {
+          child.kill('SIGKILL');
+          rmSync(images, { recursive: true });
+        }
+      }),
+    ),
   ),
 );
