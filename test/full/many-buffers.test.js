@@ -15,6 +15,7 @@ pairTest(
     const { near, far, nearContext } = pair;
     const views = Array.from({ length: 50 }, () => Buffer.alloc(SIZE));
     const before = mappings();
+    const reserved = nearContext.stats().pinnedBytes;
     // They stay reachable, so that only the cache's own bound can help.
     const buffers = [];
     while (buffers.length < 20_000) {
@@ -32,6 +33,6 @@ pairTest(
     assert.ok(mappings() < before + 500);
 
     buffers.length = 0;
-    await collectUntil(() => nearContext.stats().cache.bytes < MiB);
+    await collectUntil(() => nearContext.stats().pinnedBytes < reserved + MiB / 2);
   },
 );
