@@ -7,6 +7,7 @@ export interface IndexNode<Item> extends Linked<IndexNode<Item>> {
   readonly item: Item;
 }
 
+/** Not a base class, because V8 builds derived objects more slowly, and each message makes one or two. */
 export interface Tagged<Item> extends Linked<Item> {
   indexNode: IndexNode<Item> | undefined;
   readonly tag: number;
