@@ -12,20 +12,20 @@ import {
 import { SessionConnection } from './connection.js';
 import { Counters } from './common/counters.js';
 import { RdmaError, codeOf } from './errors.js';
-import { Adapters } from './link/adapters.js';
-import { dial } from './link/dial.js';
-import type { Agreement } from './link/handshake.js';
-import { Opening, type Opener } from './link/opening.js';
-import type { Role } from './link/seal.js';
-import type { SideChannel } from './link/side-channel.js';
-import { Supervisor, type Surroundings } from './link/supervisor.js';
-import { Suspension } from './link/suspension.js';
+import { Adapters } from './carriers/rdma/adapters.js';
+import { dial } from './control/dial.js';
+import type { Agreement } from './control/handshake.js';
+import { Opening, type Opener } from './control/opening.js';
+import type { Role } from './wire/seal.js';
+import type { ControlSocket } from './control/control-socket.js';
+import { Supervisor, type Surroundings } from './control/supervisor.js';
+import { Suspension } from './control/suspension.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './settings.js';
 import { readStats } from './stats.js';
 import type { Connection, Context, ContextOptions, Server, Stats } from './types.js';
-import { addon } from './verbs/addon.js';
+import { addon } from './binding/addon.js';
 
 const CONNECT_TIMEOUT = 10_000;
 const SUSPEND_TIMEOUT = 600_000;
@@ -207,7 +207,7 @@ class OwningContext implements Context {
     return opening;
   }
 
-  #supervise(channel: SideChannel, agreement: Agreement): Supervisor {
+  #supervise(channel: ControlSocket, agreement: Agreement): Supervisor {
     const supervisor = new Supervisor(this.#surroundings, channel, agreement);
     this.#supervisors.add(supervisor);
     void channel.closed.then(() => this.#supervisors.delete(supervisor));

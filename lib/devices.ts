@@ -1,5 +1,5 @@
 import type { DeviceInfo } from './types.js';
-import { addon, type NativeDevice } from './verbs/addon.js';
+import { addon, type NativeDevice } from './binding/addon.js';
 
 function describe(name: string): DeviceInfo[] {
   let device: NativeDevice | undefined;

@@ -5,8 +5,8 @@ import { checkOptions, checkSignal } from './common/arguments.js';
 import { Deferred } from './common/deferred.js';
 import { RdmaError, messageOf } from './errors.js';
 import { iterate } from './common/iterate.js';
-import type { Opening } from './link/opening.js';
-import type { Supervisor } from './link/supervisor.js';
+import type { Opening } from './control/opening.js';
+import type { Supervisor } from './control/supervisor.js';
 import type { Connection, Server } from './types.js';
 
 const AUTHENTICATION_TIMEOUT = 10_000;

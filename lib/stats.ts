@@ -1,5 +1,5 @@
 import type { Counters } from './common/counters.js';
-import type { Adapters } from './link/adapters.js';
+import type { Adapters } from './carriers/rdma/adapters.js';
 import type { Stats } from './types.js';
 
 /** A snapshot of a context's counters and levels. */

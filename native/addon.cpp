@@ -1,4 +1,4 @@
-// The addon's exports. lib/verbs/addon.ts describes them.
+// The addon's exports. lib/binding/addon.ts describes them.
 
 #include <napi.h>
 #include <sched.h>

@@ -11,7 +11,7 @@
 namespace pindown {
 namespace {
 
-// As `Completion` in lib/verbs/addon.ts.
+// As `CompletionCell` in lib/binding/addon.ts.
 enum Cell : size_t { id, status, opcode, length, immediate, queuePair, vendorError, cellCount };
 
 void store(const ibv_wc& completion, double* cells) {

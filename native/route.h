@@ -6,7 +6,7 @@
 
 namespace pindown {
 
-// Reads a `QueuePairRoute` of lib/verbs/addon.ts into the attributes for both steps of connecting.
+// Reads a `QueuePairRoute` of lib/binding/addon.ts into the attributes for both steps of connecting.
 ibv_qp_attr readRoute(const Argument& route, uint8_t port);
 
 }  // namespace pindown

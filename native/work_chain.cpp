@@ -10,7 +10,7 @@
 namespace pindown {
 namespace {
 
-// As `Header` in lib/verbs/work-list.ts.
+// As `Header` in lib/binding/work-list.ts.
 enum Cell : size_t {
   id,
   opcode,

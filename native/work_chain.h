@@ -9,7 +9,7 @@
 
 namespace pindown {
 
-// Turns the cells of lib/verbs/work-list.ts into a checked chain of work requests, without allocating.
+// Turns the cells of lib/binding/work-list.ts into a checked chain of work requests, without allocating.
 class WorkChain {
  public:
   WorkChain(const ProtectionDomain& domain, const ibv_qp_cap& capacity);

@@ -4,7 +4,7 @@ import { run } from './shell.js';
 export const packageSets = {
   build: ['g++', 'make', 'python3', 'libibverbs-dev', 'ibverbs-providers', 'libxxhash-dev'],
   guest: ['qemu-system-x86', 'busybox-static', 'kmod', 'cpio', 'xz-utils', 'iproute2'],
-  test: ['git', 'iproute2', 'ibverbs-utils', 'criu'],
+  test: ['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server'],
   bench: ['perftest', 'libfabric-bin'],
   lint: ['clang-format', 'clang-tidy'],
 };

@@ -1,5 +1,5 @@
 // An ESLint rule that keeps the imports within lib/ pointing one way.
-import { dirname, join, relative, resolve } from 'node:path';
+import { dirname, relative, resolve } from 'node:path';
 
 const lib = resolve(import.meta.dirname, '../lib');
 
@@ -7,20 +7,25 @@ const lib = resolve(import.meta.dirname, '../lib');
 const leaves = ['errors', 'settings', 'types'];
 
 const mayImport = {
-  cli: ['files', 'index'],
+  cli: ['doctor', 'files', 'index'],
+  doctor: ['cli', 'index', 'verbs', 'carriers', 'memory', 'binding'],
   files: ['index'],
-  index: ['api', 'link', 'memory', 'protocol', 'verbs'],
-  api: ['stream', 'link', 'memory', 'protocol', 'verbs'],
-  stream: ['protocol'],
-  link: ['memory', 'protocol', 'verbs'],
-  memory: ['protocol', 'verbs'],
-  protocol: [],
-  verbs: [],
+  index: ['api'],
+  api: ['stream', 'control', 'carriers', 'memory', 'protocol', 'wire', 'binding'],
+  stream: ['protocol', 'wire'],
+  control: ['carriers', 'protocol', 'wire', 'binding'],
+  carriers: ['memory', 'protocol', 'wire', 'binding'],
+  memory: ['protocol', 'binding'],
+  protocol: ['wire'],
+  verbs: ['binding'],
+  wire: [],
+  binding: [],
   leaf: [],
 };
 
 function partOf(path) {
   const [first, ...rest] = relative(lib, path).split('/');
+  if (first === 'cli' && rest[0] === 'doctor') return 'doctor';
   if (rest.length > 0) return first === 'common' ? 'leaf' : first;
   const name = first.replace(/\.[jt]s$/, '');
   if (leaves.includes(name)) return 'leaf';
@@ -29,10 +34,9 @@ function partOf(path) {
 
 function isAllowed(importer, specifier) {
   const from = partOf(importer);
-  if (specifier === 'bindings') return from === 'verbs';
+  if (specifier === 'bindings') return from === 'binding';
   if (!specifier.startsWith('.')) return true;
   const to = partOf(resolve(dirname(importer), specifier));
-  if (['memory', 'verbs'].includes(to) && importer.startsWith(join(lib, 'cli/doctor'))) return true;
   return to === from || to === 'leaf' || mayImport[from]?.includes(to);
 }
 

@@ -1,5 +1,5 @@
 import { RdmaError } from '../errors.js';
-import { addon } from '../verbs/addon.js';
+import { addon } from '../binding/addon.js';
 import { MEMLOCK_REMEDY, defaultPinLimit, memlock } from './limits.js';
 import { askOtherThreads, listenToOtherThreads } from './other-threads.js';
 

@@ -1,5 +1,5 @@
 import type { Counters } from '../common/counters.js';
-import type { NativeProtectionDomain } from '../verbs/addon.js';
+import type { NativeProtectionDomain } from '../binding/addon.js';
 import type { Budget } from './budget.js';
 import { RegistrationCache } from './cache.js';
 import { StagingPool } from './pool.js';

@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { RdmaError } from '../errors.js';
-import { bufferChanged } from '../protocol/watched-bytes.js';
+import { bufferChanged } from '../common/watched-bytes.js';
 import type { Budget } from './budget.js';
 import { SEGMENT_SIZE, segmentsOf, type RegistrationCache, type SegmentRange } from './cache.js';
 import type { DeviceMemory } from './device-memory.js';

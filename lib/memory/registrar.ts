@@ -1,6 +1,6 @@
 import type { Counters } from '../common/counters.js';
 import { codeOf } from '../errors.js';
-import { Access, addon, type NativeMemoryRegion, type NativeProtectionDomain } from '../verbs/addon.js';
+import { Access, addon, type NativeMemoryRegion, type NativeProtectionDomain } from '../binding/addon.js';
 import type { Budget, Purpose } from './budget.js';
 
 /** After the kernel refuses a size, this many requests as large are turned down without asking it again. */

@@ -2,7 +2,7 @@ import { Buffer } from 'node:buffer';
 import { RdmaError } from '../errors.js';
 import type { Arrival } from './arrival.js';
 import type { Receive } from './operations.js';
-import { WatchedBytes, bufferChanged } from './watched-bytes.js';
+import { WatchedBytes, bufferChanged } from '../common/watched-bytes.js';
 
 function tooLarge({ size, tag }: Arrival, obstacle: string, cause?: unknown): RdmaError {
   return new RdmaError(

@@ -1,6 +1,6 @@
 import { abortable } from '../common/abort.js';
 import { Deferred } from '../common/deferred.js';
-import { Frame } from './frames.js';
+import { Frame } from '../wire/frames.js';
 import type { Outbox } from './outbox.js';
 
 class Flush extends Deferred<void> {

@@ -6,8 +6,8 @@ import {
   padded,
   readControlFrame,
   type ControlFrame,
-} from './frames.js';
-import { readUint32 } from './integers.js';
+} from '../wire/frames.js';
+import { readUint32 } from '../wire/integers.js';
 import { Arrival } from './arrival.js';
 
 export interface FrameListener {

@@ -1,8 +1,8 @@
 import { Deferred } from '../common/deferred.js';
 import type { Message } from '../types.js';
-import type { Source } from './source.js';
+import type { Source } from './bulk/source.js';
 import type { IndexNode, Tagged } from './tagged-queue.js';
-import type { WatchedBytes } from './watched-bytes.js';
+import type { WatchedBytes } from '../common/watched-bytes.js';
 
 /** A send that could not be finished at once. */
 export class Send extends Deferred<void> {

@@ -7,7 +7,7 @@ import {
   writeControlFrame,
   writeEagerHeader,
   type ControlFrame,
-} from './frames.js';
+} from '../wire/frames.js';
 
 const FIRST_CAPACITY = 4096;
 const KEPT_CAPACITY = 2 * 2 ** 20;

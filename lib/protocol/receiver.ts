@@ -2,13 +2,13 @@ import { onAbort } from '../common/abort.js';
 import { protocolError, type RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
 import { Arrival } from './arrival.js';
-import { ChunkReceiver } from './chunk-receiver.js';
+import { ChunkReceiver } from './bulk/chunk-receiver.js';
 import { asBuffer, checkFit, destinationFor } from './destination.js';
-import { Frame } from './frames.js';
+import { Frame } from '../wire/frames.js';
 import { Matcher } from './matcher.js';
 import { Receive } from './operations.js';
-import { Transfer } from './transfer.js';
-import { WatchedBytes } from './watched-bytes.js';
+import { Transfer } from './bulk/transfer.js';
+import { WatchedBytes } from '../common/watched-bytes.js';
 import { Window } from './window.js';
 import type { Wiring } from './wiring.js';
 

@@ -1,12 +1,12 @@
 import { onAbort } from '../common/abort.js';
 import { RdmaError, protocolError } from '../errors.js';
 import { List } from '../common/list.js';
-import { ChunkSender, type ChunkSenderOwner } from './chunk-sender.js';
+import { ChunkSender, type ChunkSenderOwner } from './bulk/chunk-sender.js';
 import { Flushes } from './flushes.js';
-import { Frame, MESSAGE_OVERHEAD } from './frames.js';
+import { Frame, MESSAGE_OVERHEAD } from '../wire/frames.js';
 import { Send } from './operations.js';
-import { Source } from './source.js';
-import { bufferChanged } from './watched-bytes.js';
+import { Source } from './bulk/source.js';
+import { bufferChanged } from '../common/watched-bytes.js';
 import type { Wiring } from './wiring.js';
 
 /** Sends wait once this much is queued for the link, which also gives the event loop its turn. */

@@ -3,15 +3,15 @@ import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
 import type { Message } from '../types.js';
 import type { Arrival } from './arrival.js';
-import { Channel } from './channel.js';
-import { MAX_REPEATS } from './chunk-receiver.js';
+import { PacketStream } from './packet-stream.js';
+import { MAX_REPEATS } from './bulk/chunk-receiver.js';
 import { FrameReader, type FrameListener } from './frame-reader.js';
-import { Frame, type ControlFrame } from './frames.js';
+import { Frame, type ControlFrame } from '../wire/frames.js';
 import { startGrace } from './grace.js';
 import type { Link, LinkListener, Platform, Terms } from './link.js';
 import { DECLINED, Receiver } from './receiver.js';
 import { Sender } from './sender.js';
-import './specimens.js';
+import './keep-shapes-alive.js';
 import type { Wiring } from './wiring.js';
 
 /** Whoever supplies the links. */
@@ -33,7 +33,7 @@ export class Session implements Wiring, LinkListener, FrameListener {
   readonly terms: Terms;
   readonly platform: Platform;
   readonly counters: Counters;
-  readonly channel: Channel;
+  readonly channel: PacketStream;
   link: Link | undefined = undefined;
   paused = false;
   /** The error that marks a clean end of the incoming messages, once there has been one. */
@@ -65,7 +65,7 @@ export class Session implements Wiring, LinkListener, FrameListener {
     this.terms = terms;
     this.platform = platform;
     this.counters = counters;
-    this.channel = new Channel(platform, new FrameReader(this, terms.eagerLimit));
+    this.channel = new PacketStream(platform, new FrameReader(this, terms.eagerLimit));
     this.#sender = new Sender(this);
     this.#receiver = new Receiver(this);
   }

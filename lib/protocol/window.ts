@@ -1,5 +1,5 @@
 import { protocolError } from '../errors.js';
-import { Frame, MESSAGE_OVERHEAD } from './frames.js';
+import { Frame, MESSAGE_OVERHEAD } from '../wire/frames.js';
 import type { Outbox } from './outbox.js';
 
 /** The receiving end's account of `maxUnreceived`. Sizes are of queued payload, which a large message lacks. */

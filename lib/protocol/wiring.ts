@@ -1,5 +1,5 @@
 import type { Counters } from '../common/counters.js';
-import type { Channel } from './channel.js';
+import type { PacketStream } from './packet-stream.js';
 import type { Link, Platform, Terms } from './link.js';
 
 /** What the parts of one session share. */
@@ -7,7 +7,7 @@ export interface Wiring {
   readonly terms: Terms;
   readonly platform: Platform;
   readonly counters: Counters;
-  readonly channel: Channel;
+  readonly channel: PacketStream;
   link: Link | undefined;
   /** No new work starts while this is set. */
   paused: boolean;

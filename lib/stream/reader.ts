@@ -1,4 +1,4 @@
-import { MESSAGE_OVERHEAD } from '../protocol/frames.js';
+import { MESSAGE_OVERHEAD } from '../wire/frames.js';
 import type { Session } from '../protocol/session.js';
 import { ANY_TAG } from '../protocol/tagged-queue.js';
 import { List, type Linked } from '../common/list.js';

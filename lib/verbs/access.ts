@@ -1,5 +1,5 @@
 import { checkChoice, wrongType } from '../common/arguments.js';
-import { Access } from './addon.js';
+import { Access } from '../binding/addon.js';
 import type { AccessRight } from './types.js';
 
 const RIGHTS = Object.keys(Access) as AccessRight[];

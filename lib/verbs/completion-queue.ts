@@ -1,9 +1,9 @@
 import { checkInteger, checkOptions, checkSignal, wrongType } from '../common/arguments.js';
 import { RdmaError } from '../errors.js';
 import type { Abortable } from '../types.js';
-import { Completion as Cell, type NativeCompletionQueue, addon } from './addon.js';
+import { CompletionCell as Cell, type NativeCompletionQueue, addon } from '../binding/addon.js';
 import { takeCompletion } from './completions.js';
-import type { DeviceEvents } from './device-events.js';
+import type { DeviceEvents } from '../binding/device-events.js';
 import { Device } from './device.js';
 import { callNative } from './native-errors.js';
 import { Resource } from './resource.js';

@@ -1,6 +1,6 @@
 import { RdmaError } from '../errors.js';
-import { Completion as Cell, addon } from './addon.js';
-import { explainStatus } from './status.js';
+import { CompletionCell as Cell, addon } from '../binding/addon.js';
+import { explainStatus } from '../binding/status.js';
 import type { Completion } from './types.js';
 import type { Ledger } from './work-queue.js';
 

@@ -1,7 +1,7 @@
 import { checkText } from '../common/arguments.js';
 import { RdmaError } from '../errors.js';
-import { type DeviceAttributes, type NativeDevice, addon } from './addon.js';
-import { DeviceEvents } from './device-events.js';
+import { type DeviceAttributes, type NativeDevice, addon } from '../binding/addon.js';
+import { DeviceEvents } from '../binding/device-events.js';
 import { callNative } from './native-errors.js';
 import { Resource } from './resource.js';
 

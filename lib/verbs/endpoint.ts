@@ -1,5 +1,5 @@
 import { checkInteger, checkOptions, checkText } from '../common/arguments.js';
-import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from './addon.js';
+import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from '../binding/addon.js';
 import type { Endpoint } from './types.js';
 
 export const MOST_24_BITS = 0xffffff;

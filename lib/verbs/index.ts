@@ -4,7 +4,7 @@ export { MemoryRegion } from './memory-region.js';
 export { ProtectionDomain } from './protection-domain.js';
 export { QueuePair } from './queue-pair.js';
 
-export type { DeviceAttributes } from './addon.js';
+export type { DeviceAttributes } from '../binding/addon.js';
 export type {
   AccessRight,
   Completion,

@@ -1,4 +1,4 @@
-import type { NativeMemoryRegion } from './addon.js';
+import type { NativeMemoryRegion } from '../binding/addon.js';
 import { Resource } from './resource.js';
 
 interface Registration {

@@ -1,7 +1,7 @@
 import { checkByteViews, checkOptions, isResizable, wrongType } from '../common/arguments.js';
 import type { Bytes } from '../types.js';
 import { checkAccess } from './access.js';
-import { type NativeProtectionDomain, addon } from './addon.js';
+import { type NativeProtectionDomain, addon } from '../binding/addon.js';
 import { Device } from './device.js';
 import { MemoryRegion } from './memory-region.js';
 import { callNative, translateError } from './native-errors.js';

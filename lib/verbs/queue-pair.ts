@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { checkAccess } from './access.js';
-import { type NativeQueuePair, addon } from './addon.js';
+import { type NativeQueuePair, addon } from '../binding/addon.js';
 import { CompletionQueue } from './completion-queue.js';
 import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
 import { callNative } from './native-errors.js';

@@ -1,7 +1,7 @@
 import { checkBoolean, checkChoice, checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { MemoryRegion } from './memory-region.js';
 import type { Completion } from './types.js';
-import { Opcode, SendFlag, type WorkList } from './work-list.js';
+import { Opcode, SendFlag, type WorkList } from '../binding/work-list.js';
 
 /** A work request whose fields have all been read and checked. */
 export interface Request {

@@ -2,7 +2,7 @@ import { RdmaError } from '../errors.js';
 import { callNative } from './native-errors.js';
 import type { QueuePair } from './queue-pair.js';
 import { type Request, encodeRequest } from './requests.js';
-import { WorkList } from './work-list.js';
+import { WorkList } from '../binding/work-list.js';
 
 export interface Posted {
   readonly queue: WorkQueue;

@@ -2,8 +2,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Access, Completion, addon } from '../../dist/verbs/addon.js';
-import { Opcode, SendFlag, WorkList } from '../../dist/verbs/work-list.js';
+import { Access, CompletionCell, addon } from '../../dist/binding/addon.js';
+import { Opcode, SendFlag, WorkList } from '../../dist/binding/work-list.js';
 import { collectUntil } from '../support/collect.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 import { leakFree, openDescriptors, vmPin } from '../support/resources.js';
@@ -48,9 +48,9 @@ function postExchange({ pair, region }, length = 8) {
 }
 
 async function nextCompletion(queue) {
-  const cells = new Float64Array(Completion.cells);
+  const cells = new Float64Array(CompletionCell.cells);
   while (queue.poll(cells) === 0) await nextTurn();
-  return [Completion.id, Completion.status, Completion.length].map((cell) => cells[cell]);
+  return [CompletionCell.id, CompletionCell.status, CompletionCell.length].map((cell) => cells[cell]);
 }
 
 test('every argument is checked', async (t) => {
@@ -134,7 +134,7 @@ test('a refused poll loses no completion', async (t) => {
   await assert.rejects(async () => {
     while (opened.queue.poll([]) === 0) await nextTurn();
   }, TypeError);
-  assert.equal(opened.queue.poll(new Float64Array(Completion.cells - 1)), 0);
+  assert.equal(opened.queue.poll(new Float64Array(CompletionCell.cells - 1)), 0);
   assert.deepEqual(await nextCompletion(opened.queue), [1, 0, 8]);
 });
 

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { Leaser } from '../../dist/memory/leaser.js';
+import { ChunkMemory } from '../../dist/memory/chunk-memory.js';
 
 /** One end of a link whose every step is taken by the scheduler. Like an adapter, it touches memory late. */
 export class SimulatedLink {
@@ -7,7 +7,7 @@ export class SimulatedLink {
   open = true;
   attached = false;
   #end;
-  #leasers;
+  #chunkMemory;
   #packet;
   #packetsOut = [];
   #chunksOut = [];
@@ -22,9 +22,9 @@ export class SimulatedLink {
     this.#end = end;
     this.#packet = Buffer.alloc(shape.packetSize);
     const { memory, ownBlocks } = end;
-    this.#leasers = {
-      send: new Leaser(memory, ownBlocks[0], false),
-      receive: new Leaser(memory, ownBlocks[1], true),
+    this.#chunkMemory = {
+      send: new ChunkMemory(memory, ownBlocks[0], false),
+      receive: new ChunkMemory(memory, ownBlocks[1], true),
     };
   }
 
@@ -48,7 +48,7 @@ export class SimulatedLink {
   }
 
   lease(direction, bytes, ...rest) {
-    const lease = this.#leasers[direction].lease(bytes, ...rest);
+    const lease = this.#chunkMemory[direction].lease(bytes, ...rest);
     return lease && Object.assign(lease, { buffer: bytes.buffer });
   }
 

@@ -7,7 +7,7 @@ import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
 import { Session } from '../../dist/protocol/session.js';
-import { addon } from '../../dist/verbs/addon.js';
+import { addon } from '../../dist/binding/addon.js';
 import { SimulatedDomain } from './domain.js';
 import { SimulatedLink } from './link.js';
 import { seeded } from './random.js';

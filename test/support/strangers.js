@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { createContext } from 'pindown';
-import { Handshake } from '../../dist/link/handshake.js';
-import { SideChannel } from '../../dist/link/side-channel.js';
+import { Handshake } from '../../dist/control/handshake.js';
+import { ControlSocket } from '../../dist/control/control-socket.js';
 import { readSettings } from '../../dist/settings.js';
 import { host } from './connected.js';
 import { bothWays } from './traffic.js';
@@ -46,7 +46,7 @@ export function plainSocket(port) {
 
 /** Passes the handshake, and then says only what the test sends on `channel`. `heard` is complete once `ended`. */
 export function authenticatedPeer(port) {
-  const channel = new SideChannel(connect({ host, port }));
+  const channel = new ControlSocket(connect({ host, port }));
   const heard = [];
   return new Promise((resolve, reject) => {
     new Handshake(channel, 'dialer', readSettings({ transport: 'tcp' }), new Uint8Array(), {

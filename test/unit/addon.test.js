@@ -7,14 +7,14 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
-import { addon } from '../../dist/verbs/addon.js';
-import { explainStatus } from '../../dist/verbs/status.js';
+import { addon } from '../../dist/binding/addon.js';
+import { explainStatus } from '../../dist/binding/status.js';
 import { root, run, temporaryFolder } from '../../scripts/shell.js';
 
 const { chargePinned, pinnedByProcess, socketActivity, tuneSocket } = addon();
 
 test("threads share the count of pinned bytes, and a worker's part goes when it ends", async () => {
-  const source = `import(${JSON.stringify(import.meta.resolve('../../dist/verbs/addon.js'))}).then(({ addon }) => {
+  const source = `import(${JSON.stringify(import.meta.resolve('../../dist/binding/addon.js'))}).then(({ addon }) => {
     require('node:worker_threads').parentPort.postMessage([700, 1].map((bytes) => addon().chargePinned(bytes, 1000)));
     setInterval(() => {}, 1000);
   })`;

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { addon } from '../../dist/verbs/addon.js';
+import { addon } from '../../dist/binding/addon.js';
 import { root, run, temporaryFolder } from '../../scripts/shell.js';
 import { pattern } from '../support/pattern.js';
 

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { FrameReader } from '../../dist/protocol/frame-reader.js';
-import { Frame } from '../../dist/protocol/frames.js';
+import { Frame } from '../../dist/wire/frames.js';
 import { Outbox } from '../../dist/protocol/outbox.js';
 import { Network, track } from '../simulation/network.js';
 import { pattern } from '../support/pattern.js';

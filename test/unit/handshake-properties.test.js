@@ -4,10 +4,10 @@ import { EventEmitter } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { Handshake } from '../../dist/link/handshake.js';
-import { parseMessage } from '../../dist/link/messages.js';
-import { MAGIC, RecordReader, recordHeader } from '../../dist/link/records.js';
-import { MAX_HANDSHAKE_RECORD, SideChannel } from '../../dist/link/side-channel.js';
+import { Handshake } from '../../dist/control/handshake.js';
+import { parseMessage } from '../../dist/wire/messages.js';
+import { MAGIC, RecordReader, recordHeader } from '../../dist/wire/records.js';
+import { MAX_HANDSHAKE_RECORD, ControlSocket } from '../../dist/control/control-socket.js';
 import { readSettings } from '../../dist/settings.js';
 
 const { messages } = JSON.parse(readFileSync(new URL('fixtures/wire-1.json', import.meta.url)));
@@ -92,7 +92,7 @@ function handshakeEnd(role) {
     write: (piece) => pieces.push(piece),
     uncork: () => end.written.push(Buffer.concat(pieces)),
   });
-  const channel = new SideChannel(socket);
+  const channel = new ControlSocket(socket);
   const settle = (outcome) => {
     end.outcomes.push(outcome);
     channel.listener = undefined;

@@ -10,18 +10,18 @@ test('the lint rule refuses imports that point the wrong way', () => {
     valid: [
       ['cli/send.ts', '../index.js'],
       ['cli/doctor/checks.ts', '../../verbs/index.js'],
-      ['link/path.ts', '../protocol/frames.js'],
+      ['control/path.ts', '../protocol/frames.js'],
       ['protocol/frames.ts', '../errors.js'],
-      ['verbs/addon.ts', 'bindings'],
+      ['binding/addon.ts', 'bindings'],
     ].map(importing),
     invalid: [
       ['cli/send.ts', '../verbs/index.js'],
       ['files/send.ts', '../context.js'],
       ['context.ts', './index.js'],
-      ['memory/cache.ts', '../link/path.js'],
+      ['memory/cache.ts', '../control/path.js'],
       ['protocol/frames.ts', '../memory/cache.js'],
-      ['errors.ts', './link/path.js'],
-      ['link/path.ts', 'bindings'],
+      ['errors.ts', './control/path.js'],
+      ['control/path.ts', 'bindings'],
     ].map((example) => ({ ...importing(example), errors: 1 })),
   });
 });

@@ -1,9 +1,9 @@
 // Path choice, on GID tables given as data.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { MAX_GIDS, parseMessage } from '../../dist/link/messages.js';
-import { gidOf, offerPorts } from '../../dist/link/offers.js';
-import { choosePaths, formatGid } from '../../dist/link/paths.js';
+import { MAX_GIDS, parseMessage } from '../../dist/wire/messages.js';
+import { gidOf, offerPorts } from '../../dist/carriers/rdma/offers.js';
+import { choosePaths, formatGid } from '../../dist/carriers/rdma/paths.js';
 
 /** `table` maps each index to 'TYPE ADDRESS[/PREFIX]'. */
 function device(name, table, attributes) {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { MESSAGE_OVERHEAD } from '../../dist/protocol/frames.js';
+import { MESSAGE_OVERHEAD } from '../../dist/wire/frames.js';
 import { Network, track } from '../simulation/network.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 

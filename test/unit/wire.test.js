@@ -7,8 +7,8 @@ import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { test } from 'node:test';
 import { createContext } from 'pindown';
-import { parseMessage } from '../../dist/link/messages.js';
-import { addon } from '../../dist/verbs/addon.js';
+import { parseMessage } from '../../dist/wire/messages.js';
+import { addon } from '../../dist/binding/addon.js';
 import { host } from '../support/connected.js';
 
 const { packets, frames, messages } = JSON.parse(

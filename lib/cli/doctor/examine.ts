@@ -1,7 +1,7 @@
 import { messageOf } from '../../errors.js';
 import { type ContextOptions, devices } from '../../index.js';
 import { memlock } from '../../memory/limits.js';
-import { addon } from '../../verbs/addon.js';
+import { addon } from '../../binding/addon.js';
 import { checkDevices, checkPermissions } from './devices.js';
 import type { Finding } from './finding.js';
 import type { Host } from './host.js';

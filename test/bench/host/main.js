@@ -1,7 +1,7 @@
 // The cost of everything above the device, at native speed. These are not RDMA speeds.
 import { cpus } from 'node:os';
 import { SEGMENT_SIZE } from '../../../dist/memory/cache.js';
-import { addon } from '../../../dist/verbs/addon.js';
+import { addon } from '../../../dist/binding/addon.js';
 import { pattern } from '../../support/pattern.js';
 import { memoryWithoutDevice, timeEnds } from './pair.js';
 

@@ -5,11 +5,11 @@ import { Counters } from '../../../dist/common/counters.js';
 import { Budget } from '../../../dist/memory/budget.js';
 import { SEGMENT_SIZE } from '../../../dist/memory/cache.js';
 import { DeviceMemory } from '../../../dist/memory/device-memory.js';
-import { Leaser } from '../../../dist/memory/leaser.js';
-import { Reserve } from '../../../dist/memory/reserve.js';
+import { ChunkMemory } from '../../../dist/memory/chunk-memory.js';
+import { ConnectionBuffers } from '../../../dist/memory/connection-buffers.js';
 import { Session } from '../../../dist/protocol/session.js';
 import { readSettings } from '../../../dist/settings.js';
-import { addon } from '../../../dist/verbs/addon.js';
+import { addon } from '../../../dist/binding/addon.js';
 
 const settings = readSettings();
 
@@ -29,12 +29,12 @@ class End {
   constructor() {
     const counters = new Counters();
     const memory = memoryWithoutDevice(counters);
-    this.reserve = Reserve.take(memory.registrar);
+    this.reserve = ConnectionBuffers.take(memory.registrar);
     const { slotSize, receiveSlots, depth } = this.reserve.geometry;
     Object.assign(this, { packetSize: slotSize, slots: receiveSlots, peerSlots: receiveSlots, depth });
     this.leasers = {
-      send: new Leaser(memory, this.reserve.staging('send'), false),
-      receive: new Leaser(memory, this.reserve.staging('receive'), true),
+      send: new ChunkMemory(memory, this.reserve.staging('send'), false),
+      receive: new ChunkMemory(memory, this.reserve.staging('receive'), true),
     };
     const { verify, eagerLimit, maxUnreceived: window, maxMessageSize } = settings;
     const terms = { verify, eagerLimit, window, peerWindow: window, peerPageSize: addon().pageSize };

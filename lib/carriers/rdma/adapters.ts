@@ -1,13 +1,13 @@
 import { networkInterfaces } from 'node:os';
-import type { Counters } from '../common/counters.js';
-import { RdmaError, messageOf } from '../errors.js';
-import { Budget } from '../memory/budget.js';
-import type { DeviceMemory } from '../memory/device-memory.js';
-import { Pins } from '../memory/pins.js';
-import type { Settings } from '../settings.js';
-import { addon, type NativeDevice } from '../verbs/addon.js';
+import type { Counters } from '../../common/counters.js';
+import { RdmaError, messageOf } from '../../errors.js';
+import { Budget } from '../../memory/budget.js';
+import type { DeviceMemory } from '../../memory/device-memory.js';
+import { Pins } from '../../memory/pins.js';
+import type { Settings } from '../../settings.js';
+import { addon, type NativeDevice } from '../../binding/addon.js';
 import { Adapter } from './adapter.js';
-import type { OfferedPort } from './messages.js';
+import type { OfferedPort } from '../../wire/messages.js';
 import { offerPorts, type DevicePorts } from './offers.js';
 
 /** The devices of one context, opened when first needed. */

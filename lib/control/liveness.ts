@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { MAX_TIMEOUT } from '../settings.js';
-import { addon } from '../verbs/addon.js';
+import { addon } from '../binding/addon.js';
 
 const PROBE_INTERVAL = 1000;
 const WATCH_TICKS = 10;

@@ -1,20 +1,21 @@
 import type { Counters } from '../common/counters.js';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
-import { Reserve } from '../memory/reserve.js';
+import { ConnectionBuffers } from '../memory/connection-buffers.js';
 import type { Link } from '../protocol/link.js';
 import { Session, type SessionHost } from '../protocol/session.js';
 import type { Settings } from '../settings.js';
 import type { Connection } from '../types.js';
-import { addon } from '../verbs/addon.js';
-import type { Adapters } from './adapters.js';
-import { Attempt, type AttemptOwner, type Carrier } from './attempt.js';
+import { addon } from '../binding/addon.js';
+import type { Adapters } from '../carriers/rdma/adapters.js';
+import { Attempt, type AttemptOwner, type Carrier } from './link-setup.js';
 import type { Agreement } from './handshake.js';
 import { Liveness } from './liveness.js';
-import { MAX_TEXT, type SideMessage } from './messages.js';
-import type { Path } from './paths.js';
+import { MAX_TEXT } from '../common/schema.js';
+import { type ControlMessage } from '../wire/messages.js';
+import type { Path } from '../carriers/rdma/paths.js';
 import { Recovery } from './recovery.js';
-import type { SideChannel, SideListener } from './side-channel.js';
+import type { ControlSocket, SideListener } from './control-socket.js';
 
 const RETRY_PAUSE = 250;
 
@@ -31,7 +32,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   readonly settings: Settings;
   readonly adapters: Adapters;
   readonly agreement: Agreement;
-  readonly channel: SideChannel;
+  readonly channel: ControlSocket;
   readonly listener: Session;
   readonly info: Connection['info'];
   /** Resolves when the first link is up. If the session ends first, it never does. */
@@ -45,11 +46,11 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   #epoch = 0;
   /** How long each end has asked the other to wait, while it is suspended. */
   #suspension: { local?: number | undefined; peer?: number | undefined } = {};
-  #reserve: Reserve | undefined;
+  #reserve: ConnectionBuffers | undefined;
   #retry: NodeJS.Timeout | undefined;
   #over = false;
 
-  constructor(surroundings: Surroundings, channel: SideChannel, agreement: Agreement) {
+  constructor(surroundings: Surroundings, channel: ControlSocket, agreement: Agreement) {
     const { settings, adapters, counters } = surroundings;
     const { remoteAddress = '', remotePort = 0 } = channel.socket;
     this.#surroundings = surroundings;
@@ -93,7 +94,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
   prepareResume(): void {
     const { device } = this.info;
     if (device === undefined || this.#over) return;
-    this.#reserve = Reserve.take(this.adapters.get(device).memory.registrar);
+    this.#reserve = ConnectionBuffers.take(this.adapters.get(device).memory.registrar);
   }
 
   releaseReserve(): void {
@@ -101,7 +102,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.#reserve = undefined;
   }
 
-  takeReserve(device: string): Reserve | undefined {
+  takeReserve(device: string): ConnectionBuffers | undefined {
     if (device !== this.info.device) this.releaseReserve();
     const reserve = this.#reserve;
     this.#reserve = undefined;
@@ -115,7 +116,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.#suspensionChanged();
   }
 
-  message(message: SideMessage): void {
+  message(message: ControlMessage): void {
     switch (message.type) {
       case 'offer':
       case 'queues':
@@ -209,7 +210,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.channel.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');
   }
 
-  #negotiate(message: SideMessage<'offer' | 'queues' | 'ready'>): void {
+  #negotiate(message: ControlMessage<'offer' | 'queues' | 'ready'>): void {
     if (this.#suspended || message.epoch < this.#epoch) return;
     if (message.type === 'offer' && (message.epoch > this.#epoch || this.#attempt === undefined)) {
       // Without a reason, nothing failed: suspensions that crossed have left the peer an epoch ahead.
@@ -224,7 +225,7 @@ export class Supervisor implements SessionHost, SideListener, AttemptOwner {
     this.#attempt.message(message);
   }
 
-  #aborted({ code, reason, received }: SideMessage<'abort'>): void {
+  #aborted({ code, reason, received }: ControlMessage<'abort'>): void {
     this.#drain();
     const { outbox } = this.session.channel;
     if (received > outbox.acknowledged) outbox.acknowledge(received);

@@ -1,6 +1,6 @@
 import { RdmaError } from '../errors.js';
 import type { Lease, Placement } from '../protocol/link.js';
-import { addon } from '../verbs/addon.js';
+import { addon } from '../binding/addon.js';
 import { Entry, SEGMENT_SIZE } from './cache.js';
 import type { DeviceMemory } from './device-memory.js';
 import { isWritable } from './limits.js';
@@ -37,7 +37,7 @@ function checkWritable(bytes: Uint8Array): void {
  * Finds registered memory for the chunks of one direction of one connection. In order, it tries the cache,
  * smaller registrations, the shared pool, and the connection's own block; each registration evicts first.
  */
-export class Leaser {
+export class ChunkMemory {
   bytesOut = 0;
   readonly #memory: DeviceMemory;
   readonly #ownBlock: Block;

@@ -1,16 +1,16 @@
-import { messageOf } from '../errors.js';
-import { SEGMENT_SIZE } from '../memory/cache.js';
-import type { DeviceMemory } from '../memory/device-memory.js';
-import { Leaser, type RegisteredLease } from '../memory/leaser.js';
-import type { Block } from '../memory/pool.js';
-import type { Reserve } from '../memory/reserve.js';
-import type { Direction, Link, LinkListener, Placement } from '../protocol/link.js';
-import type { Settings } from '../settings.js';
-import { Completion, type NativeQueuePair } from '../verbs/addon.js';
-import { explainStatus } from '../verbs/status.js';
-import { Opcode, SendFlag, WorkList } from '../verbs/work-list.js';
+import { messageOf } from '../../errors.js';
+import { SEGMENT_SIZE } from '../../memory/cache.js';
+import type { DeviceMemory } from '../../memory/device-memory.js';
+import { ChunkMemory, type RegisteredLease } from '../../memory/chunk-memory.js';
+import type { Block } from '../../memory/pool.js';
+import type { ConnectionBuffers } from '../../memory/connection-buffers.js';
+import type { Direction, Link, LinkListener, Placement } from '../../protocol/link.js';
+import type { Settings } from '../../settings.js';
+import { CompletionCell, type NativeQueuePair } from '../../binding/addon.js';
+import { explainStatus } from '../../binding/status.js';
+import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
 import type { Adapter, AdapterUser } from './adapter.js';
-import type { SideMessage } from './messages.js';
+import type { ControlMessage } from '../../wire/messages.js';
 import type { Path } from './paths.js';
 import { poller, type Pollable } from './poller.js';
 import { MAX_INLINE, Queues } from './queues.js';
@@ -19,7 +19,7 @@ import { MAX_INLINE, Queues } from './queues.js';
 const Work = { packetIn: 0, chunkIn: 1, chunkOut: 2, packetOut: 3 } as const;
 
 const work = new WorkList();
-const completions = new Float64Array(64 * Completion.cells);
+const completions = new Float64Array(64 * CompletionCell.cells);
 
 export interface VerbsLinkOwner {
   readonly listener: LinkListener;
@@ -29,7 +29,7 @@ export interface VerbsLinkOwner {
 }
 
 /** Carries the protocol on two reliable queue pairs: one for packets and one for chunks. */
-export class VerbsLink implements Link, Pollable, AdapterUser {
+export class RdmaLink implements Link, Pollable, AdapterUser {
   readonly epoch: number;
   readonly slots: number;
   readonly chunkSize: number;
@@ -45,9 +45,9 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   readonly #settings: Settings;
   readonly #path: Path;
   readonly #memory: DeviceMemory;
-  readonly #reserve: Reserve;
+  readonly #reserve: ConnectionBuffers;
   readonly #queues: Queues;
-  readonly #leasers: Record<Direction, Leaser>;
+  readonly #chunkMemory: Record<Direction, ChunkMemory>;
   #state: 'proving' | 'up' | 'down' = 'proving';
   #slotsPosted = 0;
   #packetsIn = 0;
@@ -60,7 +60,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     settings: Settings,
     path: Path,
     adapter: Adapter,
-    reserve: Reserve,
+    reserve: ConnectionBuffers,
   ) {
     const { geometry } = reserve;
     this.#owner = owner;
@@ -73,16 +73,16 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
     this.depth = geometry.depth;
     this.chunkSize = Math.min(SEGMENT_SIZE, path.maxMessageSize);
     this.pollMode = settings.poll;
-    this.#leasers = {
-      send: new Leaser(adapter.memory, reserve.staging('send'), false),
-      receive: new Leaser(adapter.memory, reserve.staging('receive'), true),
+    this.#chunkMemory = {
+      send: new ChunkMemory(adapter.memory, reserve.staging('send'), false),
+      receive: new ChunkMemory(adapter.memory, reserve.staging('receive'), true),
     };
     this.#queues = new Queues(adapter, this, geometry, path);
     this.reuseSlots(this.slots);
     poller.wake(this);
   }
 
-  get description(): SideMessage<'queues'> {
+  get description(): ControlMessage<'queues'> {
     const { control, bulk, sequence } = this.#queues;
     const { epoch, slots } = this;
     const { slotSize } = this.#reserve.geometry;
@@ -90,10 +90,10 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   }
 
   get pipelined(): boolean {
-    return this.#leasers.send.bytesOut + this.#leasers.receive.bytesOut > this.chunkSize;
+    return this.#chunkMemory.send.bytesOut + this.#chunkMemory.receive.bytesOut > this.chunkSize;
   }
 
-  connect(peer: SideMessage<'queues'>): void {
+  connect(peer: ControlMessage<'queues'>): void {
     this.peerSlots = peer.slots;
     this.packetSize = Math.min(peer.slotSize, this.#reserve.geometry.slotSize);
     this.#queues.connect(peer, this.#settings);
@@ -128,7 +128,7 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   }
 
   lease(direction: Direction, bytes: Uint8Array, offset: number, length: number, placement: Placement) {
-    return this.#leasers[direction].lease(bytes, offset, length, placement);
+    return this.#chunkMemory[direction].lease(bytes, offset, length, placement);
   }
 
   forget(bytes: Uint8Array): void {
@@ -151,11 +151,11 @@ export class VerbsLink implements Link, Pollable, AdapterUser {
   poll(): boolean {
     const count = this.#takeCompletions();
     if (count === 0) return false;
-    for (let at = 0; at < count * Completion.cells && !this.#down; at += Completion.cells) {
-      const status = completions[at + Completion.status] ?? 0;
+    for (let at = 0; at < count * CompletionCell.cells && !this.#down; at += CompletionCell.cells) {
+      const status = completions[at + CompletionCell.status] ?? 0;
       // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
-      const length = Math.trunc(completions[at + Completion.length] ?? 0);
-      if (status === 0) this.#completed(Math.trunc(completions[at + Completion.id] ?? 0), length);
+      const length = Math.trunc(completions[at + CompletionCell.length] ?? 0);
+      if (status === 0) this.#completed(Math.trunc(completions[at + CompletionCell.id] ?? 0), length);
       else this.break(explainStatus(status));
     }
     if (this.#state === 'up') this.#owner.listener.batchEnded();

@@ -1,5 +1,5 @@
 import { channel } from 'node:diagnostics_channel';
-import type { Platform } from './link.js';
+import type { Platform } from '../link.js';
 
 const mismatches = channel('pindown:mismatch');
 

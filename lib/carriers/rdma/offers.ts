@@ -1,8 +1,8 @@
 import { isIPv4 } from 'node:net';
 import type { NetworkInterfaceInfo } from 'node:os';
-import type { Settings } from '../settings.js';
-import type { PortAttributes } from '../verbs/addon.js';
-import { MAX_GIDS, MAX_PORTS, type OfferedGid, type OfferedPort } from './messages.js';
+import type { Settings } from '../../settings.js';
+import type { PortAttributes } from '../../binding/addon.js';
+import { MAX_GIDS, MAX_PORTS, type OfferedGid, type OfferedPort } from '../../wire/messages.js';
 
 export interface DevicePorts {
   name: string;

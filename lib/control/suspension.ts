@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
-import type { Adapters } from './adapters.js';
+import type { Adapters } from '../carriers/rdma/adapters.js';
 import type { Supervisor } from './supervisor.js';
 
 /** Chunks that have not landed by then are simply moved again after `resume`. */

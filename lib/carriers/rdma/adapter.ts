@@ -1,12 +1,12 @@
-import type { Counters } from '../common/counters.js';
-import type { Budget } from '../memory/budget.js';
-import { DeviceMemory } from '../memory/device-memory.js';
+import type { Counters } from '../../common/counters.js';
+import type { Budget } from '../../memory/budget.js';
+import { DeviceMemory } from '../../memory/device-memory.js';
 import {
   addon,
   type NativeCompletionQueue,
   type NativeDevice,
   type NativeProtectionDomain,
-} from '../verbs/addon.js';
+} from '../../binding/addon.js';
 
 const QUEUE_PAIR_FAULTS = ['IBV_EVENT_QP_FATAL', 'IBV_EVENT_QP_REQ_ERR', 'IBV_EVENT_QP_ACCESS_ERR'];
 

@@ -1,13 +1,13 @@
 import { protocolError } from '../errors.js';
 import type { FrameReader } from './frame-reader.js';
-import { readUint53, readUint64, writeUint53, writeUint64 } from './integers.js';
+import { readUint53, readUint64, writeUint53, writeUint64 } from '../wire/integers.js';
 import type { Link, Platform } from './link.js';
 import { Outbox } from './outbox.js';
 
 const Header = { checksum: 0, acknowledged: 8, credits: 16, size: 24 } as const;
 
 /** Carries the stream of frames in checksummed packets, never more than the peer has slots for. */
-export class Channel {
+export class PacketStream {
   readonly outbox = new Outbox();
   /** How much of the peer's stream has been verified. */
   received = 0;

@@ -1,4 +1,4 @@
-import { WatchedBytes } from './watched-bytes.js';
+import { WatchedBytes } from '../../common/watched-bytes.js';
 
 /** Below this size, copying a part costs less than giving it a chunk and a registration of its own. */
 const SMALL_PART = 8192;

@@ -2,10 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { RdmaError, codeOf, protocolError } from '../errors.js';
 import type { Terms } from '../protocol/link.js';
 import type { Settings } from '../settings.js';
-import { addon } from '../verbs/addon.js';
-import type { SideMessage } from './messages.js';
-import { Seal, type Role } from './seal.js';
-import type { SideChannel, SideListener } from './side-channel.js';
+import { addon } from '../binding/addon.js';
+import type { ControlMessage } from '../wire/messages.js';
+import { Seal, type Role } from '../wire/seal.js';
+import type { ControlSocket, SideListener } from './control-socket.js';
 
 /** Every wire version that this release speaks. */
 const VERSIONS = [1];
@@ -24,17 +24,17 @@ export interface HandshakeOutcome {
 
 /** Agrees on the wire version and the limits, and proves to each end that the other has the secret. */
 export class Handshake implements SideListener {
-  readonly #channel: SideChannel;
+  readonly #channel: ControlSocket;
   readonly #role: Role;
   readonly #settings: Settings;
   readonly #secret: Uint8Array;
   readonly #outcome: HandshakeOutcome;
   readonly #greetings: Record<Role, Buffer[]> = { dialer: [], listener: [] };
-  #expected: SideMessage['type'] = 'versions';
-  #hello: SideMessage<'hello'> | undefined;
+  #expected: ControlMessage['type'] = 'versions';
+  #hello: ControlMessage<'hello'> | undefined;
 
   constructor(
-    channel: SideChannel,
+    channel: ControlSocket,
     role: Role,
     settings: Settings,
     secret: Uint8Array,
@@ -49,7 +49,7 @@ export class Handshake implements SideListener {
     if (role === 'dialer') this.#greet({ type: 'versions', versions: VERSIONS });
   }
 
-  message(message: SideMessage, body: Buffer): void {
+  message(message: ControlMessage, body: Buffer): void {
     if (message.type !== this.#expected)
       throw protocolError(`it sent ${message.type} where ${this.#expected} was due`);
     this.#greetings[this.#role === 'dialer' ? 'listener' : 'dialer'].push(Buffer.from(body));
@@ -67,7 +67,7 @@ export class Handshake implements SideListener {
     this.#outcome.failed(cause);
   }
 
-  #greet(message: SideMessage): void {
+  #greet(message: ControlMessage): void {
     this.#greetings[this.#role].push(this.#channel.send(message));
   }
 
@@ -95,7 +95,7 @@ export class Handshake implements SideListener {
     this.#expected = 'hello';
   }
 
-  #helloArrived(hello: SideMessage<'hello'>): void {
+  #helloArrived(hello: ControlMessage<'hello'>): void {
     if (hello.role === this.#role) throw protocolError('it echoes what it is sent');
     this.#hello = hello;
     this.#channel.seal = new Seal(
@@ -107,7 +107,7 @@ export class Handshake implements SideListener {
     this.#expected = 'proof';
   }
 
-  #proofArrived(hello: SideMessage<'hello'>): void {
+  #proofArrived(hello: ControlMessage<'hello'>): void {
     if (this.#role === 'listener') this.#channel.send({ type: 'proof' });
     const settings = this.#settings;
     this.#outcome.agreed({

@@ -1,11 +1,11 @@
-import { protocolError } from '../errors.js';
+import { protocolError } from '../../errors.js';
 import { toPageBoundary } from './damage.js';
-import { Frame, MAX_GRANTS } from './frames.js';
-import type { Lease, Link } from './link.js';
-import type { Send } from './operations.js';
+import { Frame, MAX_GRANTS } from '../../wire/frames.js';
+import type { Lease, Link } from '../link.js';
+import type { Send } from '../operations.js';
 import { copyRun } from './source.js';
-import { bufferChanged } from './watched-bytes.js';
-import type { Wiring } from './wiring.js';
+import { bufferChanged } from '../../common/watched-bytes.js';
+import type { Wiring } from '../wiring.js';
 
 export interface Grant {
   send: Send;

@@ -1,10 +1,10 @@
 import { randomInt } from 'node:crypto';
-import { codeOf } from '../errors.js';
-import { completionDepth, queueEstimate, type Geometry } from '../memory/reserve.js';
-import type { Settings } from '../settings.js';
-import { addon, type NativeCompletionQueue, type NativeQueuePair } from '../verbs/addon.js';
+import { codeOf } from '../../errors.js';
+import { completionDepth, queueEstimate, type Geometry } from '../../memory/connection-buffers.js';
+import type { Settings } from '../../settings.js';
+import { addon, type NativeCompletionQueue, type NativeQueuePair } from '../../binding/addon.js';
 import type { Adapter, AdapterUser } from './adapter.js';
-import type { SideMessage } from './messages.js';
+import type { ControlMessage } from '../../wire/messages.js';
 import { formatGid, type Path } from './paths.js';
 
 export const MAX_INLINE = 128;
@@ -62,7 +62,7 @@ export class Queues {
     this.bulk = queuePair(geometry.depth, geometry.depth, 2, 0);
   }
 
-  connect(peer: SideMessage<'queues'>, { trafficClass, serviceLevel }: Settings): void {
+  connect(peer: ControlMessage<'queues'>, { trafficClass, serviceLevel }: Settings): void {
     const { local, remote, mtu } = this.#path;
     const oneFabric = local.gid.type === 'ib' && local.gid.gid.slice(0, 16) === remote.gid.gid.slice(0, 16);
     const route = {

@@ -1,14 +1,15 @@
 import { RdmaError, codeOf, messageOf, protocolError } from '../errors.js';
-import { Reserve } from '../memory/reserve.js';
+import { ConnectionBuffers } from '../memory/connection-buffers.js';
 import type { Link, LinkListener } from '../protocol/link.js';
 import type { Settings } from '../settings.js';
-import type { Adapters } from './adapters.js';
+import type { Adapters } from '../carriers/rdma/adapters.js';
 import type { Agreement } from './handshake.js';
-import { MAX_TEXT, type OfferedPort, type SideMessage } from './messages.js';
-import { choosePaths, describeEnd, type Path } from './paths.js';
-import type { SideChannel } from './side-channel.js';
-import { TcpLink } from './tcp-link.js';
-import { VerbsLink, type VerbsLinkOwner } from './verbs-link.js';
+import { MAX_TEXT } from '../common/schema.js';
+import { type OfferedPort, type ControlMessage } from '../wire/messages.js';
+import { choosePaths, describeEnd, type Path } from '../carriers/rdma/paths.js';
+import type { ControlSocket } from './control-socket.js';
+import { TcpLink } from '../carriers/tcp/tcp-link.js';
+import { RdmaLink, type VerbsLinkOwner } from '../carriers/rdma/rdma-link.js';
 
 /** A probe gets long enough for two retransmissions when there is something else to try, and otherwise for all. */
 const PROBE_TIMEOUT = { withAlternative: 2500, alone: 7000 };
@@ -21,13 +22,13 @@ export type Carrier = 'rdma' | 'tcp';
 export interface AttemptOwner {
   readonly settings: Settings;
   readonly agreement: Agreement;
-  readonly channel: SideChannel;
+  readonly channel: ControlSocket;
   readonly adapters: Adapters;
   readonly listener: LinkListener;
   /** Fixed by the first link. */
   readonly carrier: Carrier | undefined;
   /** Memory that `resume` has set aside on this device, which the caller now owns. */
-  takeReserve(device: string): Reserve | undefined;
+  takeReserve(device: string): ConnectionBuffers | undefined;
   /** Without a path the link is TCP, and `obstacle` says why it is not RDMA. */
   linkUp(link: Link, peerReceived: number, path: Path | undefined, obstacle: string): void;
   /** Another attempt may do better. */
@@ -42,19 +43,19 @@ export class Attempt implements VerbsLinkOwner {
   stage = "the peer's list of ports";
   tcpLink: TcpLink | undefined;
   readonly #owner: AttemptOwner;
-  readonly #offer: SideMessage<'offer'>;
+  readonly #offer: ControlMessage<'offer'>;
   #expected: 'offer' | 'queues' | 'ready' | undefined = 'offer';
   #peerReceived = 0;
-  #peerQueues: SideMessage<'queues'> | undefined;
+  #peerQueues: ControlMessage<'queues'> | undefined;
   #path: Path | undefined;
   #probeTimeout = PROBE_TIMEOUT.alone;
-  #reserve: Reserve | undefined;
-  #verbsLink: VerbsLink | undefined;
+  #reserve: ConnectionBuffers | undefined;
+  #verbsLink: RdmaLink | undefined;
   #timer: NodeJS.Timeout | undefined;
   #closed = false;
 
   /** `offer.reason` says why the last attempt failed. */
-  constructor(owner: AttemptOwner, offer: Omit<SideMessage<'offer'>, 'type' | 'ports'>) {
+  constructor(owner: AttemptOwner, offer: Omit<ControlMessage<'offer'>, 'type' | 'ports'>) {
     this.#owner = owner;
     this.listener = owner.listener;
     let ports: OfferedPort[] = [];
@@ -70,7 +71,7 @@ export class Attempt implements VerbsLinkOwner {
     owner.channel.send(this.#offer);
   }
 
-  message(message: SideMessage<'offer' | 'queues' | 'ready'>): void {
+  message(message: ControlMessage<'offer' | 'queues' | 'ready'>): void {
     if (message.type !== this.#expected || (message.type === 'ready' && this.#verbsLink === undefined)) {
       throw protocolError(`it sent ${message.type} out of turn`);
     }
@@ -111,7 +112,7 @@ export class Attempt implements VerbsLinkOwner {
     this.#reserve?.close();
   }
 
-  #offerArrived(peer: SideMessage<'offer'>): void {
+  #offerArrived(peer: ControlMessage<'offer'>): void {
     const { settings, agreement, carrier, channel } = this.#owner;
     const { epoch, ports } = this.#offer;
     const { tries } = agreement.role === 'dialer' ? this.#offer : peer;
@@ -140,7 +141,7 @@ export class Attempt implements VerbsLinkOwner {
     }
   }
 
-  #obstacle(peer: SideMessage<'offer'>, paths: number): string {
+  #obstacle(peer: ControlMessage<'offer'>, paths: number): string {
     const { ports, reason } = this.#offer;
     const [here, there] = [this.#owner.settings.transport, this.#owner.agreement.peerTransport];
     if (here === 'tcp' || there === 'tcp')
@@ -161,8 +162,8 @@ export class Attempt implements VerbsLinkOwner {
     try {
       const { device } = path.local.port;
       const adapter = owner.adapters.get(device);
-      this.#reserve ??= owner.takeReserve(device) ?? Reserve.take(adapter.memory.registrar);
-      this.#verbsLink = new VerbsLink(this, this.#offer.epoch, owner.settings, path, adapter, this.#reserve);
+      this.#reserve ??= owner.takeReserve(device) ?? ConnectionBuffers.take(adapter.memory.registrar);
+      this.#verbsLink = new RdmaLink(this, this.#offer.epoch, owner.settings, path, adapter, this.#reserve);
     } catch (error) {
       if (!(error instanceof RdmaError) || codeOf(error) !== 'ERR_RDMA_PIN_LIMIT')
         owner.linkFailed(messageOf(error));

@@ -1,4 +1,4 @@
-import { isResizable } from '../common/arguments.js';
+import { isResizable } from './arguments.js';
 import { RdmaError } from '../errors.js';
 
 const ZEROS = Buffer.alloc(4096);

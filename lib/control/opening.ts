@@ -3,13 +3,13 @@ import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Settings } from '../settings.js';
 import { Handshake, type Agreement } from './handshake.js';
-import type { Role } from './seal.js';
-import { SideChannel } from './side-channel.js';
+import type { Role } from '../wire/seal.js';
+import { ControlSocket } from './control-socket.js';
 import type { Supervisor } from './supervisor.js';
 
 export interface Opener {
   readonly settings: Settings;
-  supervise(channel: SideChannel, agreement: Agreement): Supervisor;
+  supervise(channel: ControlSocket, agreement: Agreement): Supervisor;
 }
 
 /** A name with several addresses fails with one error for each, and no message of its own. */
@@ -20,12 +20,12 @@ function describe(cause: unknown): string {
 /** A connection on its way from a bare socket to a proved link. */
 export class Opening {
   readonly #result = new Deferred<Supervisor>();
-  readonly #channel: SideChannel;
+  readonly #channel: ControlSocket;
   #supervisor: Supervisor | undefined;
   #settled = false;
 
   constructor(opener: Opener, socket: Socket, role: Role, secret: Uint8Array) {
-    const channel = (this.#channel = new SideChannel(socket));
+    const channel = (this.#channel = new ControlSocket(socket));
     new Handshake(channel, role, opener.settings, secret, {
       agreed: (agreement) => {
         const supervisor = (this.#supervisor = opener.supervise(channel, agreement));

@@ -1,11 +1,11 @@
-import { RdmaError, protocolError } from '../errors.js';
-import { List } from '../common/list.js';
+import { RdmaError, protocolError } from '../../errors.js';
+import { List } from '../../common/list.js';
 import { Damage } from './damage.js';
-import { Frame } from './frames.js';
-import type { Lease, Link, Placement } from './link.js';
+import { Frame } from '../../wire/frames.js';
+import type { Lease, Link, Placement } from '../link.js';
 import { after, head, type Range, type Transfer } from './transfer.js';
-import { bufferChanged } from './watched-bytes.js';
-import type { Wiring } from './wiring.js';
+import { bufferChanged } from '../../common/watched-bytes.js';
+import type { Wiring } from '../wiring.js';
 
 export const MAX_REPEATS = 3;
 /** Full chunks granted at a time: enough to cover a round trip, without pinning more than that needs. */

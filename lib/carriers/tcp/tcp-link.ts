@@ -1,7 +1,7 @@
-import { protocolError } from '../errors.js';
-import type { Direction, Lease, Link, LinkListener } from '../protocol/link.js';
-import { RecordKind } from './records.js';
-import { MAX_DATA_RECORD, type SideChannel } from './side-channel.js';
+import { protocolError } from '../../errors.js';
+import type { Direction, Lease, Link, LinkListener } from '../../protocol/link.js';
+import { RecordKind } from '../../wire/records.js';
+import { MAX_DATA_RECORD, type ControlSocket } from '../../control/control-socket.js';
 
 interface StagedLease extends Lease {
   readonly staging: Buffer;
@@ -15,12 +15,12 @@ export class TcpLink implements Link {
   readonly peerSlots = 64;
   readonly chunkSize = MAX_DATA_RECORD;
   readonly depth = 16;
-  readonly #channel: SideChannel;
+  readonly #channel: ControlSocket;
   readonly #packet = Buffer.allocUnsafeSlow(this.packetSize);
   readonly #granted: StagedLease[] = [];
   #listener: LinkListener | undefined;
 
-  constructor(epoch: number, channel: SideChannel, listener: LinkListener) {
+  constructor(epoch: number, channel: ControlSocket, listener: LinkListener) {
     this.epoch = epoch;
     this.#channel = channel;
     this.#listener = listener;

@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
 import { RdmaError, protocolError } from '../errors.js';
-import { parseMessage, type SideMessage } from './messages.js';
-import { MAGIC, RecordKind, RecordReader, recordHeader, type RecordListener } from './records.js';
-import type { Seal } from './seal.js';
+import { parseMessage, type ControlMessage } from '../wire/messages.js';
+import { MAGIC, RecordKind, RecordReader, recordHeader, type RecordListener } from '../wire/records.js';
+import type { Seal } from '../wire/seal.js';
 
 export const MAX_HANDSHAKE_RECORD = 4096;
 const MAX_MESSAGE_RECORD = 256 * 1024;
@@ -14,7 +14,7 @@ const LINGER = 1000;
 
 export interface SideListener {
   /** `body` is the message as it came. */
-  message(message: SideMessage, body: Buffer): void;
+  message(message: ControlMessage, body: Buffer): void;
   /** A record of the TCP carrier. A listener that has this is past the handshake. */
   data?(kind: number, body: Buffer): void;
   dataEnded?(): void;
@@ -30,7 +30,7 @@ export function wrongSecret(): RdmaError {
 }
 
 /** The TCP socket of a connection, which outlives its queue pairs. */
-export class SideChannel implements RecordListener {
+export class ControlSocket implements RecordListener {
   readonly socket: Socket;
   readonly closed: Promise<void>;
   listener: SideListener | undefined;
@@ -60,7 +60,7 @@ export class SideChannel implements RecordListener {
   }
 
   /** Returns the message as it was sent. */
-  send(message: SideMessage): Buffer {
+  send(message: ControlMessage): Buffer {
     const body = Buffer.from(JSON.stringify(message));
     if (this.seal === undefined) this.write(RecordKind.plain, body);
     else this.write(RecordKind.sealed, this.seal.seal(body));

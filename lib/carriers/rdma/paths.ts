@@ -1,6 +1,6 @@
-import type { OfferedGid, OfferedPort } from './messages.js';
+import type { OfferedGid, OfferedPort } from '../../wire/messages.js';
 import { isLinkLocal, isMappedIPv4 } from './offers.js';
-import type { Role } from './seal.js';
+import type { Role } from '../../wire/seal.js';
 
 const MOST_PATHS = 8;
 

@@ -64,7 +64,7 @@ export interface NativeMemoryRegion {
 }
 
 export interface NativeCompletionQueue {
-  /** Fills `completions` as `Completion` lays out, and returns how many it wrote. */
+  /** Fills `completions` as `CompletionCell` lays out, and returns how many it wrote. */
   poll(completions: Float64Array): number;
   /** Asks for one `onCompletion` call at the next completion. */
   arm(): void;
@@ -157,7 +157,7 @@ export interface Addon {
 export const Access = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8 } as const;
 
 /** The cells of one completion. `immediate` is -1 when there is none, and `opcode` is -1 after a failure. */
-export const Completion = {
+export const CompletionCell = {
   id: 0,
   status: 1,
   opcode: 2,

@@ -45,7 +45,7 @@ function sum(sizes: readonly number[]): number {
 }
 
 /** The memory that one connection has to itself. With it, the connection makes progress whatever else is refused. */
-export class Reserve {
+export class ConnectionBuffers {
   readonly geometry: Geometry;
   readonly #budget: Budget;
   readonly #blocks: Block[] = [];
@@ -53,7 +53,7 @@ export class Reserve {
   #queueCharge = 0;
 
   /** Takes the largest geometry that fits, or throws ERR_RDMA_PIN_LIMIT. */
-  static take(registrar: Registrar): Reserve {
+  static take(registrar: Registrar): ConnectionBuffers {
     const { budget } = registrar;
     budget.refresh();
     let [need, refusal] = [0, new Refusal()];
@@ -63,7 +63,7 @@ export class Reserve {
         if (budget.shared) budget.askOtherThreads();
         continue;
       }
-      const reserve = new Reserve(geometry, budget);
+      const reserve = new ConnectionBuffers(geometry, budget);
       const result = reserve.#chargeQueues() ?? reserve.#register(registrar, blockSizes(geometry));
       if (result === undefined) return reserve;
       reserve.close();

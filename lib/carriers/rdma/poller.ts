@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
-import type { Settings } from '../settings.js';
-import { addon } from '../verbs/addon.js';
+import type { Settings } from '../../settings.js';
+import { addon } from '../../binding/addon.js';
 
 /** The shortest spin is a count, so that it grows with the cost of sleeping on a slow machine. */
 const LEAST_POLLS = 768;

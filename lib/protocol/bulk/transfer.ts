@@ -1,7 +1,7 @@
-import type { Arrival } from './arrival.js';
+import type { Arrival } from '../arrival.js';
 import type { Damage } from './damage.js';
-import type { Receive } from './operations.js';
-import type { WatchedBytes } from './watched-bytes.js';
+import type { Receive } from '../operations.js';
+import type { WatchedBytes } from '../../common/watched-bytes.js';
 
 export interface Range {
   readonly offset: number;

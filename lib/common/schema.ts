@@ -1,0 +1,61 @@
+import { protocolError } from '../errors.js';
+
+// Checks JSON that a peer has sent. Unknown fields are ignored, so that later releases can add some.
+
+/** Returns the value with its type, or throws ERR_RDMA_PROTOCOL with the field's name. */
+export type Check<Value> = (value: unknown, name: string) => Value;
+type Checked<Fields> = { [Key in keyof Fields]: Fields[Key] extends Check<infer Value> ? Value : never };
+
+export const MAX_TEXT = 1000;
+
+function invalid(name: string): never {
+  throw protocolError(`its ${name} is missing or out of range`);
+}
+
+export function integer(least: number, most = Number.MAX_SAFE_INTEGER): Check<number> {
+  return (value, name) =>
+    typeof value === 'number' && Number.isInteger(value) && value >= least && value <= most
+      ? value
+      : invalid(name);
+}
+
+export function oneOf<const Choice>(...choices: readonly Choice[]): Check<Choice> {
+  return (value, name) => choices.find((choice) => choice === value) ?? invalid(name);
+}
+
+export function matching(pattern: RegExp): Check<string> {
+  return (value, name) => (typeof value === 'string' && pattern.test(value) ? value : invalid(name));
+}
+
+/** Text that ends up in error messages, so it must not be able to drive a terminal. */
+export const printableText: Check<string> = (value, name) =>
+  typeof value === 'string' ? value.slice(0, MAX_TEXT).replace(/\p{C}/gu, '?') : invalid(name);
+
+/** A field that an older peer leaves out. */
+export function optional<Value>(check: Check<Value>): Check<Value | undefined> {
+  return (value, name) => (value === undefined ? undefined : check(value, name));
+}
+
+export function listOf<Item>(check: Check<Item>, most: number): Check<Item[]> {
+  return (value, name) =>
+    Array.isArray(value) && value.length <= most ? value.map((item) => check(item, name)) : invalid(name);
+}
+
+export function shape<Fields extends Record<string, Check<unknown>>>(fields: Fields): Check<Checked<Fields>> {
+  return (value, name) => {
+    if (typeof value !== 'object' || value === null) invalid(name);
+    const entries = Object.entries(fields).map(([key, check]) => [
+      key,
+      check(Reflect.get(value, key), `${name}.${key}`),
+    ]);
+    return Object.fromEntries(entries.filter(([, field]) => field !== undefined)) as Checked<Fields>;
+  };
+}
+
+export function parseJson(bytes: Buffer): unknown {
+  try {
+    return JSON.parse(bytes.toString());
+  } catch {
+    throw protocolError('it sent a message that is not JSON');
+  }
+}

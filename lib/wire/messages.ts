@@ -1,0 +1,85 @@
+import {
+  integer,
+  listOf,
+  matching,
+  oneOf,
+  parseJson,
+  printableText as text,
+  shape,
+} from '../common/schema.js';
+import { MAX_EAGER_SIZE, MAX_TIMEOUT, TRANSPORTS } from '../settings.js';
+
+// The JSON messages of the control socket.
+
+export const MAX_PORTS = 64;
+export const MAX_GIDS = 16;
+
+const epoch = integer(0, 2 ** 48);
+const uint24 = integer(0, 2 ** 24 - 1);
+
+const gid = shape({
+  index: integer(0, 255),
+  gid: matching(/^[0-9a-f]{32}$/),
+  type: oneOf('ib', 'roce-v1', 'roce-v2'),
+  /** Leading bits that name its subnet. */
+  prefix: integer(0, 128),
+  /** Whether it is this end's address on the TCP socket. */
+  socket: oneOf(true, false),
+});
+
+const port = shape({
+  device: text,
+  port: integer(1, 255),
+  mtu: oneOf<number>(256, 512, 1024, 2048, 4096),
+  lid: integer(0, 0xffff),
+  maxMessageSize: integer(4096),
+  gids: listOf(gid, MAX_GIDS),
+});
+
+const MESSAGES = {
+  versions: shape({ versions: listOf(integer(1), 64) }),
+  hello: shape({
+    role: oneOf('dialer', 'listener'),
+    nonce: matching(/^[0-9a-f]{32}$/),
+    transport: oneOf(...TRANSPORTS),
+    verify: oneOf(true, false),
+    eagerLimit: integer(0, MAX_EAGER_SIZE),
+    window: integer(1),
+    peerTimeout: integer(1, MAX_TIMEOUT),
+    pageSize: integer(1),
+  }),
+  proof: shape({}),
+  offer: shape({
+    epoch,
+    tries: integer(0),
+    received: integer(0),
+    ports: listOf(port, MAX_PORTS),
+    reason: text,
+  }),
+  queues: shape({
+    epoch,
+    control: uint24,
+    bulk: uint24,
+    sequence: uint24,
+    slots: integer(4, 4096),
+    slotSize: oneOf<number>(4096, 8192, 16384, 32768, 65536),
+  }),
+  ready: shape({ epoch }),
+  suspend: shape({ timeout: integer(1, MAX_TIMEOUT) }),
+  resume: shape({}),
+  goodbye: shape({}),
+  abort: shape({ code: text, reason: text, received: integer(0) }),
+};
+
+type Messages = typeof MESSAGES;
+export type ControlMessage<Type extends keyof Messages = keyof Messages> = Type extends unknown
+  ? { type: Type } & ReturnType<Messages[Type]>
+  : never;
+export type OfferedPort = ReturnType<typeof port>;
+export type OfferedGid = ReturnType<typeof gid>;
+
+export function parseMessage(body: Buffer): ControlMessage {
+  const value = parseJson(body);
+  const { type } = shape({ type: oneOf(...(Object.keys(MESSAGES) as (keyof Messages)[])) })(value, 'message');
+  return { ...MESSAGES[type](value, type), type } as ControlMessage;
+}
