@@ -5,6 +5,20 @@
   },
   'target_defaults': {
     'cflags_cc': ['-fvisibility=hidden', '-fvisibility-inlines-hidden', '-fno-plt'],
+    'cflags_cc!': ['-fno-exceptions'],
+    'include_dirs': ['<!(node -p "require(\'node-addon-api\').include_dir")'],
+    'defines': [
+      'NAPI_VERSION=8',
+      'NAPI_CPP_EXCEPTIONS',
+      'NODE_ADDON_API_DISABLE_DEPRECATED',
+      'NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS',
+    ],
+    'ldflags': [
+      # An ending worker unloads its addons, but libuv and the count of pinned bytes outlive it.
+      '-Wl,-z,nodelete',
+      # A missing symbol then fails the load, which can be explained, and not a later call, which ends the process.
+      '-Wl,-z,now',
+    ],
     'conditions': [
       ['sanitize==1', {
         'cflags_cc': ['-O1', '-g1', '-fsanitize=address,undefined', '-fno-sanitize-recover=all'],
@@ -16,8 +30,22 @@
   'targets': [
     {
       'target_name': 'pindown',
+      'sources': ['native/addon.cpp'],
+      'dependencies': ['parts'],
+      'libraries': ['-libverbs', '-ldl'],
+    },
+    {
+      # For a host without libibverbs, where the whole addon cannot load.
+      'target_name': 'pindown_tcp',
+      'sources': ['native/addon.cpp'],
+      'defines': ['PINDOWN_TCP_ONLY'],
+      'dependencies': ['parts'],
+    },
+    {
+      # The linker gives each addon only the files that its exports reach.
+      'target_name': 'parts',
+      'type': 'static_library',
       'sources': [
-        'native/addon.cpp',
         'native/background_registration.cpp',
         'native/call.cpp',
         'native/checksum.cpp',
@@ -26,6 +54,7 @@
         'native/device_attributes.cpp',
         'native/device_events.cpp',
         'native/failure.cpp',
+        'native/gid_table.cpp',
         'native/held_bytes.cpp',
         'native/memory_region.cpp',
         'native/names.cpp',
@@ -38,17 +67,6 @@
         'native/work_chain.cpp',
         'native/xxh3.cpp',
       ],
-      'include_dirs': ['<!(node -p "require(\'node-addon-api\').include_dir")'],
-      'defines': [
-        'NAPI_VERSION=8',
-        'NAPI_CPP_EXCEPTIONS',
-        'NODE_ADDON_API_DISABLE_DEPRECATED',
-        'NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS',
-      ],
-      'cflags_cc!': ['-fno-exceptions'],
-      'libraries': ['-libverbs'],
-      # An ending worker unloads its addons, but libuv and the count of pinned bytes outlive it.
-      'ldflags': ['-Wl,-z,nodelete'],
       'conditions': [
         ['target_arch=="x64"', {'dependencies': ['xxh3_avx2', 'xxh3_avx512']}],
       ],

@@ -1,4 +1,5 @@
 // The addon's exports. lib/binding/addon.ts describes them.
+// binding.gyp compiles this file twice: as it is, and with PINDOWN_TCP_ONLY for hosts without libibverbs.
 
 #include <napi.h>
 #include <sched.h>
@@ -51,15 +52,35 @@ napi_value pinnedByProcess(const Call& call) {
   return Napi::Number::New(call.env, static_cast<double>(PinnedCount::total()));
 }
 
-Napi::Object initialize(Napi::Env env, Napi::Object exports) {
-  env.SetInstanceData(new ThreadState{Napi::Persistent(MemoryRegion::define(env)), {}});
+#ifdef PINDOWN_TCP_ONLY
+
+napi_value noDeviceNames(const Call& call) {
+  return Napi::Array::New(call.env);
+}
+
+void exportVerbs(Napi::Env /*env*/, Napi::Object exports) {
+  exports.DefineProperty(function<noDeviceNames>("deviceNames"));
+}
+
+#else
+
+// Whatever reaches libibverbs is exported here.
+void exportVerbs(Napi::Env env, Napi::Object exports) {
+  ThreadState::of(env).memoryRegionClass = Napi::Persistent(MemoryRegion::define(env));
   exports.Set(Device::className, Device::define(env));
   exports.Set(ProtectionDomain::className, ProtectionDomain::define(env));
   exports.Set(CompletionQueue::className, CompletionQueue::define(env));
   exports.Set(QueuePair::className, QueuePair::define(env));
+  exports.DefineProperty(function<Device::names>("deviceNames"));
+}
+
+#endif
+
+Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  env.SetInstanceData(new ThreadState{});
+  exportVerbs(env, exports);
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
   exports.DefineProperties({
-      function<Device::names>("deviceNames"),
       function<nameStatus>("statusName"),
       function<checksum>("checksum"),
       function<addressOf>("addressOf"),

@@ -1,13 +1,11 @@
 #include "device_attributes.h"
 
-#include <net/if.h>
-
-#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "failure.h"
+#include "gid_table.h"
 #include "names.h"
 
 namespace pindown {
@@ -25,28 +23,25 @@ std::string hexGroups(const void* data, size_t length) {
   return text;
 }
 
-const char* gidTypeName(uint32_t type) {
-  if (type == IBV_GID_TYPE_ROCE_V2) return "roce-v2";
-  return type == IBV_GID_TYPE_ROCE_V1 ? "roce-v1" : "ib";
+const char* gidTypeName(GidType type) {
+  if (type == GidType::roceV2) return "roce-v2";
+  return type == GidType::roceV1 ? "roce-v1" : "ib";
 }
 
-Napi::Object describeGid(Napi::Env env, const ibv_gid_entry& entry) {
+Napi::Object describeGid(Napi::Env env, const GidEntry& entry) {
   auto gid = Napi::Object::New(env);
-  gid.Set("index", entry.gid_index);
+  gid.Set("index", entry.index);
   gid.Set("gid", hexGroups(&entry.gid, sizeof entry.gid));
-  gid.Set("type", gidTypeName(entry.gid_type));
-  std::array<char, IF_NAMESIZE> netdev{};
-  if (entry.ndev_ifindex != 0 && if_indextoname(entry.ndev_ifindex, netdev.data()) != nullptr) {
-    gid.Set("netdev", std::string(netdev.data()));
-  }
+  gid.Set("type", gidTypeName(entry.type));
+  if (!entry.netdev.empty()) gid.Set("netdev", entry.netdev);
   return gid;
 }
 
 Napi::Object describePort(Napi::Env env, uint32_t number, const ibv_port_attr& attributes,
-                          const std::vector<ibv_gid_entry>& entries) {
+                          const std::vector<GidEntry>& entries) {
   auto gids = Napi::Array::New(env);
   for (const auto& entry : entries) {
-    if (entry.port_num == number) gids.Set(gids.Length(), describeGid(env, entry));
+    if (entry.port == number) gids.Set(gids.Length(), describeGid(env, entry));
   }
   auto port = Napi::Object::New(env);
   port.Set("number", number);
@@ -59,25 +54,13 @@ Napi::Object describePort(Napi::Env env, uint32_t number, const ibv_port_attr& a
   return port;
 }
 
-// Only the entries in use, of every port.
-std::vector<ibv_gid_entry> readGids(ibv_context* context, size_t capacity) {
-  std::vector<ibv_gid_entry> entries(capacity);
-  if (capacity == 0) return entries;
-  const ssize_t count = ibv_query_gid_table(context, entries.data(), capacity, 0);
-  if (count < 0) throw SystemError("ibv_query_gid_table", static_cast<int>(-count));
-  entries.resize(static_cast<size_t>(count));
-  return entries;
-}
-
 Napi::Array describePorts(Napi::Env env, ibv_context* context, uint8_t count) {
   std::vector<ibv_port_attr> attributes(count);
-  size_t gidCapacity = 0;
   for (uint32_t index = 0; index < count; index++) {
     checkResult("ibv_query_port",
                 ibv_query_port(context, static_cast<uint8_t>(index + 1), &attributes[index]));
-    gidCapacity += static_cast<size_t>(attributes[index].gid_tbl_len);
   }
-  const auto gids = readGids(context, gidCapacity);
+  const auto gids = readGids(context, attributes);
   auto ports = Napi::Array::New(env);
   for (uint32_t index = 0; index < count; index++) {
     ports.Set(index, describePort(env, index + 1, attributes[index], gids));

@@ -5,6 +5,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#if XXH_VERSION_NUMBER < 800
+#error "pindown needs xxHash 0.8 or later. Earlier versions give other checksums, which peers would reject."
+#endif
+
 #ifndef PINDOWN_XXH3_VARIANT
 #define PINDOWN_XXH3_VARIANT baseline
 #endif

@@ -13,7 +13,11 @@ function findMissing() {
   const tools = succeeds(`${MAKE || 'make'} --version`) ? [] : ['make'];
   if (!preprocesses('')) return [...tools, 'a C++ compiler'];
   const headers = ['infiniband/verbs.h', 'xxhash.h'];
-  return [...tools, ...headers.filter((header) => !preprocesses(`#include <${header}>\n`))];
+  const absent = headers.filter((header) => !preprocesses(`#include <${header}>\n`));
+  if (absent.length > 0) return [...tools, ...absent];
+  // Earlier versions hash large inputs differently, so peers would report corruption.
+  const recent = preprocesses('#include <xxhash.h>\n#if XXH_VERSION_NUMBER < 800\n#error\n#endif\n');
+  return recent ? tools : [...tools, 'xxHash 0.8 or later'];
 }
 
 const missing = findMissing();

@@ -21,6 +21,8 @@ function buildAddon() {
     run(process.execPath, ['node_modules/node-gyp/bin/node-gyp.js', ...args], {
       env: localHeaders(nodePrefix),
     });
+  // Objects of a target that has gone would otherwise stay.
+  if (isStale('build/Makefile', 'binding.gyp')) nodeGyp('clean');
   if (isStale('build/Makefile', 'binding.gyp', 'native')) {
     console.log('Building the addon');
     nodeGyp('configure');

@@ -1,6 +1,4 @@
-import bindings from 'bindings';
-import { RdmaError } from '../errors.js';
-import { explainLoadFailure } from './load-failure.js';
+import { type LoadedAddon, loadAddon } from './load.js';
 
 // A failed system call throws an Error with `code` ('ENOMEM'), `errno` and `syscall` ('ibv_reg_mr').
 // Every `close` may be repeated, any other use after it throws, and a child keeps its parent alive.
@@ -168,13 +166,14 @@ export const CompletionCell = {
   cells: 7,
 } as const;
 
-let loaded: Addon | undefined;
+let loaded: LoadedAddon | undefined;
 
-/** Loads on first use, so that importing opens nothing. */
+/** Loads on first use, so that importing opens nothing. Without libibverbs, it lists no device and has no classes. */
 export function addon(): Addon {
-  try {
-    return (loaded ??= bindings('pindown') as Addon);
-  } catch (cause) {
-    throw new RdmaError('ERR_RDMA_VERBS', explainLoadFailure(cause), { cause });
-  }
+  return (loaded ??= loadAddon()).exports as Addon;
+}
+
+/** If libibverbs is missing or too old, says so and what to install. Throws if no addon loads at all. */
+export function missingLibibverbs(): string | undefined {
+  return (loaded ??= loadAddon()).missingLibibverbs;
 }
