@@ -19,8 +19,6 @@ const BATCH = 64;
 // A loop of waits that are all ready at once would otherwise never let timers run.
 const WAITS_PER_TURN = 256;
 
-let nextId = 0;
-
 /** Where finished work requests are reported. */
 export class CompletionQueue extends Resource {
   /** @internal */
@@ -40,13 +38,13 @@ export class CompletionQueue extends Resource {
     const { depth = 1024 } = checkOptions(options, ['depth']);
     const checkedDepth = checkInteger(depth, 'depth', 1, device.query().maxCompletions);
     const events = device.events();
-    const id = nextId++;
+    const id = events.nextId++;
     const native = callNative(() => new (addon().CompletionQueue)(device.native, checkedDepth, id));
     super([device]);
     this.native = native;
     this.#id = id;
     this.#events = events;
-    events.add(id, {
+    events.completionQueues.set(id, {
       onCompletion: () => this.#beginTurn(),
       onFailure: (event) => this.#fail(event, checkedDepth),
     });
@@ -149,7 +147,7 @@ export class CompletionQueue extends Resource {
   protected release(): void {
     this.#failure = this.closedError();
     this.#rejectWaiters(this.#failure);
-    this.#events.remove(this.#id);
+    this.#events.completionQueues.delete(this.#id);
     this.native.close();
   }
 }

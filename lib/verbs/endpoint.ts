@@ -1,5 +1,6 @@
 import { checkInteger, checkOptions, checkText } from '../common/arguments.js';
 import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from '../binding/addon.js';
+import { RETRIES, gidPreference } from '../binding/defaults.js';
 import type { Endpoint } from './types.js';
 
 export const MOST_24_BITS = 0xffffff;
@@ -12,10 +13,7 @@ export interface Origin {
   gid: GidAttributes | undefined;
 }
 
-function preference({ type, gid }: GidAttributes): number {
-  const isIpv4 = gid.startsWith('0000:0000:0000:0000:0000:ffff:');
-  return (type === 'roce-v2' ? 4 : 0) + (gid.startsWith('fe80:') ? 0 : 2) + (isIpv4 ? 1 : 0);
-}
+const preference = (gid: GidAttributes) => 2 * gidPreference(gid) + Number(/^(0000:){5}ffff:/.test(gid.gid));
 
 export function checkOrigin(device: DeviceAttributes, portNumber: unknown, gidIndex: unknown): Origin {
   const port = device.ports[checkInteger(portNumber, 'port', 1, device.ports.length) - 1] as PortAttributes;
@@ -49,8 +47,8 @@ export function checkRoute(
 
   const mostReads = Math.min(origin.device.maxReadsInitiated, origin.device.maxReadsServed, 255);
   const {
-    timeout = 18,
-    retryCount = 6,
+    timeout = RETRIES.timeout,
+    retryCount = RETRIES.retryCount,
     rnrRetry = 7,
     maxReads = Math.min(16, mostReads),
     trafficClass = 0,

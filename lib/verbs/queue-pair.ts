@@ -2,6 +2,7 @@ import { randomInt } from 'node:crypto';
 import { checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { checkAccess } from './access.js';
 import { type NativeQueuePair, addon } from '../binding/addon.js';
+import { INLINE_SIZE } from '../binding/defaults.js';
 import { CompletionQueue } from './completion-queue.js';
 import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
 import { callNative } from './native-errors.js';
@@ -11,7 +12,6 @@ import { Resource } from './resource.js';
 import type { ConnectOptions, Endpoint, QueuePairOptions, ReceiveRequest, SendRequest } from './types.js';
 import { WorkQueue } from './work-queue.js';
 
-const MAX_INLINE = 64;
 const OPTIONS = [
   'sendQueue',
   'receiveQueue',
@@ -43,7 +43,7 @@ function checkPairOptions(domain: ProtectionDomain, options: unknown) {
       sendDepth: checkInteger(sendDepth, 'sendDepth', 1, device.maxWorkRequests),
       receiveDepth: checkInteger(receiveDepth, 'receiveDepth', 1, device.maxWorkRequests),
       maxSegments: checkInteger(maxSegments, 'maxSegments', 1, device.maxSegments),
-      maxInline: MAX_INLINE,
+      maxInline: INLINE_SIZE.payload,
       access: checkAccess(access),
     },
   };

@@ -2,6 +2,7 @@ import { isIPv4 } from 'node:net';
 import type { NetworkInterfaceInfo } from 'node:os';
 import type { Settings } from '../../settings.js';
 import type { PortAttributes } from '../../binding/addon.js';
+import { gidPreference } from '../../binding/defaults.js';
 import { MAX_GIDS, MAX_PORTS, type OfferedGid, type OfferedPort } from '../../wire/messages.js';
 
 export interface DevicePorts {
@@ -21,10 +22,6 @@ export function gidOf(address: string): string {
   return groups.map((group) => group.padStart(4, '0')).join('');
 }
 
-export function isLinkLocal({ gid, type }: OfferedGid): boolean {
-  return type !== 'ib' && gid.startsWith('fe80');
-}
-
 /** The active ports that the settings allow, each with its most useful GIDs. */
 export function offerPorts(
   devices: readonly DevicePorts[],
@@ -39,8 +36,7 @@ export function offerPorts(
       Number(cidr?.split('/')[1] ?? 0) + (isIPv4(address) ? 96 : 0),
     ]),
   );
-  const usefulness = (gid: OfferedGid) =>
-    4 * Number(gid.socket) + 2 * Number(!isLinkLocal(gid)) + Number(gid.type !== 'roce-v1');
+  const usefulness = (gid: OfferedGid) => 4 * Number(gid.socket) + gidPreference(gid);
 
   const offerGids = (port: PortAttributes): OfferedGid[] =>
     port.gids

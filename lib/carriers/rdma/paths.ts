@@ -1,5 +1,6 @@
 import type { OfferedGid, OfferedPort } from '../../wire/messages.js';
-import { isLinkLocal, isMappedIPv4 } from './offers.js';
+import { isLinkLocal } from '../../binding/defaults.js';
+import { isMappedIPv4 } from './offers.js';
 import type { Role } from '../../wire/seal.js';
 
 const MOST_PATHS = 8;

@@ -3,14 +3,13 @@ import { codeOf } from '../../errors.js';
 import { completionDepth, queueEstimate, type Geometry } from '../../memory/connection-buffers.js';
 import type { Settings } from '../../settings.js';
 import { addon, type NativeCompletionQueue, type NativeQueuePair } from '../../binding/addon.js';
+import { INLINE_SIZE, RETRIES } from '../../binding/defaults.js';
 import type { Adapter, AdapterUser } from './adapter.js';
 import type { ControlMessage } from '../../wire/messages.js';
 import { formatGid, type Path } from './paths.js';
 
-export const MAX_INLINE = 128;
-
-// About a second for each try: soft-RoCE retransmits needlessly at less. It takes 7 retries to mean "for ever".
-const RETRIES = { timeout: 18, retryCount: 6, rnrRetry: 6 };
+/** The longest packet that is sent inline. */
+export const MAX_INLINE = INLINE_SIZE.packet;
 
 /** The two queue pairs of a link and their completion queue. */
 export class Queues {
@@ -54,12 +53,18 @@ export class Queues {
       };
       return create(() => new (addon().QueuePair)(adapter.domain, this.completions, this.completions, shape));
     };
-    this.#undo.push(() => {
-      adapter.leave(user);
-    });
-    this.completions = create(() => adapter.join(user, completionDepth(geometry)));
+    const { device, events } = adapter;
+    const id = events.nextId++;
+    const listener = { onCompletion: () => user.woken(), onFailure: (event: string) => user.break(event) };
+    const route = (listeners: typeof events.queuePairs, key: number) => {
+      listeners.set(key, listener);
+      this.#undo.push(() => listeners.delete(key));
+    };
+    route(events.completionQueues, id);
+    this.completions = create(() => new (addon().CompletionQueue)(device, completionDepth(geometry), id));
     this.control = queuePair(geometry.sendSlots, geometry.receiveSlots, 1, MAX_INLINE);
     this.bulk = queuePair(geometry.depth, geometry.depth, 2, 0);
+    for (const { number } of [this.control, this.bulk]) route(events.queuePairs, number);
   }
 
   connect(peer: ControlMessage<'queues'>, { trafficClass, serviceLevel }: Settings): void {
@@ -67,6 +72,7 @@ export class Queues {
     const oneFabric = local.gid.type === 'ib' && local.gid.gid.slice(0, 16) === remote.gid.gid.slice(0, 16);
     const route = {
       ...RETRIES,
+      rnrRetry: 6,
       mtu,
       trafficClass,
       serviceLevel,
