@@ -59,3 +59,26 @@ export function parseJson(bytes: Buffer): unknown {
     throw protocolError('it sent a message that is not JSON');
   }
 }
+
+/** Text of any content, cut to a length that is safe to keep. Escape it before it is shown. */
+export const anyText: Check<string> = (value, name) =>
+  typeof value === 'string' ? value.slice(0, MAX_TEXT) : invalid(name);
+
+/** Any number, whole or not, within `limit` of zero. */
+export function numberWithin(limit: number): Check<number> {
+  return (value, name) => (typeof value === 'number' && Math.abs(value) < limit ? value : invalid(name));
+}
+
+/** Bytes, which `encodeJson` writes as base64. */
+export const base64Bytes: Check<Buffer> = (value, name) =>
+  typeof value === 'string' ? Buffer.from(value, 'base64') : invalid(name);
+
+/** The JSON text of a message. Buffers among its own fields become base64. */
+export function encodeJson(message: object): string {
+  const fields: Record<string, unknown> = { ...message };
+  for (const key in fields) {
+    const value = fields[key];
+    if (value instanceof Buffer) fields[key] = value.toString('base64');
+  }
+  return JSON.stringify(fields);
+}

@@ -1,7 +1,7 @@
+import { encodeJson } from '../common/schema.js';
 import { messageOf } from '../errors.js';
 import type { Connection } from '../index.js';
 import { greet } from './greeting.js';
-import { encodeJson } from './json-message.js';
 import { FILE_PROTOCOL, LONGEST_REASON, Tag, type TransferRecord } from './records.js';
 
 /** Milliseconds that a stop waits for the peer. */
@@ -62,7 +62,7 @@ export class Channel {
 
   async send(record: TransferRecord): Promise<void> {
     this.throwIfStopped();
-    await this.connection.send(encodeJson(record), { tag: Tag.record });
+    await this.connection.send(Buffer.from(encodeJson(record)), { tag: Tag.record });
   }
 
   /** Posted before any other receive, so that a stop comes here and not to one that takes any tag. */

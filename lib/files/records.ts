@@ -1,5 +1,14 @@
+import {
+  type Check,
+  anyText,
+  base64Bytes,
+  integer,
+  numberWithin,
+  oneOf,
+  parseJson,
+  shape,
+} from '../common/schema.js';
 import { protocolError } from '../errors.js';
-import { type Fields, bytesField, choiceField, decodeJson, integerField, textField } from './json-message.js';
 
 export const FILE_PROTOCOL = { protocol: 'pindown-files', version: 1 } as const;
 
@@ -18,6 +27,7 @@ export const DEEPEST_FOLDER = 512;
 export const KEPT_MODE_BITS = 0o1777;
 export const LONGEST_PATH = 4095;
 export const LONGEST_REASON = 1000;
+export const LARGEST_RECORD = 16 * 1024;
 
 export interface Attributes {
   name: Buffer;
@@ -66,74 +76,47 @@ export type TransferRecord =
   | { kind: 'unwanted'; fileNumber: number }
   | ({ kind: 'arrived' } & Arrived);
 
-function pathField(fields: Fields, key: string): Buffer {
-  const path = bytesField(fields, key);
+const pathBytes: Check<Buffer> = (value, field) => {
+  const path = base64Bytes(value, field);
   if (path.length === 0 || path.length > LONGEST_PATH || path.includes(0)) {
-    throw protocolError(`"${key}" is empty, holds a NUL or is over ${LONGEST_PATH} bytes long`);
+    throw protocolError(`its ${field} is empty, holds a NUL or is over ${LONGEST_PATH} bytes long`);
   }
   return path;
-}
+};
 
-function timeField(fields: Fields, key: string): number {
-  const value = fields[key];
-  if (typeof value === 'number' && Math.abs(value) < 1e22) return value;
-  throw protocolError(`"${key}" is not a time`);
-}
-
-function attributesOf(fields: Fields): Attributes {
-  const name = pathField(fields, 'name');
+const component: Check<Buffer> = (value, field) => {
+  const name = pathBytes(value, field);
   if (/^\.\.?$|\//.test(name.toString('latin1'))) {
     throw protocolError(`the name "${name.toString()}" could lead outside its folder`);
   }
-  return {
-    name,
-    mode: integerField(fields, 'mode', 0o7777) & KEPT_MODE_BITS,
-    accessed: timeField(fields, 'accessed'),
-    modified: timeField(fields, 'modified'),
-  };
-}
+  return name;
+};
+
+const count = integer(0);
+const time = numberWithin(1e22);
+const mode: Check<number> = (value, field) => integer(0, 0o7777)(value, field) & KEPT_MODE_BITS;
+const attributes = { name: component, mode, accessed: time, modified: time };
+
+const RECORDS = {
+  file: shape({ ...attributes, size: count }),
+  link: shape({ ...attributes, target: pathBytes }),
+  folder: shape(attributes),
+  problem: shape({ outcome: oneOf('kept', 'skipped', 'failed'), path: pathBytes, reason: anyText }),
+  whole: shape({}),
+  abandoned: shape({}),
+  leave: shape({}),
+  done: shape({}),
+  totals: shape({ files: count, bytes: count }),
+  ready: shape({ bootId: anyText, folder: anyText }),
+  unwanted: shape({ fileNumber: count }),
+  arrived: shape({ files: count, bytes: count, folders: count, links: count, identical: count }),
+};
+const kindOf = shape({ kind: oneOf(...(Object.keys(RECORDS) as (keyof typeof RECORDS)[])) });
 
 export function decodeRecord(data: Buffer): TransferRecord {
-  const fields = decodeJson(data);
-  const count = (key: string) => integerField(fields, key);
-  const { kind } = fields;
-  switch (kind) {
-    case 'file':
-      return { kind, ...attributesOf(fields), size: count('size') };
-    case 'link':
-      return { kind, ...attributesOf(fields), target: pathField(fields, 'target') };
-    case 'folder':
-      return { kind, ...attributesOf(fields) };
-    case 'problem':
-      return {
-        kind,
-        outcome: choiceField(fields, 'outcome', ['kept', 'skipped', 'failed'] as const),
-        path: pathField(fields, 'path'),
-        reason: textField(fields, 'reason').slice(0, LONGEST_REASON),
-      };
-    case 'whole':
-    case 'abandoned':
-    case 'leave':
-    case 'done':
-      return { kind };
-    case 'totals':
-      return { kind, files: count('files'), bytes: count('bytes') };
-    case 'ready':
-      return { kind, bootId: textField(fields, 'bootId'), folder: textField(fields, 'folder') };
-    case 'unwanted':
-      return { kind, fileNumber: count('fileNumber') };
-    case 'arrived':
-      return {
-        kind,
-        files: count('files'),
-        bytes: count('bytes'),
-        folders: count('folders'),
-        links: count('links'),
-        identical: count('identical'),
-      };
-    default:
-      throw protocolError('a message is not a record of the file protocol');
-  }
+  const value = parseJson(data);
+  const { kind } = kindOf(value, 'record');
+  return { ...RECORDS[kind](value, kind), kind } as TransferRecord;
 }
 
 export function outOfTurn({ kind }: TransferRecord): Error {

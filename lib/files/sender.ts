@@ -2,11 +2,11 @@ import { messageOf } from '../errors.js';
 import type { Connection } from '../index.js';
 import { Channel } from './channel.js';
 import { bootId } from './file-system.js';
-import { LARGEST_JSON_MESSAGE } from './json-message.js';
 import { Outbox } from './outbox.js';
 import { readAhead } from './read-ahead.js';
 import {
   type FileRecord,
+  LARGEST_RECORD,
   PIECE_SIZE,
   type ProblemRecord,
   SMALL_FILE,
@@ -48,7 +48,7 @@ class Sender {
   readonly #channel: Channel;
   readonly #outbox: Outbox;
   readonly #report: Report;
-  readonly #replyBuffer = Buffer.alloc(LARGEST_JSON_MESSAGE);
+  readonly #replyBuffer = Buffer.alloc(LARGEST_RECORD);
   #fileNumber = 0;
   #unwantedFileNumber = 0;
   #state: 'sending' | 'done' | 'failed' = 'sending';

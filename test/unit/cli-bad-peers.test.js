@@ -5,10 +5,11 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { createContext } from 'pindown';
-import { encodeJson } from '../../dist/files/json-message.js';
+import { encodeJson } from '../../dist/common/schema.js';
 import { FILE_PROTOCOL, Tag, decodeRecord } from '../../dist/files/records.js';
 import { MiB, assertStatus, listen, run, secret, temporaryFiles, workspace } from '../support/cli.js';
 
+const encode = (record) => Buffer.from(encodeJson(record));
 const flags = ['--transport', 'tcp'];
 const entry = (kind, name, more) => ({
   kind,
@@ -29,9 +30,7 @@ async function play(port, messages, greeting = FILE_PROTOCOL) {
   try {
     const connection = await context.connect({ host: '127.0.0.1', port, secret });
     for (const message of [greeting, ...messages]) {
-      const [data, tag] = Buffer.isBuffer(message)
-        ? [message, Tag.content]
-        : [encodeJson(message), Tag.record];
+      const [data, tag] = Buffer.isBuffer(message) ? [message, Tag.content] : [encode(message), Tag.record];
       connection.send(data, { tag }).catch(() => undefined);
     }
     for await (const { tag, data } of connection) {
@@ -57,10 +56,10 @@ test('a receiver refuses each of these, writes nothing outside its folder, and g
     'leaving the root': [[leave, file('escaped'), byte, whole], /tried to leave/],
     'a folder through its own link': [[link('planted', outside), folder('planted')], /repeated/],
     'a duplicate name': [[file('a'), byte, whole, file('b'), byte, whole, file('a')], /repeated/],
-    'a negative size': [[file('bad', { size: -1 })], /"size"/],
-    'a size past 2^53': [[file('bad', { size: 2 ** 60 })], /"size"/],
-    'a mode out of range': [[file('bad', { mode: 2 ** 20 })], /"mode"/],
-    'a time that is none': [[file('bad', { modified: 'now' })], /"modified"/],
+    'a negative size': [[file('bad', { size: -1 })], /file.size/],
+    'a size past 2^53': [[file('bad', { size: 2 ** 60 })], /file.size/],
+    'a mode out of range': [[file('bad', { mode: 2 ** 20 })], /file.mode/],
+    'a time that is none': [[file('bad', { modified: 'now' })], /file.modified/],
     'too little content': [[file('bad', { size: 2 ** 52 }), Buffer.alloc(MiB), whole], /still due/],
     'too much content': [[file('bad'), byte, byte, whole], /were due/],
     'content in crumbs': [[file('bad', { size: 2 }), byte, byte, whole], /were due/],
@@ -68,7 +67,7 @@ test('a receiver refuses each of these, writes nothing outside its folder, and g
     'an oversized message': [[file('bad', { size: 2 * MiB }), Buffer.alloc(2 * MiB)], /\d/],
     'an end inside a folder': [[folder('open'), done], /out of turn/],
     'endless depth': [Array(600).fill(folder('d')), /512 deep/],
-    'an unknown record': [[{ kind: 'run' }], /not a record/],
+    'an unknown record': [[{ kind: 'run' }], /record.kind/],
   };
   for (const [name, [messages, reason]] of Object.entries(cases)) {
     await t.test(name, async () => assert.match(await play(receiver.port, messages), reason));
@@ -121,10 +120,10 @@ test('any record is decoded to a safe name, or refused as a protocol error', () 
   const records = fc.oneof(
     fc.uint8Array().map((bytes) => Buffer.from(bytes)),
     fc.json().map((text) => Buffer.from(text)),
-    name.map((parts) => encodeJson(file(parts.join('')))),
+    name.map((parts) => encode(file(parts.join('')))),
     fc
       .tuple(fc.constantFrom(...Object.keys(file('a'))), fc.jsonValue())
-      .map(([key, value]) => encodeJson({ ...file('a'), [key]: value })),
+      .map(([key, value]) => encode({ ...file('a'), [key]: value })),
   );
   const property = fc.property(records, (data) => {
     let record;

@@ -1,5 +1,4 @@
 import { greet } from '../../files/greeting.js';
-import { encodeJson } from '../../files/json-message.js';
 import { type Connection, RdmaError } from '../../index.js';
 import { BENCH_PROTOCOL, type Round, buffersFor, keepOutstanding } from './rounds.js';
 
@@ -15,7 +14,7 @@ export interface Measurement {
 const LONGEST_ROUND = 1_000_000;
 
 async function begin(connection: Connection, round: Round): Promise<void> {
-  await connection.send(encodeJson(round));
+  await connection.send(Buffer.from(JSON.stringify(round)));
   await connection.receive();
 }
 

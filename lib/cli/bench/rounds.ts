@@ -1,5 +1,5 @@
 import { randomFillSync } from 'node:crypto';
-import { choiceField, decodeJson, integerField } from '../../files/json-message.js';
+import { integer, oneOf, parseJson, shape } from '../../common/schema.js';
 
 export const BENCH_PROTOCOL = { protocol: 'pindown-bench', version: 1 } as const;
 export const LARGEST_SIZE = 64 * 1024 * 1024;
@@ -14,13 +14,11 @@ export interface Round {
   count: number;
 }
 
+const round = shape({ kind: oneOf('echo', 'stream'), size: integer(0, LARGEST_SIZE), count: integer(0) });
+
+/** Checks a client's request. Throws ERR_RDMA_PROTOCOL. */
 export function decodeRound(data: Buffer): Round {
-  const fields = decodeJson(data);
-  return {
-    kind: choiceField(fields, 'kind', ['echo', 'stream'] as const),
-    size: integerField(fields, 'size', LARGEST_SIZE),
-    count: integerField(fields, 'count'),
-  };
+  return round(parseJson(data), 'round');
 }
 
 /** One buffer for each operation kept outstanding. They are reused, so their registrations are too. */
