@@ -1,7 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { type Connection, devices } from '../index.js';
-import { DEFAULT_PORT, type Options, UsageError } from './command-line.js';
+import { DEFAULT_PORT, type Options, UsageError, transportOf } from './command-line.js';
 
 function parsePort(text: string | undefined, least: number): number {
   if (text === undefined) return DEFAULT_PORT;
@@ -38,10 +38,12 @@ export function carrierOf({ info }: Connection): string {
 }
 
 /** An address by which others can reach a listener: if it listens on all, one on the RDMA network. */
-export function reachableAddress(listening: string, { transport }: Options): string {
+export function reachableAddress(listening: string, options: Options): string {
   if (listening !== '::' && listening !== '0.0.0.0') return listening;
   const gids =
-    transport === 'tcp' ? [] : devices().flatMap(({ ports }) => ports.flatMap((port) => port.gids));
+    transportOf(options) === 'tcp'
+      ? []
+      : devices().flatMap(({ ports }) => ports.flatMap((port) => port.gids));
   const candidates = Object.entries(networkInterfaces())
     .flatMap(([name, addresses = []]) => addresses.map((each) => ({ ...each, name })))
     .filter(

@@ -1,9 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
+import { messageOf } from '../errors.js';
 import type { ContextOptions } from '../index.js';
+import { TRANSPORTS, readSettings } from '../settings.js';
 
 export const DEFAULT_PORT = 18520;
-const TRANSPORTS = ['rdma', 'auto', 'tcp'] as const;
 
 /** Every option of every command. One with a `value` takes one. */
 export const OPTIONS = {
@@ -14,7 +15,11 @@ export const OPTIONS = {
   sizes: { value: 'LIST', help: 'message sizes, such as 64,4K,1M (at most 64M)' },
   seconds: { value: 'SECONDS', help: 'time for each measurement (default: 0.5)' },
   'secret-file': { value: 'FILE', help: 'read the secret from FILE, not from PINDOWN_SECRET' },
-  device: { value: 'NAME[:PORT]', help: 'use this RDMA device (default: automatic)' },
+  device: { value: 'NAME[:PORT],...', help: 'use one of these RDMA devices (default: any)' },
+  'gid-index': { value: 'N', help: "use this one of the port's addresses (default: chosen)" },
+  pkey: { value: 'KEY', help: 'InfiniBand partition, such as 0x8001 (default: chosen)' },
+  'traffic-class': { value: 'N', help: 'RoCE traffic class, 0 to 255 (default: 0)' },
+  'service-level': { value: 'N', help: 'InfiniBand service level, 0 to 15 (default: 0)' },
   transport: { value: TRANSPORTS.join('|'), help: 'auto falls back to TCP (default: rdma)' },
   json: { help: 'print only JSON on standard output' },
   help: { help: 'print this help' },
@@ -26,7 +31,19 @@ export type Options = {
   [Name in OptionName]?: (typeof OPTIONS)[Name] extends { value: string } ? string : true;
 };
 
-export const COMMON_OPTIONS: readonly OptionName[] = ['device', 'transport', 'json', 'help', 'version'];
+/** The flags that fit a command to a fabric, each with the context option that it sets. */
+const FABRIC_OPTIONS = {
+  device: 'device',
+  'gid-index': 'gidIndex',
+  pkey: 'pkey',
+  'traffic-class': 'trafficClass',
+  'service-level': 'serviceLevel',
+  transport: 'transport',
+} as const;
+const FABRIC_FLAGS = Object.keys(FABRIC_OPTIONS) as (keyof typeof FABRIC_OPTIONS)[];
+
+/** The options that every command takes. */
+export const COMMON_OPTIONS: readonly OptionName[] = [...FABRIC_FLAGS, 'json', 'help', 'version'];
 
 export interface Command {
   name: string;
@@ -79,12 +96,34 @@ export function parseCommandLine(command: Command, args: Buffer[]): { options: O
   return { options: values as Options, operands };
 }
 
-export function contextOptions({ transport = 'rdma', device }: Options): ContextOptions {
-  const choice = TRANSPORTS.find((each) => each === transport);
-  if (!choice)
-    throw new UsageError(`--transport must be one of ${TRANSPORTS.join(', ')}, not "${transport}".`);
-  if (device !== undefined && !/^[^:\s]+(:[1-9]\d{0,2})?$/.test(device)) {
-    throw new UsageError(`--device must look like mlx5_0 or mlx5_0:1, not "${device}".`);
+function fabricValue(flag: keyof typeof FABRIC_OPTIONS, text: string): unknown {
+  if (flag === 'device') return text.includes(',') ? text.split(',').map((name) => name.trim()) : text;
+  if (flag !== 'transport') return /^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text;
+  if (TRANSPORTS.some((each) => each === text)) return text;
+  throw new UsageError(`--transport must be one of ${TRANSPORTS.join(', ')}, not "${text}".`);
+}
+
+/**
+ * The context options that the flags ask for. A flag that is absent sets nothing, so that its PINDOWN_
+ * variable applies. Throws a UsageError that names a bad flag or variable.
+ */
+export function contextOptions(options: Options): ContextOptions {
+  const chosen: Record<string, unknown> = {};
+  for (const flag of FABRIC_FLAGS) {
+    const text = options[flag];
+    if (text !== undefined) chosen[FABRIC_OPTIONS[flag]] = fabricValue(flag, text);
   }
-  return { transport: choice, device };
+  try {
+    readSettings(chosen);
+  } catch (error) {
+    const asFlag = (message: string, flag: keyof typeof FABRIC_OPTIONS) =>
+      message.replace(new RegExp(`^"${FABRIC_OPTIONS[flag]}(\\[\\d+\\])?"`), `--${flag}`);
+    throw new UsageError(FABRIC_FLAGS.reduce(asFlag, messageOf(error)));
+  }
+  return chosen;
+}
+
+/** The transport in force: the flag's, the variable's or the default. */
+export function transportOf(options: Options): (typeof TRANSPORTS)[number] {
+  return readSettings(contextOptions(options)).transport;
 }

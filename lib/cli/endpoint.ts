@@ -1,10 +1,13 @@
+import { subscribe } from 'node:diagnostics_channel';
+import { messageOf } from '../errors.js';
 import { type Connection, type Context, createContext } from '../index.js';
 import { formatAddress, listenAddress, reachableAddress } from './address.js';
 import { type Options, contextOptions } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { quoteForShell } from './format.js';
-import { note, print } from './output.js';
+import { note, print, printError } from './output.js';
 
+/** Does `work` with a context that the flags describe, and disposes of it. */
 export async function withContext<Result>(
   options: Options,
   work: (context: Context) => Promise<Result>,
@@ -17,7 +20,23 @@ export async function withContext<Result>(
   }
 }
 
-interface Service {
+/** Says on standard error, from now on, whom this process's servers turn away and why. */
+export function logRefusals(): void {
+  subscribe('pindown:refuse', (message) => {
+    const { remoteAddress, remotePort, error } = message as Refusal;
+    const peer = remoteAddress ? formatAddress(remoteAddress, remotePort ?? 0) : 'a peer';
+    printError(`Refused ${peer}. ${messageOf(error)}`);
+  });
+}
+
+interface Refusal {
+  /** Unset where the peer hung up before its address was read. */
+  remoteAddress?: string;
+  remotePort?: number;
+  error: unknown;
+}
+
+interface PeerHandler {
   secret: string | Buffer | undefined;
   /** Further peers wait their turn. */
   peersAtOnce: number;
@@ -30,8 +49,9 @@ interface Service {
 }
 
 /** Serves one peer with --once, and otherwise every peer until `signal` aborts. Resolves to the exit status. */
-export async function serve(options: Options, signal: AbortSignal, service: Service): Promise<number> {
+export async function serve(options: Options, signal: AbortSignal, service: PeerHandler): Promise<number> {
   const listenAt = listenAddress(options);
+  logRefusals();
   return withContext(options, async (context) => {
     const server = await context.listen({ ...listenAt, secret: service.secret });
     await service.prepare?.();
