@@ -6,10 +6,15 @@ export type Bytes = ArrayBufferView | ArrayBuffer | SharedArrayBuffer;
 export interface ContextOptions {
   /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
   transport?: 'rdma' | 'auto' | 'tcp' | undefined;
-  /** 'mlx5_0' or 'mlx5_0:1'. By default a device is chosen for each connection. */
-  device?: string | undefined;
+  /** 'mlx5_0', 'mlx5_0:1' or a list of those, any of which may be used. By default, every device may. */
+  device?: string | readonly string[] | undefined;
+  /** The one entry of each port's address (GID) table to use. By default it is chosen. */
   gidIndex?: number | undefined;
+  /** The InfiniBand partition, such as 0x8001. By default, one that both ends are in. */
+  pkey?: number | undefined;
+  /** Marks what this end sends, from 0 (the default) to 255. A lossless RoCE network needs the value that it was set up for. */
   trafficClass?: number | undefined;
+  /** The InfiniBand service level of what this end sends, from 0 (the default) to 15. */
   serviceLevel?: number | undefined;
   /** Bytes to pin at most: queues, pool and cache together. */
   pinLimit?: number | undefined;

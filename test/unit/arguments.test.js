@@ -71,10 +71,11 @@ test('createContext names the option that is wrong', () => {
   const options = {
     transport: [['udp', null], []],
     device: [
-      [5, ''],
-      ['mlx5_0:', 'mlx5_0:0', ':1'],
+      [5, '', ['mlx5_0', 5]],
+      ['mlx5_0:', 'mlx5_0:0', ':1', [], ['mlx5_0', ':1']],
     ],
     gidIndex: [['1'], [-1, 256]],
+    pkey: [['1'], [0, 0x8000, 0x10000]],
     trafficClass: [['1'], [-1, 256]],
     serviceLevel: [['1'], [-1, 16]],
     pinLimit: COUNT,

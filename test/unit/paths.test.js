@@ -119,10 +119,10 @@ test('among InfiniBand ports that look alike, those of one name go first', () =>
 test('device and gidIndex narrow the offer', () => {
   const devices = [mlx5('a', '192.0.2.1/24'), mlx5('b', 'fe80::1', '192.0.2.3/24')];
   const peer = host([mlx5('c', 'fe80::2', '192.0.2.2/24')]);
-  assert.deepEqual(routes(host(devices, '192.0.2.1', { device: { name: 'b' }, gidIndex: 1 }), peer), [
+  assert.deepEqual(routes(host(devices, '192.0.2.1', { devices: [{ name: 'b' }], gidIndex: 1 }), peer), [
     'b[1] c[1]',
   ]);
-  assert.deepEqual(host(devices, '192.0.2.1', { device: { name: 'b', port: 2 } }), []);
+  assert.deepEqual(host(devices, '192.0.2.1', { devices: [{ name: 'b', port: 2 }] }), []);
 });
 
 test("a table too long to offer keeps the socket's address", () => {

@@ -32,11 +32,11 @@ export class Adapters {
 
   /** Reads ports and GIDs afresh. Throws ERR_RDMA_NO_DEVICE if none can be used. */
   ports(socketAddress?: string): [OfferedPort, ...OfferedPort[]] {
-    const { device } = this.#settings;
+    const allowed = this.#settings.devices;
     const names = addon().deviceNames();
     const devices: DevicePorts[] = [];
     let failure: unknown;
-    for (const name of names.filter((each) => each === (device?.name ?? each))) {
+    for (const name of names.filter((each) => allowed?.some(({ name }) => name === each) ?? true)) {
       try {
         devices.push({ name, ports: this.#open(name).query().ports });
       } catch (error) {
@@ -82,7 +82,7 @@ export class Adapters {
   }
 
   #noDevice(names: string[], devices: DevicePorts[], cause: unknown): RdmaError {
-    const { device, gidIndex } = this.#settings;
+    const { devices: [device] = [], gidIndex } = this.#settings;
     let problem = `There is no RDMA device named ${device?.name ?? ''}; this host has ${names.join(', ') || 'none'}.`;
     if (devices.length > 0) {
       const states = devices.flatMap(({ name, ports }) =>

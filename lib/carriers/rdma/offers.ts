@@ -25,7 +25,7 @@ export function gidOf(address: string): string {
 /** The active ports that the settings allow, each with its most useful GIDs. */
 export function offerPorts(
   devices: readonly DevicePorts[],
-  { device, gidIndex }: Pick<Settings, 'device' | 'gidIndex'>,
+  { devices: allowed, gidIndex }: Pick<Settings, 'devices' | 'gidIndex'>,
   addresses: readonly Pick<NetworkInterfaceInfo, 'address' | 'cidr'>[],
   socketAddress: string | undefined,
 ): OfferedPort[] {
@@ -50,10 +50,13 @@ export function offerPorts(
       .slice(0, MAX_GIDS);
 
   return devices
-    .filter(({ name }) => name === (device?.name ?? name))
     .flatMap(({ name, ports }) =>
       ports
-        .filter(({ number, state }) => state === 'active' && number === (device?.port ?? number))
+        .filter(
+          ({ number, state }) =>
+            state === 'active' &&
+            (allowed?.some((each) => each.name === name && number === (each.port ?? number)) ?? true),
+        )
         .map((port) => {
           const { number, mtu, lid, maxMessageSize } = port;
           return { device: name, port: number, mtu, lid, maxMessageSize, gids: offerGids(port) };

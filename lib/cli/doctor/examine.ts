@@ -65,7 +65,7 @@ export async function examine(
   const loaded = checkAddon();
   if (loaded.status !== 'ok') return [loaded];
   if (transport === 'tcp') return [loaded, await checkLoopback(undefined, signal)];
-  const findings = await examineRdma(host, device, signal);
+  const findings = await examineRdma(host, device?.toString(), signal);
   const works = findings.some(({ check, status }) => check === 'loopback' && status === 'ok');
   if (transport !== 'auto' || works) return [loaded, ...findings];
   // With TCP to fall back on, what stops RDMA only slows pindown.
