@@ -1,7 +1,7 @@
 import { RdmaError } from '../errors.js';
 import { addon } from '../binding/addon.js';
 import { MEMLOCK_REMEDY, defaultPinLimit, memlock } from './limits.js';
-import { askOtherThreads, listenToOtherThreads } from './other-threads.js';
+import { askOtherThreads, listenToOtherThreads, type Need } from './other-threads.js';
 
 /** `reserved` memory is what a connection cannot work without, or the user pinned. Transfers make do with `spare`. */
 export type Purpose = 'reserved' | 'spare';
@@ -9,6 +9,21 @@ export type Purpose = 'reserved' | 'spare';
 /** Spare memory leaves this part of the limit free, so that a busy process can still take a new connection. */
 const HEADROOM = 1 / 8;
 
+/** How long a refused connection keeps the others frugal. It tries again for about a second. */
+const SQUEEZE_TIME = 1000;
+/** Chunks in flight get this long to land before their link is rebuilt to free their memory. */
+const LANDING_TIME = 300;
+
+/** A connection that can be asked to give memory back. */
+export interface Holder {
+  /** Bytes of its own, beyond the least that it needs. */
+  readonly surplus: number;
+  /** Bytes of shared memory that its chunks are holding. */
+  readonly borrowed: number;
+  readonly rebuild: (() => void) | undefined;
+}
+
+/** A store of registrations, of which the idle ones can be had back at once. */
 export interface Reclaimable {
   /** Deregisters one idle region, if there is one. */
   reclaimOne(): boolean;
@@ -25,8 +40,10 @@ const threadScope = new Scope();
 const budgetsInUse = new Set<Budget>();
 let stopListening: (() => void) | undefined;
 
-function reclaimAll(): void {
-  for (const budget of budgetsInUse) budget.reclaim(Infinity, false);
+function helpOtherThread(need: Need): void {
+  let freed = false;
+  for (const budget of budgetsInUse) freed = budget.reclaim(Infinity, false) || freed;
+  if (need === 'connection') Budget.squeeze([...budgetsInUse], !freed);
 }
 
 /** One context's account of pinned memory. Without a limit of its own, it draws on the whole process's. */
@@ -35,7 +52,28 @@ export class Budget {
   readonly scope: Scope;
   readonly #ownLimit: number | undefined;
   readonly #reclaimables = new Set<Reclaimable>();
+  /** The connections that have not been asked for memory, by their surplus. */
+  readonly #holders = new Map<number, Set<Holder>>();
   #limit: number | undefined;
+  #squeezedSince = 0;
+  #squeezedUntil = 0;
+
+  /** Makes these budgets frugal for a while and, if `rebuild` is set, asks their largest holder to shrink. */
+  static squeeze(budgets: readonly Budget[], rebuild: boolean): void {
+    const now = performance.now();
+    let chosen: { budget: Budget; holder: Holder } | undefined;
+    for (const budget of budgets) {
+      if (!budget.squeezed) budget.#squeezedSince = now;
+      budget.#squeezedUntil = now + SQUEEZE_TIME;
+      const holder = rebuild ? budget.#largestHolder(now) : undefined;
+      if (holder && holder.surplus > (chosen?.holder.surplus ?? -1)) chosen = { budget, holder };
+    }
+    if (chosen === undefined) return;
+    const { budget, holder } = chosen;
+    budget.removeHolder(holder);
+    // The caller is in the middle of setting up another link.
+    process.nextTick(() => holder.rebuild?.());
+  }
 
   constructor(ownLimit: number | undefined) {
     this.#ownLimit = ownLimit;
@@ -49,6 +87,11 @@ export class Budget {
   /** Whether other contexts and threads draw on the same limit. */
   get shared(): boolean {
     return this.#ownLimit === undefined;
+  }
+
+  /** Whether a connection was refused a moment ago. Until then, others get the least, and transfers nothing new. */
+  get squeezed(): boolean {
+    return performance.now() < this.#squeezedUntil;
   }
 
   /** What counts against the limit and cannot be had back by this thread. */
@@ -77,7 +120,7 @@ export class Budget {
   watch(reclaimable: Reclaimable): void {
     this.#reclaimables.add(reclaimable);
     budgetsInUse.add(this);
-    stopListening ??= listenToOtherThreads(reclaimAll);
+    stopListening ??= listenToOtherThreads(helpOtherThread);
   }
 
   unwatch(reclaimable: Reclaimable): void {
@@ -88,8 +131,18 @@ export class Budget {
     stopListening = undefined;
   }
 
+  addHolder(holder: Holder): void {
+    const { surplus } = holder;
+    this.#holders.set(surplus, (this.#holders.get(surplus) ?? new Set<Holder>()).add(holder));
+  }
+
+  removeHolder(holder: Holder): void {
+    this.#holders.get(holder.surplus)?.delete(holder);
+  }
+
   /** Evicts as much as it must. Returns false if that is not enough. */
   charge(bytes: number, purpose: Purpose): boolean {
+    if (purpose === 'spare' && this.squeezed) return false;
     const limit = purpose === 'spare' ? this.#spareLimit : this.limit;
     while (!this.#tryCharge(bytes, limit)) {
       if (this.committed + bytes > limit || !this.reclaim(1, this.shared)) {
@@ -133,12 +186,21 @@ export class Budget {
   }
 
   /** Returns whether they have anything pinned. */
-  askOtherThreads(): boolean {
+  askOtherThreads(need: Need = 'idle'): boolean {
     let usedByThread = 0;
     for (const budget of budgetsInUse) usedByThread += budget.used;
     const anyPinned = addon().pinnedByProcess() > usedByThread;
-    if (anyPinned) askOtherThreads();
+    if (anyPinned) askOtherThreads(need);
     return anyPinned;
+  }
+
+  /** Like `shortage`, and also has memory given back, so that the connection's next try can succeed. */
+  refuseConnection(what: string, bytes: number, cause: unknown): RdmaError {
+    // Other contexts' memory is no help against this one's own limit.
+    const everyone = this.shared || cause !== undefined;
+    Budget.squeeze(everyone ? [...new Set([this, ...budgetsInUse])] : [this], true);
+    if (everyone) this.askOtherThreads('connection');
+    return this.shortage(what, bytes, cause);
   }
 
   /** `cause` is the kernel's refusal, where it was not the budget's. */
@@ -156,6 +218,15 @@ export class Budget {
       text = `${need}: pinLimit is ${this.limit} bytes, and ${inUse}. Raise pinLimit, or release pins or connections.`;
     }
     return new RdmaError('ERR_RDMA_PIN_LIMIT', text, { cause });
+  }
+
+  #largestHolder(now: number): Holder | undefined {
+    const stalled = threadScope.spare > 0 && now - this.#squeezedSince >= LANDING_TIME;
+    for (const [surplus, holders] of [...this.#holders].sort(([one], [other]) => other - one)) {
+      if (surplus === 0 && !stalled) break;
+      for (const holder of holders) if (holder.rebuild && (surplus > 0 || holder.borrowed > 0)) return holder;
+    }
+    return undefined;
   }
 
   #tryCharge(bytes: number, limit: number): boolean {

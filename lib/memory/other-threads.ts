@@ -1,24 +1,31 @@
-import { BroadcastChannel } from 'node:worker_threads';
-
 // Threads share one budget, but only a registration's own thread can evict it.
 
+import { BroadcastChannel } from 'node:worker_threads';
+
+/** What a thread asks for: idle registrations, or also the surplus of connections, because a new one was refused. */
+export type Need = 'idle' | 'connection';
+
+/** The milliseconds between two requests of one kind. */
 export const LEAST_INTERVAL = 50;
 
 let channel: BroadcastChannel | undefined;
-let lastAsked = -Infinity;
+const lastAsked = { idle: -Infinity, connection: -Infinity };
 
-export function listenToOtherThreads(shortage: () => void): () => void {
+/** Calls `help` whenever another thread is short of memory. Returns the function that ends this. */
+export function listenToOtherThreads(help: (need: Need) => void): () => void {
   channel = new BroadcastChannel('pindown:shortage').unref();
-  channel.onmessage = shortage;
+  channel.onmessage = (event) => {
+    help((event as { data: unknown }).data === 'connection' ? 'connection' : 'idle');
+  };
   return () => {
     channel?.close();
     channel = undefined;
   };
 }
 
-/** Asks every other thread to drop its idle registrations. */
-export function askOtherThreads(): void {
-  if (performance.now() - lastAsked < LEAST_INTERVAL) return;
-  lastAsked = performance.now();
-  channel?.postMessage(null);
+/** Asks every other thread to give memory back. */
+export function askOtherThreads(need: Need): void {
+  if (performance.now() - lastAsked[need] < LEAST_INTERVAL) return;
+  lastAsked[need] = performance.now();
+  channel?.postMessage(need);
 }
