@@ -37,4 +37,5 @@ await command(() => {
   buildAddon();
   run(process.execPath, ['scripts/build.js']);
   if (sets.includes('test')) run('make', ['-C', 'test/faults', `NODE_PREFIX=${nodePrefix}`]);
+  if (sets.includes('test')) run(process.execPath, ['test/support/released.js']);
 });
