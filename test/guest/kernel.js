@@ -1,36 +1,18 @@
 // Fetches one of Debian's kernels into the user's cache, without installing it, and gives it an initramfs.
-import { createHash } from 'node:crypto';
 import fs from 'node:fs';
-import { homedir } from 'node:os';
-import { basename, dirname, join } from 'node:path';
+import { basename, join } from 'node:path';
+import { cacheFolder, cached, fingerprint } from '../../scripts/cache.js';
 import { hasApt, updatePackageLists } from '../../scripts/debian.js';
 import { run } from '../../scripts/shell.js';
 
 const metapackages = { 6.1: 'linux-image-amd64', 6.12: 'linux-image-6.12-amd64' };
 export const kernels = Object.keys(metapackages);
 
-export const cacheFolder = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'pindown');
 const init = fs.readFileSync(join(import.meta.dirname, 'init.sh'));
 const bootModules = [
   ...['virtio_pci', 'virtio_console', 'virtio_net', '9p', '9pnet_virtio', 'overlay'],
   ...['crc32_generic', 'dummy', 'sch_netem', 'rdma_rxe', 'rdma_ucm'],
 ];
-
-/** Fills `folder` unless it exists. It appears whole or not at all, so two runs may race. */
-function cached(folder, fill) {
-  if (fs.existsSync(folder)) return folder;
-  fs.mkdirSync(dirname(folder), { recursive: true });
-  const draft = fs.mkdtempSync(`${folder}.draft-`);
-  try {
-    fill(draft);
-    fs.renameSync(draft, folder);
-  } catch (error) {
-    if (!fs.existsSync(folder)) throw error;
-  } finally {
-    fs.rmSync(draft, { recursive: true, force: true });
-  }
-  return folder;
-}
 
 function download(series, folder) {
   const dependencies = run('apt-cache', ['depends', metapackages[series]]);
@@ -84,7 +66,7 @@ export function prepareKernel(series) {
     );
   }
   const tree = cached(join(cacheFolder, `linux-${series}`), (draft) => unpack(series, draft));
-  const recipe = createHash('sha256').update(init).update(bootModules.join()).digest('hex').slice(0, 12);
+  const recipe = fingerprint(init, bootModules.join());
   const initramfs = cached(join(tree, `initramfs-${recipe}`), (draft) => buildInitramfs(tree, draft));
   return {
     image: join(tree, 'boot', `vmlinuz-${versionIn(tree)}`),

@@ -3,10 +3,11 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
+import { cacheFolder } from '../../scripts/cache.js';
 import { localHeaders } from '../../scripts/node-headers.js';
 import { root, run } from '../../scripts/shell.js';
 import { needsGuest, runOnHost } from '../guest/device.js';
-import { cacheFolder, kernels } from '../guest/kernel.js';
+import { kernels } from '../guest/kernel.js';
 import { install, pack, snapshotRepository } from '../support/packaging.js';
 
 const { tarball } = await pack(await snapshotRepository());
