@@ -13,6 +13,7 @@
 #include "device.h"
 #include "memory_region.h"
 #include "names.h"
+#include "process_memory.h"
 #include "protection_domain.h"
 #include "queue_pair.h"
 #include "socket.h"
@@ -84,6 +85,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<nameStatus>("statusName"),
       function<checksum>("checksum"),
       function<addressOf>("addressOf"),
+      function<prepareToWrite>("prepareToWrite"),
+      function<memoryLimits>("memoryLimits"),
       function<chargePinned>("chargePinned"),
       function<pinnedByProcess>("pinnedByProcess"),
       function<yieldProcessor>("yieldProcessor"),

@@ -24,4 +24,10 @@ HeldBytes::HeldBytes(const Argument& array) : span_(array.bytes()) {
   store_ = std::move(store);
 }
 
+bool HeldBytes::inPlace() const {
+  const auto* store = static_cast<const v8::BackingStore*>(store_.get());
+  const auto* start = static_cast<const uint8_t*>(store->Data());
+  return start <= data() && data() + length() <= start + store->ByteLength();
+}
+
 }  // namespace pindown

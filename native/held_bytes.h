@@ -13,6 +13,8 @@ class HeldBytes {
 
   [[nodiscard]] uint8_t* data() const { return span_.data; }
   [[nodiscard]] size_t length() const { return span_.length; }
+  // False once Node 22's `transfer(newLength)` has freed the bytes regardless.
+  [[nodiscard]] bool inPlace() const;
 
  private:
   Span<uint8_t> span_;

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "call.h"
+#include "fork_guard.h"
 #include "held_bytes.h"
 #include "owned.h"
 #include "protection_domain.h"
@@ -31,10 +32,13 @@ class MemoryRegion {
   static Napi::Object publish(Napi::Env env, const std::shared_ptr<MemoryRegion>& region);
 
  private:
+  napi_value deregister(const Call& call);
+
   std::shared_ptr<ProtectionDomain> domain_;
   uint64_t id_;
   unsigned access_;
   HeldBytes bytes_;
+  ForkGuard forkGuard_{bytes_};
   // Last, so that the adapter lets go of the bytes before they are freed.
   Owned<ibv_mr, ibv_dereg_mr> handle_;
 };

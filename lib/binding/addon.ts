@@ -58,6 +58,8 @@ export interface NativeMemoryRegion {
   /** Names the region in a work list. Never reused. */
   readonly id: number;
   readonly remoteKey: number;
+  /** Ends the registration, but keeps the bytes alive until `close`. */
+  deregister(): void;
   close(): void;
 }
 
@@ -135,6 +137,10 @@ export interface Addon {
   checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
   addressOf(bytes: Uint8Array): bigint;
   readonly pageSize: number;
+  /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */
+  prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
+  /** RLIMIT_MEMLOCK, whether CAP_IPC_LOCK lets the process pass it, and the host's memory. Sizes are in bytes. */
+  memoryLimits(): { soft: number; hard: number; exempt: boolean; physical: number };
 
   /**
    * Adds to the count of pinned bytes that all threads share, unless that would pass `limit`. A negative
@@ -153,6 +159,9 @@ export interface Addon {
 }
 
 export const Access = { localWrite: 1, remoteWrite: 2, remoteRead: 4, remoteAtomic: 8 } as const;
+
+/** An access flag for regions that are read only after a completion: the adapter's writes may land in any order. */
+export const RELAXED_ORDERING = 1 << 20;
 
 /** The cells of one completion. `immediate` is -1 when there is none, and `opcode` is -1 after a failure. */
 export const CompletionCell = {

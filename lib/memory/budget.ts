@@ -1,6 +1,6 @@
 import { RdmaError } from '../errors.js';
 import { addon } from '../binding/addon.js';
-import { MEMLOCK_REMEDY, defaultPinLimit, memlock } from './limits.js';
+import { MEMLOCK_REMEDY, defaultPinLimit, memlock, readContainerLimit } from './limits.js';
 import { askOtherThreads, listenToOtherThreads, type Need } from './other-threads.js';
 
 /** `reserved` memory is what a connection cannot work without, or the user pinned. Transfers make do with `spare`. */
@@ -51,6 +51,7 @@ export class Budget {
   used = 0;
   readonly scope: Scope;
   readonly #ownLimit: number | undefined;
+  readonly #containerLimit = readContainerLimit();
   readonly #reclaimables = new Set<Reclaimable>();
   /** The connections that have not been asked for memory, by their surplus. */
   readonly #holders = new Map<number, Set<Holder>>();
@@ -81,7 +82,7 @@ export class Budget {
   }
 
   get limit(): number {
-    return (this.#limit ??= this.#ownLimit ?? defaultPinLimit());
+    return (this.#limit ??= this.#ownLimit ?? defaultPinLimit(this.#containerLimit));
   }
 
   /** Whether other contexts and threads draw on the same limit. */

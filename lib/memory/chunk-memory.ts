@@ -1,165 +1,216 @@
 import { RdmaError } from '../errors.js';
 import type { Lease, Placement } from '../protocol/link.js';
 import { addon } from '../binding/addon.js';
+import type { Budget } from './budget.js';
 import { Entry, SEGMENT_SIZE } from './cache.js';
+import type { StagingBlock } from './connection-buffers.js';
 import type { DeviceMemory } from './device-memory.js';
-import { isWritable } from './limits.js';
-import { POOL_BLOCK_SIZE, type Block } from './pool.js';
+import { blockSizeFor, type Block } from './pool.js';
 import { Refusal, type Region } from './registrar.js';
+import { MOST_COPIED } from './reuse.js';
 
-/** Below this size, a registration for one use costs more than a copy. */
+/** Shortage halves a registration down to this size. Below it, even the smallest staging block is faster. */
 const LEAST_PIECE = 16 * 1024;
 
+/** A range of a region, for one segment of a work request. */
 export interface Piece {
   readonly region: Region;
   readonly offset: number;
   readonly length: number;
 }
 
+/** A lease of memory that the adapter can reach. */
 export interface RegisteredLease extends Lease {
-  /** Two where a chunk straddles segments of the cache, and otherwise one. */
+  /** Two where a chunk straddles regions of the cache, and otherwise one. */
   readonly pieces: readonly Piece[];
 }
 
-/** Reading the kernel's list of mappings is slow, so it is done at most once for a buffer. */
-const knownWritable = new WeakSet<ArrayBufferLike>();
+/** One class serves every kind of lease, and is its own piece, so that the data path allocates little and sees one shape. */
+class ChunkLease implements RegisteredLease, Piece {
+  pieces: readonly Piece[];
+  readonly region: Region;
+  readonly offset: number;
+  length: number;
+  staging: Uint8Array | undefined = undefined;
+  // What `release` gives back: one or two uses of the cache, a block, or else a region of its own.
+  entry: Entry | undefined = undefined;
+  secondEntry: Entry | undefined = undefined;
+  block: Block | undefined = undefined;
+  /** The shared memory that it holds, which for a block of the pool may exceed its length. */
+  borrowed: number;
+  readonly lender: ChunkMemory;
 
-/** Copying serves memory that cannot be pinned, such as a mapped file, but would crash on read-only pages. */
-function checkWritable(bytes: Uint8Array): void {
-  if (knownWritable.has(bytes.buffer)) return;
-  if (!isWritable(addon().addressOf(bytes), bytes.length)) {
-    throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
+  constructor(lender: ChunkMemory, region: Region, offset: number, length: number) {
+    this.pieces = [this];
+    this.region = region;
+    this.offset = offset;
+    this.length = this.borrowed = length;
+    this.lender = lender;
   }
-  knownWritable.add(bytes.buffer);
+
+  release(): void {
+    this.lender.takeBack(this);
+  }
 }
 
 /**
- * Finds registered memory for the chunks of one direction of one connection. In order, it tries the cache,
- * smaller registrations, the shared pool, and the connection's own block; each registration evicts first.
+ * Finds registered memory for the chunks of one direction of one connection. A reused buffer goes through the cache.
+ * Otherwise a small chunk is copied, and a large one is registered for one use. When memory is short, it registers
+ * less, then copies through the shared pool, and at last through the connection's own block.
  */
 export class ChunkMemory {
   bytesOut = 0;
   readonly #memory: DeviceMemory;
-  readonly #ownBlock: Block;
+  readonly #budget: Budget;
+  readonly #ownBlock: StagingBlock;
   readonly #mustWrite: boolean;
 
-  constructor(memory: DeviceMemory, ownBlock: Block, mustWrite: boolean) {
+  constructor(memory: DeviceMemory, ownBlock: StagingBlock, mustWrite: boolean) {
     this.#memory = memory;
+    this.#budget = memory.registrar.budget;
     this.#ownBlock = ownBlock;
     this.#mustWrite = mustWrite;
+    ownBlock.borrowed = 0;
   }
 
+  /** As `Link.lease`. Throws if a chunk is to be received into read-only memory. */
   lease(
     bytes: Uint8Array,
     offset: number,
     length: number,
     placement: Placement,
   ): RegisteredLease | undefined {
-    const busy = this.bytesOut > 0;
-    const { budget } = this.#memory.registrar;
-    // Keeping to an even share means that a connection whose peer has stalled cannot starve the others.
-    const share = budget.share(busy);
-    const room = share - this.bytesOut;
-    const cached = placement === 'cached' ? this.#fromCache(bytes, offset, length, room) : undefined;
-    if (cached !== undefined) return cached;
-    // What other threads keep idle shrinks the share, so no charge would ever fail and ask them for it.
-    if (share < 2 * length && budget.shared) budget.askOtherThreads();
-    if (busy && room < Math.min(length, POOL_BLOCK_SIZE)) return undefined;
+    const lease =
+      (placement === 'cached' ? this.#fromCache(bytes, offset, length) : undefined) ??
+      this.#withoutCache(bytes, offset, length, placement);
+    if (lease === undefined) return undefined;
+    if (this.bytesOut === 0) this.#budget.scope.streams++;
+    this.bytesOut += lease.length;
+    this.#ownBlock.borrowed += lease.borrowed;
+    if (this.#mustWrite && lease.staging !== undefined) prepareCopy(lease, bytes, offset);
+    return lease;
+  }
 
-    const direct =
-      placement === 'staged'
-        ? undefined
-        : this.#registerOnce(bytes, offset, Math.min(length, Math.floor(room)));
-    // Only the application's own buffers of fixed length can be read-only.
-    if (this.#mustWrite && placement === 'cached') {
-      if (direct === undefined) checkWritable(bytes);
-      else knownWritable.add(bytes.buffer);
+  /** For a lease's `release`. */
+  takeBack({ entry, secondEntry, block, region, length, borrowed }: ChunkLease): void {
+    if (entry !== undefined) {
+      this.#memory.cache.release(entry);
+      if (secondEntry !== undefined) this.#memory.cache.release(secondEntry);
+    } else if (block === undefined) {
+      region.close();
+    } else if (block !== this.#ownBlock) {
+      this.#memory.pool.giveBack(block);
     }
+    this.#ownBlock.borrowed -= borrowed;
+    this.bytesOut -= length;
+    if (this.bytesOut === 0) this.#budget.scope.streams--;
+  }
+
+  /** Keeping to an even share means that a connection whose peer has stalled cannot starve the others. */
+  #room(): number {
+    return this.#budget.share(this.bytesOut > 0) - this.#ownBlock.borrowed;
+  }
+
+  #fromCache(bytes: Uint8Array, offset: number, length: number): ChunkLease | undefined {
+    const { buffer } = bytes;
+    const start = bytes.byteOffset + offset;
+    const entry = this.#entryAt(bytes, buffer, start, 0);
+    if (entry === undefined) return undefined;
+    const within = start - entry.first * SEGMENT_SIZE;
+    const covered = Math.min(length, (entry.last + 1) * SEGMENT_SIZE - start);
+    const lease = new ChunkLease(this, entry.region, within, covered);
+    lease.entry = entry;
+    if (covered === length || this.#memory.maxSegments < 2) return lease;
+
+    const second = this.#entryAt(bytes, buffer, start + covered, covered);
+    if (second === undefined) return lease;
+    const rest = Math.min(length - covered, SEGMENT_SIZE);
+    lease.secondEntry = second;
+    lease.length = lease.borrowed = covered + rest;
+    lease.pieces = [
+      { region: entry.region, offset: within, length: covered },
+      { region: second.region, offset: 0, length: rest },
+    ];
+    return lease;
+  }
+
+  /** Takes a use of the entry for a place in the buffer, and makes one if it is worth keeping and there is room. */
+  #entryAt(bytes: Uint8Array, buffer: ArrayBufferLike, start: number, taken: number): Entry | undefined {
+    const { cache, reuse } = this.#memory;
+    const segment = Math.floor(start / SEGMENT_SIZE);
+    const found = cache.find(buffer, segment, this.#mustWrite);
+    if (found !== undefined) return found;
+    const wanted =
+      cache.expects(buffer, segment) || (cache.keepsIdle && reuse.admits(buffer, start, bytes.length));
+    if (!wanted) return undefined;
+    if (taken + Math.min(SEGMENT_SIZE, buffer.byteLength - segment * SEGMENT_SIZE) > this.#room())
+      return undefined;
+    const added = cache.add(buffer, segment, this.#mustWrite, 'spare');
+    return added instanceof Entry ? added : undefined;
+  }
+
+  #withoutCache(
+    bytes: Uint8Array,
+    offset: number,
+    length: number,
+    placement: Placement,
+  ): ChunkLease | undefined {
+    const lease = this.#forOneUse(bytes, offset, length, placement !== 'staged');
+    if (lease !== undefined && placement === 'cached')
+      this.#memory.reuse.used(bytes.buffer, bytes.byteOffset + offset + lease.length);
+    return lease;
+  }
+
+  #forOneUse(
+    bytes: Uint8Array,
+    offset: number,
+    length: number,
+    mayRegister: boolean,
+  ): ChunkLease | undefined {
+    const busy = this.bytesOut > 0;
+    if (!busy && length <= this.#ownBlock.bytes.length) return this.#staged(this.#ownBlock, length);
+    const room = this.#room();
+    // What other threads keep idle shrinks the share, so no charge would ever fail and ask them for it.
+    if (room + this.#ownBlock.borrowed < 2 * length && this.#budget.shared) this.#budget.askOtherThreads();
+    if (busy && room < blockSizeFor(length)) return undefined;
+
+    const copyFirst = length <= MOST_COPIED || !mayRegister;
     return (
-      direct ??
-      (room < POOL_BLOCK_SIZE ? undefined : this.#fromPool(length)) ??
+      (copyFirst ? this.#fromPool(length, room) : undefined) ??
+      (mayRegister ? this.#registerOnce(bytes, offset, Math.min(length, Math.floor(room))) : undefined) ??
+      (copyFirst ? undefined : this.#fromPool(length, room)) ??
       (busy ? undefined : this.#staged(this.#ownBlock, length))
     );
   }
 
-  #fromCache(bytes: Uint8Array, offset: number, length: number, room: number): RegisteredLease | undefined {
-    const { cache } = this.#memory;
-    const { buffer } = bytes;
-    const entries: Entry[] = [];
-    const pieces: Piece[] = [];
-    const start = bytes.byteOffset + offset;
-    let covered = 0;
-    while (covered < length) {
-      const segment = Math.floor((start + covered) / SEGMENT_SIZE);
-      let entry: Entry | Refusal | undefined = cache.find(buffer, segment, this.#mustWrite);
-      const size = Math.min(SEGMENT_SIZE, buffer.byteLength - segment * SEGMENT_SIZE);
-      if (entry === undefined && covered + size <= room && cache.wants(buffer, segment)) {
-        entry = cache.add(buffer, segment, this.#mustWrite, 'spare');
-      }
-      if (!(entry instanceof Entry)) break;
-      const within = start + covered - segment * SEGMENT_SIZE;
-      const piece = {
-        region: entry.region,
-        offset: within,
-        length: Math.min(length - covered, size - within),
-      };
-      entries.push(entry);
-      pieces.push(piece);
-      covered += piece.length;
-    }
-    if (covered === 0) return undefined;
-    return this.#lend(pieces, covered, undefined, () => {
-      for (const entry of entries) cache.release(entry);
-    });
-  }
-
-  #registerOnce(bytes: Uint8Array, offset: number, most: number): RegisteredLease | undefined {
+  #registerOnce(bytes: Uint8Array, offset: number, most: number): ChunkLease | undefined {
     for (let length = most; length >= LEAST_PIECE; length >>>= 1) {
-      const region = this.#memory.registrar.register(
-        bytes.subarray(offset, offset + length),
-        this.#mustWrite,
-        'spare',
-      );
-      if (!(region instanceof Refusal)) {
-        return this.#lend([{ region, offset: 0, length }], length, undefined, () => {
-          region.close();
-        });
-      }
+      const piece = bytes.subarray(offset, offset + length);
+      const region = this.#memory.registrar.register(piece, this.#mustWrite, 'spare');
+      if (!(region instanceof Refusal)) return new ChunkLease(this, region, 0, length);
       if (region.unpinnable) break;
     }
     return undefined;
   }
 
-  #fromPool(length: number): RegisteredLease | undefined {
-    const { pool } = this.#memory;
-    const block = pool.take();
-    return (
-      block &&
-      this.#staged(block, length, () => {
-        pool.giveBack(block);
-      })
-    );
+  #fromPool(length: number, room: number): ChunkLease | undefined {
+    const block = room < blockSizeFor(length) ? undefined : this.#memory.pool.take(length);
+    return block && this.#staged(block, length);
   }
 
-  #staged({ bytes, region, offset }: Block, most: number, giveBack?: () => void): RegisteredLease {
-    const length = Math.min(most, bytes.length);
-    return this.#lend([{ region, offset, length }], length, bytes.subarray(0, length), giveBack);
+  #staged(block: Block, most: number): ChunkLease {
+    const { bytes, region, offset } = block;
+    const lease = new ChunkLease(this, region, offset, Math.min(most, bytes.length));
+    lease.staging = lease.length === bytes.length ? bytes : bytes.subarray(0, lease.length);
+    lease.block = block;
+    lease.borrowed = block === this.#ownBlock ? 0 : bytes.length;
+    return lease;
   }
+}
 
-  #lend(
-    pieces: Piece[],
-    length: number,
-    staging: Uint8Array | undefined,
-    giveBack?: () => void,
-  ): RegisteredLease {
-    const { scope } = this.#memory.registrar.budget;
-    if (this.bytesOut === 0) scope.streams++;
-    this.bytesOut += length;
-    const release = () => {
-      giveBack?.();
-      this.bytesOut -= length;
-      if (this.bytesOut === 0) scope.streams--;
-    };
-    return { pieces, length, staging, release };
-  }
+/** A copy into read-only pages would crash, and one into new pages would take a fault for each. */
+function prepareCopy(lease: Lease, bytes: Uint8Array, offset: number): void {
+  if (addon().prepareToWrite(bytes, offset, offset + lease.length)) return;
+  lease.release();
+  throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
 }

@@ -42,9 +42,9 @@ export function completionDepth({ receiveSlots, sendSlots, depth }: Geometry): n
 export function queueEstimate(geometry: Geometry): number {
   const { receiveSlots, sendSlots, depth } = geometry;
   const queuePair = (sends: number, receives: number) => wholePages(sends * 256 + receives * 32);
-  return (
-    queuePair(sendSlots, receiveSlots) + queuePair(depth, depth) + wholePages(completionDepth(geometry) * 128)
-  );
+  const completions = wholePages(completionDepth(geometry) * 128);
+  const doorbells = wholePages(1);
+  return queuePair(sendSlots, receiveSlots) + queuePair(depth, depth) + completions + doorbells;
 }
 
 function blockSizes({ slotSize, receiveSlots, sendSlots, stagingSize }: Geometry): number[] {
@@ -188,12 +188,8 @@ export class ConnectionBuffers implements Holder {
 
   /** An adapter may refuse one large region and accept the same memory in halves. */
   #register(registrar: Registrar, sizes: readonly number[]): Refusal | undefined {
-    let memory;
-    try {
-      memory = allocatePages(sum(sizes));
-    } catch (cause) {
-      return new Refusal(cause);
-    }
+    const memory = allocatePages(sum(sizes));
+    if (memory instanceof Refusal) return memory;
     const region = registrar.register(memory, true, 'reserved');
     if (region instanceof Refusal) {
       if (region.cause === undefined || sizes.length === 1) return region;

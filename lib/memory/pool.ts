@@ -1,8 +1,9 @@
 import type { Reclaimable } from './budget.js';
 import { Refusal, allocatePages, type Region, type RegionSource } from './registrar.js';
 
+/** The size of the pool's larger blocks. */
 export const POOL_BLOCK_SIZE = 256 * 1024;
-const MOST_IDLE_BLOCKS = 32;
+const SMALL_BLOCK_SIZE = 64 * 1024;
 
 /** Registered memory of the library's own. */
 export interface Block {
@@ -12,36 +13,70 @@ export interface Block {
   readonly offset: number;
 }
 
+/** The size of the block that the pool lends for a chunk. */
+export function blockSizeFor(length: number): number {
+  return length <= SMALL_BLOCK_SIZE ? SMALL_BLOCK_SIZE : POOL_BLOCK_SIZE;
+}
+
+/** The idle blocks of one size. The last one given back is lent first, while the processor still has it cached. */
+class Shelf {
+  readonly blocks: Block[] = [];
+  /** How many blocks have stayed here since the last `trim`. */
+  unused = 0;
+
+  pop(): Block | undefined {
+    const block = this.blocks.pop();
+    this.unused = Math.min(this.unused, this.blocks.length);
+    return block;
+  }
+}
+
 /** Staging blocks that connections share. It grows at the cache's expense, and gives back what is idle. */
 export class StagingPool implements Reclaimable {
   readonly #source: RegionSource;
-  readonly #idle: Block[] = [];
+  readonly #small = new Shelf();
+  readonly #large = new Shelf();
 
   constructor(source: RegionSource) {
     this.#source = source;
   }
 
-  take(): Block | undefined {
-    const idle = this.#idle.pop();
-    if (idle !== undefined) return idle;
-    const bytes = allocatePages(POOL_BLOCK_SIZE);
-    const region = this.#source.register(bytes, true, 'spare');
-    return region instanceof Refusal ? undefined : { bytes, region, offset: 0 };
+  /** A block for a chunk of `length` bytes, or for the start of a longer one. Gives nothing if memory is short. */
+  take(length: number): Block | undefined {
+    return this.#shelf(length).pop() ?? this.#grow(blockSizeFor(length));
   }
 
   giveBack(block: Block): void {
-    if (this.#idle.length < MOST_IDLE_BLOCKS) this.#idle.push(block);
-    else block.region.close();
+    this.#shelf(block.bytes.length).blocks.push(block);
   }
 
   reclaimOne(): boolean {
-    const block = this.#idle.pop();
+    const block = this.#large.pop() ?? this.#small.pop();
     block?.region.close();
     return block !== undefined;
+  }
+
+  /** Drops the blocks that nobody has needed since the last call. */
+  trim(): void {
+    for (const shelf of [this.#small, this.#large]) {
+      for (const { region } of shelf.blocks.splice(0, shelf.unused)) region.close();
+      shelf.unused = shelf.blocks.length;
+    }
   }
 
   /** Drops the idle blocks. */
   empty(): void {
     while (this.reclaimOne());
+  }
+
+  #shelf(length: number): Shelf {
+    return length <= SMALL_BLOCK_SIZE ? this.#small : this.#large;
+  }
+
+  #grow(size: number): Block | undefined {
+    const bytes = allocatePages(size);
+    if (bytes instanceof Refusal) return undefined;
+    const region = this.#source.register(bytes, true, 'spare');
+    return region instanceof Refusal ? undefined : { bytes, region, offset: 0 };
   }
 }

@@ -1,11 +1,22 @@
 import type { Counters } from '../common/counters.js';
 import { codeOf } from '../errors.js';
-import { Access, addon, type NativeMemoryRegion, type NativeProtectionDomain } from '../binding/addon.js';
+import {
+  Access,
+  RELAXED_ORDERING,
+  addon,
+  type NativeMemoryRegion,
+  type NativeProtectionDomain,
+} from '../binding/addon.js';
 import type { Budget, Purpose } from './budget.js';
 
 /** After the kernel refuses a size, this many requests as large are turned down without asking it again. */
 const REFUSALS_REMEMBERED = 32;
 
+// Messaging reads what has arrived only after its completion, so the order of the adapter's writes does not matter.
+const READ_ONLY = RELAXED_ORDERING;
+const WRITABLE = RELAXED_ORDERING | Access.localWrite;
+
+/** Registered memory that counts against a budget until it is closed. */
 export interface Region {
   readonly id: number;
   /** The whole pages that it pins, in bytes. */
@@ -15,6 +26,7 @@ export interface Region {
   close(): void;
 }
 
+/** Why memory was not registered. Shortage is routine, so this is returned and not thrown. */
 export class Refusal {
   /** The system's error. Without one, it was the budget that refused. */
   readonly cause: unknown;
@@ -29,6 +41,7 @@ export class Refusal {
   }
 }
 
+/** What the cache and the pool need of a `Registrar`. */
 export interface RegionSource {
   register(bytes: Uint8Array, mustWrite: boolean, purpose: Purpose): Region | Refusal;
 }
@@ -69,10 +82,28 @@ export class Registrar implements RegionSource {
     }
   }
 
+  /** Registers reserved memory on the thread pool. It does not evict for the kernel: ask for less instead. */
+  async registerInBackground(bytes: Uint8Array): Promise<Region | Refusal> {
+    const cost = pinnedSize(bytes);
+    if (!this.budget.charge(cost, 'reserved')) return new Refusal();
+    for (let writable = true; ; writable = false) {
+      try {
+        const native = await this.#domain.registerInBackground(bytes, writable ? WRITABLE : READ_ONLY);
+        return new ChargedRegion(native, writable, cost, this.budget, 'reserved');
+      } catch (cause) {
+        const refusal = new Refusal(cause);
+        if (writable && refusal.unpinnable) continue;
+        this.#counters.registrationFailures++;
+        this.budget.release(cost, 'reserved');
+        return refusal;
+      }
+    }
+  }
+
   #attempt(bytes: Uint8Array, writable: boolean, cost: number, purpose: Purpose): Region | Refusal {
     try {
       return new ChargedRegion(
-        this.#domain.register(bytes, writable ? Access.localWrite : 0),
+        this.#domain.register(bytes, writable ? WRITABLE : READ_ONLY),
         writable,
         cost,
         this.budget,
@@ -113,6 +144,7 @@ class ChargedRegion implements Region {
   }
 }
 
+/** Rounds a length up to whole pages. */
 export function wholePages(length: number): number {
   const { pageSize } = addon();
   return Math.ceil(length / pageSize) * pageSize;
@@ -127,9 +159,15 @@ function pinnedSize(bytes: Uint8Array): number {
   return wholePages(pagePhase(bytes) + bytes.length);
 }
 
-export function allocatePages(length: number): Buffer {
+/** Zeros that begin at a page boundary. */
+export function allocatePages(length: number): Buffer | Refusal {
   const { pageSize } = addon();
-  const memory = Buffer.alloc(length + pageSize);
+  let memory;
+  try {
+    memory = Buffer.alloc(length + pageSize);
+  } catch (cause) {
+    return new Refusal(cause);
+  }
   const start = (pageSize - pagePhase(memory)) % pageSize;
   return memory.subarray(start, start + length);
 }

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "call.h"
+
+// What the kernel says of this process's memory. These use system calls alone, so they work with no
+// descriptor to spare and without /proc.
+
+namespace pindown {
+
+napi_value memoryLimits(const Call& call);
+napi_value prepareToWrite(const Call& call);
+
+}  // namespace pindown
