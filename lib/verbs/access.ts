@@ -4,6 +4,7 @@ import type { AccessRight } from './types.js';
 
 const RIGHTS = Object.keys(Access) as AccessRight[];
 
+/** Turns a list of rights into libibverbs' flags. */
 export function checkAccess(rights: unknown): number {
   if (!Array.isArray(rights)) throw wrongType('access', 'an array', rights);
   let flags = 0;

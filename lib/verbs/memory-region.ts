@@ -19,6 +19,15 @@ export class MemoryRegion extends Resource {
   readonly id: number;
   readonly #native: NativeMemoryRegion;
   #view: Uint8Array | undefined;
+  #requests = 0;
+
+  /**
+   * Unlike `instanceof`, this is false for a proxy or a copy of a region.
+   * @internal
+   */
+  static is(value: unknown): value is MemoryRegion {
+    return typeof value === 'object' && value !== null && #native in value;
+  }
 
   /** @internal */
   constructor(domain: Resource, registration?: Registration) {
@@ -43,6 +52,16 @@ export class MemoryRegion extends Resource {
   }
 
   /**
+   * Counts the unfinished requests that name this region. Its bytes outlive `close` until there are none, because
+   * mlx5 copies a small message into them only when its completion is polled.
+   * @internal
+   */
+  countRequests(change: 1 | -1): void {
+    this.#requests += change;
+    if (this.#requests === 0 && this.#view === undefined) this.#native.close();
+  }
+
+  /**
    * After the queue pairs that may be using it.
    * @internal
    */
@@ -52,7 +71,8 @@ export class MemoryRegion extends Resource {
 
   /** @internal */
   protected release(): void {
-    this.#native.close();
+    if (this.#requests === 0) this.#native.close();
+    else this.#native.deregister();
     this.#view = undefined;
   }
 }

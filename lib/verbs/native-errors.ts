@@ -5,6 +5,8 @@ const REMEDIES: Record<string, string> = {
   EPERM: 'Check the permissions on /dev/infiniband, and that "ulimit -l" is not 0.',
   EFAULT: 'The memory is read-only or cannot be pinned. Register read-only memory with { access: [] }.',
   EINVAL: "Check the arguments against the device's query(), and connect a queue pair only once.",
+  EMFILE: 'The process is out of file descriptors. Close some, or raise "ulimit -n".',
+  ENFILE: 'The host is out of file descriptors. Raise fs.file-max.',
   ENOMEM: 'Close what is unused, or raise the limit on locked memory ("ulimit -l").',
   ENOTCONN: 'Call connect() first.',
   ETIMEDOUT: "No host answered at the peer's GID. Check that the two GIDs can reach each other.",
@@ -24,6 +26,7 @@ export function translateError(error: unknown): unknown {
   );
 }
 
+/** Calls the addon, and translates what it throws. */
 export function callNative<Result>(call: () => Result): Result {
   try {
     return call();

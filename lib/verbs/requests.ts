@@ -38,9 +38,11 @@ function checkOperand(value: unknown, name: string): bigint {
 }
 
 function checkSegment(segment: unknown): Request['ranges'][number] {
-  if (segment instanceof MemoryRegion) return { region: segment, offset: 0, length: segment.length };
+  if (MemoryRegion.is(segment)) return { region: segment, offset: 0, length: segment.length };
+  if (segment instanceof MemoryRegion)
+    throw new TypeError('A segment must be a MemoryRegion itself, not a proxy or a copy of one.');
   const { region, offset = 0, length } = checkOptions(segment, ['region', 'offset', 'length'], 'segment');
-  if (!(region instanceof MemoryRegion)) throw wrongType('region', 'a MemoryRegion', region);
+  if (!MemoryRegion.is(region)) throw wrongType('region', 'a MemoryRegion', region);
   const start = checkInteger(offset, 'offset', 0);
   const size = length === undefined ? Math.max(region.length - start, 0) : checkInteger(length, 'length', 0);
   return { region, offset: start, length: size };
@@ -59,11 +61,13 @@ function checkObject(value: unknown, name: string): object {
   return value;
 }
 
+/** Reads one argument of `postReceive`. */
 export function checkReceive(value: unknown): Request {
   const { id, segments } = checkOptions(checkObject(value, 'request'), ['id', 'segments'], 'request');
   return checkRequest('receive', id, segments);
 }
 
+/** Reads one argument of `postSend`. */
 export function checkSend(value: unknown): Request {
   const { opcode: given = 'send' } = checkObject(value, 'request') as { opcode?: unknown };
   const opcode = checkChoice(given, 'opcode', OPCODES);
@@ -93,6 +97,7 @@ function nativeOpcode({ opcode, immediate }: Request): number {
   return opcode === 'send' ? Opcode.sendWithImmediate : Opcode.writeWithImmediate;
 }
 
+/** Adds a request to the list that the addon will post. */
 export function encodeRequest(list: WorkList, workId: number, request: Request): void {
   const { ranges, signaled, immediate, remote } = request;
   // The addon ignores the inline flag wherever it does not apply.
