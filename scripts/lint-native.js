@@ -1,4 +1,4 @@
-// npm run lint:native: checks the addon's sources with clang-format and clang-tidy.
+// npm run lint:native: checks the addon's sources with clang-format and clang-tidy, and the model's format.
 import { execFile } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
@@ -15,7 +15,10 @@ const compilerFlags = [
 await command(async () => {
   ensureSetUp('lint');
   const files = readdirSync(join(root, 'native')).map((name) => join('native', name));
-  run('clang-format', ['--dry-run', '--Werror', ...files]);
+  const model = readdirSync(join(root, 'test/model/adapter'))
+    .filter((name) => /\.[ch]$/.test(name))
+    .map((name) => join('test/model/adapter', name));
+  run('clang-format', ['--dry-run', '--Werror', ...files, ...model]);
 
   const sources = files.filter((file) => file.endsWith('.cpp')).values();
   let status = 0;

@@ -36,6 +36,8 @@ await command(() => {
   installModules();
   buildAddon();
   run(process.execPath, ['scripts/build.js']);
-  if (sets.includes('test')) run('make', ['-C', 'test/faults', `NODE_PREFIX=${nodePrefix}`]);
+  const make = (folder) => run('make', ['-C', folder, `NODE_PREFIX=${nodePrefix}`]);
+  if (sets.includes('test')) make('test/faults');
+  if (sets.includes('test') || sets.includes('bench')) make('test/model');
   if (sets.includes('test')) run(process.execPath, ['test/support/released.js']);
 });

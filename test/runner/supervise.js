@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { command } from '../../scripts/shell.js';
 import { faultLibrary } from '../faults/paths.js';
+import { createFabric } from '../model/fabric.js';
 
 const { files, namePattern, timeout, resultsFolder } = JSON.parse(process.argv[2]);
 const secondsToExit = 20;
@@ -19,11 +20,15 @@ function record(file, { name, error, milliseconds }) {
   appendFileSync(join(resultsFolder, process.env.PINDOWN_TEST_HOST ?? '1'), `${JSON.stringify(result)}\n`);
 }
 
-function start(file) {
+function start(file, fabric) {
   const flags = ['--expose-gc', `--test-reporter=${new URL('reporter.js', import.meta.url)}`];
   if (namePattern !== undefined) flags.push(`--test-name-pattern=${namePattern}`);
-  const env = { ...process.env };
-  if (file.endsWith('.faults.test.js')) env.LD_PRELOAD = faultLibrary;
+  const faults = file.endsWith('.faults.test.js');
+  const env = {
+    ...process.env,
+    ...(faults && { LD_PRELOAD: faultLibrary }),
+    ...fabric?.host.env({ faults }),
+  };
   // Its own process group, so that its children end with it.
   return spawn(process.execPath, [...flags, file], {
     env,
@@ -42,7 +47,8 @@ function killGroup(child) {
 
 async function supervise(file) {
   console.log(file);
-  const child = start(file);
+  const fabric = file.startsWith('test/model/') ? createFabric() : undefined;
+  const child = start(file, fabric);
   const stop = () => killGroup(child);
   process.on('exit', stop);
   child.on('exit', stop);
@@ -88,6 +94,7 @@ async function supervise(file) {
   const [status, signal] = await once(child, 'close');
   clearTimeout(watchdog);
   process.off('exit', stop);
+  fabric?.remove();
   if (unfinished.length > 0 || signal || (status !== 0 && !anyFailed)) {
     verdict ??= `The process ended with ${signal ?? `status ${status}`}.`;
     if (unfinished.length > 1) verdict += ` ${unfinished.length - 1} later tests did not run.`;

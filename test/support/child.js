@@ -4,27 +4,39 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { faultLibrary } from '../faults/paths.js';
+import { modelLibrary } from '../model/paths.js';
 import { inbox } from './inbox.js';
 
 const nobody = 65534;
 
-/** A command prefix that makes `memlock` bytes binding. Root ignores the limit, so root is dropped. */
-export function underMemlock(memlock) {
+/**
+ * A command prefix that makes `memlock` bytes binding. Root ignores the limit, so root is dropped. On the model,
+ * peers must reach into each other's memory, so only the capability is.
+ */
+export function underMemlock(memlock, onModel = false) {
+  const dropCapability = ['setpriv', '--bounding-set=-ipc_lock', '--inh-caps=-all'];
   const dropRoot = ['setpriv', `--reuid=${nobody}`, `--regid=${nobody}`, '--clear-groups', '--inh-caps=-all'];
-  return ['prlimit', `--memlock=${memlock}`, ...(process.getuid() === 0 ? dropRoot : [])];
+  return [
+    'prlimit',
+    `--memlock=${memlock}`,
+    ...(process.getuid() === 0 ? (onModel ? dropCapability : dropRoot) : []),
+  ];
 }
 
 /** `script` is a path or a file URL. `memlock` is bytes, or 'SOFT:HARD'; `faults` preloads the fault library. */
 export function startChild(script, { args = [], memlock, faults = false, nodeFlags = [], env, cwd } = {}) {
+  // The child of a process on the model is on the model too.
+  const onModel = Boolean({ ...process.env, ...env }.MODEL_FABRIC);
+  const libraries = [faults && faultLibrary, onModel && modelLibrary].filter(Boolean);
   const [program, ...programArguments] = [
-    ...(memlock === undefined ? [] : underMemlock(memlock)),
+    ...(memlock === undefined ? [] : underMemlock(memlock, onModel)),
     ...[process.execPath, '--expose-gc', ...nodeFlags],
     script instanceof URL ? fileURLToPath(script) : script,
     ...args.map(String),
   ];
   const child = spawn(program, programArguments, {
     cwd,
-    env: { ...process.env, LD_PRELOAD: faults ? faultLibrary : undefined, ...env },
+    env: { ...process.env, LD_PRELOAD: libraries.join(':') || undefined, ...env },
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     serialization: 'advanced',
   });
