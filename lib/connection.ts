@@ -1,11 +1,11 @@
-import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { abortable } from './common/abort.js';
 import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './common/arguments.js';
 import type { RdmaError } from './errors.js';
 import { iterate } from './common/iterate.js';
+import type { Peer } from './control/peer.js';
 import type { Session } from './protocol/session.js';
-import { ANY_TAG } from './protocol/tagged-queue.js';
+import { ANY_TAG } from './protocol/matcher.js';
 import { ConnectionStream } from './stream/stream.js';
 import type { Connection, Message } from './types.js';
 
@@ -22,28 +22,19 @@ function checkTag(tag: unknown, absent: number): number {
   return tag === undefined ? absent : checkInteger(tag, 'tag', 0, 2 ** 32 - 1);
 }
 
-export interface ConnectionParts {
-  readonly session: Session;
-  readonly info: Connection['info'];
-  readonly socket: Socket;
-  /** Resolves when the socket has closed. */
-  readonly released: Promise<void>;
-  readonly maxMessageSize: number;
-}
-
 /** The public face of a session: checks arguments, and nothing else stands between the two. */
 export class SessionConnection implements Connection {
   readonly info: Connection['info'];
   readonly closed: Promise<RdmaError | undefined>;
-  readonly #parts: ConnectionParts;
+  readonly #peer: Peer;
   readonly #session: Session;
   #stream: Duplex | undefined;
 
-  constructor(parts: ConnectionParts) {
-    this.#parts = parts;
-    this.#session = parts.session;
-    this.info = parts.info;
-    this.closed = parts.released.then(() => parts.session.closed);
+  constructor(peer: Peer) {
+    this.#peer = peer;
+    this.#session = peer.session;
+    this.info = peer.info;
+    this.closed = peer.control.closed.then(() => peer.session.closed);
   }
 
   // `send` and `receive` are not async functions, which would cost each message a second promise.
@@ -71,7 +62,7 @@ export class SessionConnection implements Connection {
       return this.#session.receive(
         checkTag(tag, ANY_TAG),
         view,
-        this.#parts.maxMessageSize,
+        this.#peer.settings.maxMessageSize,
         checkSignal(signal),
       );
     } catch (error) {
@@ -89,15 +80,15 @@ export class SessionConnection implements Connection {
   }
 
   stream(): Duplex {
-    if (this.#stream === undefined && this.#session.receiving) {
+    if (this.#stream === undefined && this.#session.receiver.waiting) {
       throw new TypeError(
         'stream() takes over the whole connection, so wait for the pending receives first.',
       );
     }
     return (this.#stream ??= new ConnectionStream(
       this.#session,
-      this.#parts.socket,
-      this.#parts.maxMessageSize,
+      this.#peer.control.socket,
+      this.#peer.settings.maxMessageSize,
     ));
   }
 

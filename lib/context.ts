@@ -13,12 +13,12 @@ import { SessionConnection } from './connection.js';
 import { Counters } from './common/counters.js';
 import { RdmaError, codeOf } from './errors.js';
 import { Adapters } from './carriers/rdma/adapters.js';
-import { dial } from './control/dial.js';
-import type { Agreement } from './control/handshake.js';
-import { Opening, type Opener } from './control/opening.js';
+import { RdmaCarrier } from './carriers/rdma/rdma-carrier.js';
+import { systemClock } from './common/clock.js';
+import { PendingConnection, dial } from './control/connect.js';
+import { Liveness } from './control/liveness.js';
+import { Peer, type ContextServices } from './control/peer.js';
 import type { Role } from './wire/seal.js';
-import type { ControlSocket } from './control/control-socket.js';
-import { Supervisor, type Surroundings } from './control/supervisor.js';
 import { Suspension } from './control/suspension.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import { ListeningServer } from './server.js';
@@ -50,24 +50,30 @@ class OwningContext implements Context {
   readonly #adapters: Adapters;
   readonly #suspension: Suspension;
   readonly #servers = new Set<Server>();
-  readonly #openings = new Set<Opening>();
-  readonly #supervisors = new Set<Supervisor>();
-  readonly #surroundings: Surroundings & Opener;
+  readonly #pending = new Set<PendingConnection>();
+  readonly #peers = new Set<Peer>();
+  readonly #services: ContextServices;
   #warned = false;
   #closing: Promise<void> | undefined;
 
   constructor(options: unknown) {
     const settings = (this.#settings = readSettings(options));
     this.#adapters = new Adapters(settings, this.#counters);
-    this.#suspension = new Suspension(this.#supervisors, this.#adapters);
-    this.#surroundings = {
+    this.#suspension = new Suspension(this.#peers, this.#adapters);
+    this.#services = {
       settings,
       counters: this.#counters,
-      adapters: this.#adapters,
+      clock: systemClock,
+      get platform() {
+        return addon();
+      },
+      rdmaCarrier: ({ socket }, rebuild) =>
+        new RdmaCarrier(this.#adapters, settings, socket.localAddress, rebuild),
+      liveness: ({ socket }, { peerTimeout }) =>
+        new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
       fellBack: (reason) => {
         this.#warnOfFallback(reason);
       },
-      supervise: (channel, agreement) => this.#supervise(channel, agreement),
     };
   }
 
@@ -76,11 +82,11 @@ class OwningContext implements Context {
     const host = checked.host === undefined ? undefined : checkText(checked.host, 'host');
     const port = checkInteger(checked.port, 'port', 0, 65535);
     const secret = checkSecret(checked.secret);
-    while (this.#suspension.over) await this.#suspension.over;
+    while (this.#suspension.resumed) await this.#suspension.resumed;
     this.#checkUsable();
     const server = new ListeningServer({
       open: (socket) => this.#open(socket, 'listener', secret),
-      connectionOf: (supervisor) => this.#connectionOf(supervisor),
+      connectionOf: (peer) => new SessionConnection(peer),
       closed: () => this.#servers.delete(server),
     });
     await server.listen(host, port);
@@ -100,10 +106,10 @@ class OwningContext implements Context {
         ? CONNECT_TIMEOUT
         : checkInteger(checked.timeout, 'timeout', 1, MAX_TIMEOUT);
     const signal = checkSignal(checked.signal);
-    while (this.#suspension.over) await abortable(this.#suspension.over, signal);
+    while (this.#suspension.resumed) await abortable(this.#suspension.resumed, signal);
     this.#checkUsable();
     const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
-    return this.#connectionOf(await dial({ host, port, timeout, signal }, open));
+    return new SessionConnection(await dial({ host, port, timeout, signal }, open));
   }
 
   async pin(bytes: unknown): Promise<Disposable> {
@@ -165,14 +171,17 @@ class OwningContext implements Context {
   }
 
   async #closeAll(): Promise<void> {
-    for (const opening of this.#openings) opening.cancel(contextClosed());
+    for (const pending of this.#pending) pending.cancel(contextClosed());
     const unfinished = [
       ...Array.from(this.#servers, (server) => server.close()),
-      ...Array.from(this.#openings, ({ result }) => result),
+      ...Array.from(this.#pending, ({ result }) => result),
     ];
-    const supervisors = [...this.#supervisors];
     const closes = Promise.allSettled(
-      supervisors.map(({ session, channel }) => session.close().finally(() => channel.closed)),
+      Array.from(this.#peers, ({ session, control, supervisor }) => {
+        // One that is still connecting has been cancelled, and has nothing to deliver.
+        if (supervisor.transport === undefined) session.destroy();
+        return session.close().finally(() => control.closed);
+      }),
     );
     // Connections need their links to flush.
     this.#suspension.resume().catch(() => {
@@ -186,7 +195,7 @@ class OwningContext implements Context {
   }
 
   #destroyConnections(): void {
-    for (const { session } of this.#supervisors) session.destroy();
+    for (const { session } of this.#peers) session.destroy();
   }
 
   #checkOpen(): void {
@@ -199,37 +208,24 @@ class OwningContext implements Context {
     else addon();
   }
 
-  #open(socket: Socket, role: Role, secret: Uint8Array): Opening {
-    const opening = new Opening(this.#surroundings, socket, role, secret);
-    const forget = () => this.#openings.delete(opening);
-    this.#openings.add(opening);
-    opening.result.then(forget, forget);
-    return opening;
-  }
-
-  #supervise(channel: ControlSocket, agreement: Agreement): Supervisor {
-    const supervisor = new Supervisor(this.#surroundings, channel, agreement);
-    this.#supervisors.add(supervisor);
-    void channel.closed.then(() => this.#supervisors.delete(supervisor));
-    this.#suspension.start(supervisor);
-    return supervisor;
-  }
-
-  #connectionOf({ session, info, channel }: Supervisor): Connection {
-    const { maxMessageSize } = this.#settings;
-    return new SessionConnection({
-      session,
-      info,
-      socket: channel.socket,
-      released: channel.closed,
-      maxMessageSize,
+  #open(socket: Socket, role: Role, secret: Uint8Array): PendingConnection {
+    const pending = new PendingConnection(socket, role, this.#settings, secret, (control, agreement) => {
+      const peer = new Peer(this.#services, control, agreement);
+      this.#peers.add(peer);
+      void control.closed.then(() => this.#peers.delete(peer));
+      this.#suspension.start(peer);
+      return peer;
     });
+    const forget = () => this.#pending.delete(pending);
+    this.#pending.add(pending);
+    pending.result.then(forget, forget);
+    return pending;
   }
 
   /** The devices in use, or else the likeliest one. Over TCP there is nothing to register. */
   #memoriesToPin(): DeviceMemory[] {
     this.#checkOpen();
-    if (this.#suspension.over)
+    if (this.#suspension.resumed)
       throw new RdmaError(
         'ERR_RDMA_PIN_LIMIT',
         'Nothing can be pinned while suspended. Call resume() first.',

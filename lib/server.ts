@@ -5,8 +5,8 @@ import { checkOptions, checkSignal } from './common/arguments.js';
 import { Deferred } from './common/deferred.js';
 import { RdmaError, messageOf } from './errors.js';
 import { iterate } from './common/iterate.js';
-import type { Opening } from './control/opening.js';
-import type { Supervisor } from './control/supervisor.js';
+import type { PendingConnection } from './control/connect.js';
+import type { Peer } from './control/peer.js';
 import type { Connection, Server } from './types.js';
 
 const AUTHENTICATION_TIMEOUT = 10_000;
@@ -15,8 +15,8 @@ const MAX_PENDING_HANDSHAKES = 512;
 const MAX_UNACCEPTED = 4096;
 
 export interface ServerOwner {
-  open(socket: Socket): Opening;
-  connectionOf(supervisor: Supervisor): Connection;
+  open(socket: Socket): PendingConnection;
+  connectionOf(peer: Peer): Connection;
   closed(): void;
 }
 
@@ -26,7 +26,7 @@ export class ListeningServer implements Server {
   readonly #listener = createServer((socket) => {
     this.#greet(socket);
   });
-  readonly #openings = new Set<Opening>();
+  readonly #pending = new Set<PendingConnection>();
   readonly #unaccepted: Connection[] = [];
   readonly #accepts = new Set<Deferred<Connection>>();
   #address: AddressInfo = { address: '', family: '', port: 0 };
@@ -74,9 +74,9 @@ export class ListeningServer implements Server {
       this.#listener.close();
       this.#owner.closed();
       for (const accept of this.#accepts) accept.reject(error);
-      for (const opening of this.#openings) opening.cancel(error);
+      for (const pending of this.#pending) pending.cancel(error);
       const leftovers = [
-        ...Array.from(this.#openings, ({ result }) => result),
+        ...Array.from(this.#pending, ({ result }) => result),
         ...this.#unaccepted.splice(0).map((connection) => connection[Symbol.asyncDispose]()),
       ];
       this.#end = { error, closed: Promise.allSettled(leftovers) };
@@ -100,33 +100,33 @@ export class ListeningServer implements Server {
       socket.destroy();
       return;
     }
-    const opening = this.#owner.open(socket);
-    this.#openings.add(opening);
+    const pending = this.#owner.open(socket);
+    this.#pending.add(pending);
     const timers = [
       setTimeout(() => {
-        if (!opening.authenticated) opening.cancel(undefined);
+        if (!pending.authenticated) pending.cancel(undefined);
       }, AUTHENTICATION_TIMEOUT),
       setTimeout(() => {
-        opening.cancel(undefined);
+        pending.cancel(undefined);
       }, HANDSHAKE_TIMEOUT),
     ];
     const forget = () => {
       timers.forEach(clearTimeout);
-      this.#openings.delete(opening);
+      this.#pending.delete(pending);
     };
-    opening.result.then((supervisor) => {
+    pending.result.then((peer) => {
       forget();
-      this.#offer(this.#owner.connectionOf(supervisor));
+      this.#offer(this.#owner.connectionOf(peer));
     }, forget);
   }
 
   /** The oldest stranger gives way, so that idle sockets cannot lock out a dialer who has the secret. */
   #makeRoom(): boolean {
-    if (this.#openings.size < MAX_PENDING_HANDSHAKES) return true;
-    for (const opening of this.#openings) {
-      if (opening.authenticated) continue;
-      opening.cancel(undefined);
-      return this.#openings.delete(opening);
+    if (this.#pending.size < MAX_PENDING_HANDSHAKES) return true;
+    for (const pending of this.#pending) {
+      if (pending.authenticated) continue;
+      pending.cancel(undefined);
+      return this.#pending.delete(pending);
     }
     return false;
   }

@@ -4,7 +4,10 @@ import { protocolError } from '../errors.js';
 
 /** Returns the value with its type, or throws ERR_RDMA_PROTOCOL with the field's name. */
 export type Check<Value> = (value: unknown, name: string) => Value;
-type Checked<Fields> = { [Key in keyof Fields]: Fields[Key] extends Check<infer Value> ? Value : never };
+type ValueOf<Field> = Field extends Check<infer Value> ? Value : never;
+type Checked<Fields> = {
+  [Key in keyof Fields as undefined extends ValueOf<Fields[Key]> ? never : Key]: ValueOf<Fields[Key]>;
+} & { [Key in keyof Fields as undefined extends ValueOf<Fields[Key]> ? Key : never]?: ValueOf<Fields[Key]> };
 
 export const MAX_TEXT = 1000;
 

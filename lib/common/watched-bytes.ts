@@ -9,8 +9,8 @@ export class WatchedBytes {
   readonly length: number;
   #resizable: boolean | undefined;
   // Shrinking and growing again restores the length but zeroes the tail, and with it the last byte that was not zero.
-  #witnessAt = -1;
-  #witness = 0;
+  #sentinelAt = -1;
+  #sentinel = 0;
 
   constructor(bytes: Uint8Array) {
     this.bytes = bytes;
@@ -25,22 +25,22 @@ export class WatchedBytes {
   get intact(): boolean {
     return (
       this.bytes.length >= this.length &&
-      (this.#witnessAt < 0 || this.bytes[this.#witnessAt] === this.#witness)
+      (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel)
     );
   }
 
   /** From now on, losing the contents of this range counts as a change. */
-  rely(start: number, end: number): void {
+  guardRange(start: number, end: number): void {
     if (!this.resizable) return;
     const { bytes } = this;
-    const floor = Math.max(start, this.#witnessAt + 1);
+    const floor = Math.max(start, this.#sentinelAt + 1);
     let at = end;
     while (at - floor >= ZEROS.length && ZEROS.equals(bytes.subarray(at - ZEROS.length, at)))
       at -= ZEROS.length;
     while (at > floor && bytes[at - 1] === 0) at--;
     if (at <= floor) return;
-    this.#witnessAt = at - 1;
-    this.#witness = bytes[at - 1] ?? 0;
+    this.#sentinelAt = at - 1;
+    this.#sentinel = bytes[at - 1] ?? 0;
   }
 }
 

@@ -1,18 +1,25 @@
 import type { Socket } from 'node:net';
+import { afterMicrotasks } from '../common/clock.js';
 import { RdmaError, protocolError } from '../errors.js';
 import { parseMessage, type ControlMessage } from '../wire/messages.js';
-import { MAGIC, RecordKind, RecordReader, recordHeader, type RecordListener } from '../wire/records.js';
+import {
+  MAGIC,
+  MAX_DATA_RECORD,
+  RecordKind,
+  RecordReader,
+  recordHeader,
+  type RecordListener,
+} from '../wire/records.js';
 import type { Seal } from '../wire/seal.js';
 
 export const MAX_HANDSHAKE_RECORD = 4096;
 const MAX_MESSAGE_RECORD = 256 * 1024;
-export const MAX_DATA_RECORD = 256 * 1024;
 /** Far more than an honest peer leaves unread. */
 const MAX_UNWRITTEN = 64 * 2 ** 20;
 /** How long an ended socket waits for the peer's end, because closing with data unread would discard our last words. */
 const LINGER = 1000;
 
-export interface SideListener {
+export interface ControlListener {
   /** `body` is the message as it came. */
   message(message: ControlMessage, body: Buffer): void;
   /** A record of the TCP carrier. A listener that has this is past the handshake. */
@@ -22,7 +29,7 @@ export interface SideListener {
   ended(cause: unknown): void;
 }
 
-export function wrongSecret(): RdmaError {
+function wrongSecret(): RdmaError {
   return new RdmaError(
     'ERR_RDMA_AUTH',
     'The two ends do not have the same secret. Give both the same one, or neither any.',
@@ -33,8 +40,12 @@ export function wrongSecret(): RdmaError {
 export class ControlSocket implements RecordListener {
   readonly socket: Socket;
   readonly closed: Promise<void>;
-  listener: SideListener | undefined;
+  listener: ControlListener | undefined;
   seal: Seal | undefined;
+  waiting = false;
+  readonly #reader = new RecordReader(this);
+  /** What the socket has given and the listener has not had: bytes, and then perhaps the end. */
+  readonly #unread: (Buffer | { cause: unknown })[] = [];
   #greeted = false;
 
   constructor(socket: Socket) {
@@ -44,19 +55,19 @@ export class ControlSocket implements RecordListener {
         resolve();
       }),
     );
-    const reader = new RecordReader(this);
     socket.setNoDelay(true);
-    socket.on('data', (data: Buffer) => {
-      try {
-        if (this.listener !== undefined) reader.read(data);
-        this.listener?.dataEnded?.();
-        if (socket.writableLength > MAX_UNWRITTEN) throw protocolError('it asks for more than it reads');
-      } catch (error) {
-        this.listener?.ended(error);
-      }
+    socket.on('data', (data: Buffer) => this.#read(data));
+    socket.on('error', (cause) => this.#read({ cause }));
+    socket.on('end', () => this.#read({ cause: undefined }));
+  }
+
+  /** Holds back the next record until whatever awaits the present one has reacted to it. */
+  waitForMicrotasks(): void {
+    this.waiting = true;
+    afterMicrotasks(() => {
+      this.waiting = false;
+      this.#read();
     });
-    socket.on('error', (error) => this.listener?.ended(error));
-    socket.on('end', () => this.listener?.ended(undefined));
   }
 
   /** Returns the message as it was sent. */
@@ -116,5 +127,22 @@ export class ControlSocket implements RecordListener {
         : protocolError('a message failed authentication');
     }
     this.listener?.message(parseMessage(opened), opened);
+  }
+
+  #read(...input: (Buffer | { cause: unknown })[]): void {
+    this.#unread.push(...input);
+    try {
+      for (let next; !this.waiting && (next = this.#unread.shift()) !== undefined;) {
+        if (!Buffer.isBuffer(next)) this.listener?.ended(next.cause);
+        else if (this.listener !== undefined) {
+          const taken = this.#reader.read(next);
+          if (taken < next.length) this.#unread.unshift(next.subarray(taken));
+          this.listener?.dataEnded?.();
+        }
+      }
+      if (this.socket.writableLength > MAX_UNWRITTEN) throw protocolError('it asks for more than it reads');
+    } catch (error) {
+      this.listener?.ended(error);
+    }
   }
 }

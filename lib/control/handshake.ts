@@ -1,14 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { RdmaError, codeOf, protocolError } from '../errors.js';
-import type { Terms } from '../protocol/link.js';
 import type { Settings } from '../settings.js';
 import { addon } from '../binding/addon.js';
 import type { ControlMessage } from '../wire/messages.js';
 import { Seal, type Role } from '../wire/seal.js';
-import type { ControlSocket, SideListener } from './control-socket.js';
-
-/** Every wire version that this release speaks. */
-const VERSIONS = [1];
+import { FEATURES, VERSIONS, type Terms } from '../wire/terms.js';
+import type { ControlSocket, ControlListener } from './control-socket.js';
 
 export interface Agreement extends Terms {
   readonly role: Role;
@@ -23,29 +20,30 @@ export interface HandshakeOutcome {
 }
 
 /** Agrees on the wire version and the limits, and proves to each end that the other has the secret. */
-export class Handshake implements SideListener {
-  readonly #channel: ControlSocket;
+export class Handshake implements ControlListener {
+  readonly #control: ControlSocket;
   readonly #role: Role;
   readonly #settings: Settings;
   readonly #secret: Uint8Array;
   readonly #outcome: HandshakeOutcome;
   readonly #greetings: Record<Role, Buffer[]> = { dialer: [], listener: [] };
   #expected: ControlMessage['type'] = 'versions';
+  #version = 0;
   #hello: ControlMessage<'hello'> | undefined;
 
   constructor(
-    channel: ControlSocket,
+    control: ControlSocket,
     role: Role,
     settings: Settings,
     secret: Uint8Array,
     outcome: HandshakeOutcome,
   ) {
-    this.#channel = channel;
+    this.#control = control;
     this.#role = role;
     this.#settings = settings;
     this.#secret = secret;
     this.#outcome = outcome;
-    channel.listener = this;
+    control.listener = this;
     if (role === 'dialer') this.#greet({ type: 'versions', versions: VERSIONS });
   }
 
@@ -61,19 +59,20 @@ export class Handshake implements SideListener {
   ended(cause: unknown): void {
     // A proof under an unrelated key tells the dialer that the secrets differ, and gives it nothing to guess against.
     if (this.#role === 'listener' && codeOf(cause) === 'ERR_RDMA_AUTH') {
-      this.#channel.seal = new Seal(randomBytes(32), [], this.#role);
-      this.#channel.send({ type: 'proof' });
+      this.#control.seal = new Seal(randomBytes(32), [], this.#role);
+      this.#control.send({ type: 'proof' });
     }
     this.#outcome.failed(cause);
   }
 
   #greet(message: ControlMessage): void {
-    this.#greetings[this.#role].push(this.#channel.send(message));
+    this.#greetings[this.#role].push(this.#control.send(message));
   }
 
   #versionsArrived(versions: number[]): void {
     if (this.#role === 'listener') this.#greet({ type: 'versions', versions: VERSIONS });
-    if (!VERSIONS.some((version) => versions.includes(version))) {
+    this.#version = Math.max(0, ...VERSIONS.filter((version) => versions.includes(version)));
+    if (this.#version === 0) {
       throw new RdmaError(
         'ERR_RDMA_PROTOCOL',
         `The peer speaks wire versions [${versions.join()}], and this end [${VERSIONS.join()}]. Upgrade the older pindown.`,
@@ -91,6 +90,7 @@ export class Handshake implements SideListener {
       window,
       peerTimeout,
       pageSize,
+      features: [...FEATURES],
     });
     this.#expected = 'hello';
   }
@@ -98,20 +98,22 @@ export class Handshake implements SideListener {
   #helloArrived(hello: ControlMessage<'hello'>): void {
     if (hello.role === this.#role) throw protocolError('it echoes what it is sent');
     this.#hello = hello;
-    this.#channel.seal = new Seal(
+    this.#control.seal = new Seal(
       this.#secret,
       [...this.#greetings.dialer, ...this.#greetings.listener],
       this.#role,
     );
-    if (this.#role === 'dialer') this.#channel.send({ type: 'proof' });
+    if (this.#role === 'dialer') this.#control.send({ type: 'proof' });
     this.#expected = 'proof';
   }
 
   #proofArrived(hello: ControlMessage<'hello'>): void {
-    if (this.#role === 'listener') this.#channel.send({ type: 'proof' });
+    if (this.#role === 'listener') this.#control.send({ type: 'proof' });
     const settings = this.#settings;
     this.#outcome.agreed({
       role: this.#role,
+      version: this.#version,
+      features: new Set(FEATURES.filter((name) => this.#version > 1 && hello.features?.includes(name))),
       verify: settings.verify || hello.verify,
       eagerLimit: Math.min(settings.eagerLimit, hello.eagerLimit),
       window: settings.maxUnreceived,

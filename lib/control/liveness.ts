@@ -10,6 +10,8 @@ function descriptorOf(socket: Socket): number | undefined {
   return (socket as { _handle?: { fd?: number } | null })._handle?.fd;
 }
 
+export type HostWatch = Pick<Liveness, 'silence' | 'expectWithin' | 'watchWithin' | 'stop'>;
+
 /** Watches the peer's host through TCP keepalive, which its kernel answers however busy its event loop is. */
 export class Liveness {
   readonly #socket: Socket;

@@ -1,19 +1,23 @@
+import type { Clock } from '../common/clock.js';
+
 /** A link that comes up and breaks this often, with nothing getting through, is not going to work. */
-const MOST_FRUITLESS_LINKS = 8;
+const MOST_STALLED_LINKS = 8;
 
 /** Remembers why a connection has no link, and decides when it has waited long enough for one. */
 export class Recovery {
   /** Attempts that have failed since the last link. */
   tries = 0;
   lastFailure = '';
+  readonly #clock: Clock;
   readonly #peerTimeout: number;
   readonly #lose: (how: string) => void;
   /** What broke the link that is being replaced. */
   #breakage = '';
-  #fruitless = { links: 0, progress: 0, since: 0 };
-  #deadline: NodeJS.Timeout | undefined;
+  #stalled = { links: 0, progress: 0, since: 0 };
+  #cancelDeadline: (() => void) | undefined;
 
-  constructor(peerTimeout: number, lose: (how: string) => void) {
+  constructor(clock: Clock, peerTimeout: number, lose: (how: string) => void) {
+    this.#clock = clock;
     this.#peerTimeout = peerTimeout;
     this.#lose = lose;
   }
@@ -28,7 +32,7 @@ export class Recovery {
     const repaired = this.#breakage !== '';
     this.#breakage = this.lastFailure = '';
     this.tries = 0;
-    this.#fruitless.since = performance.now();
+    this.#stalled.since = this.#clock.now();
     this.stopWaiting();
     return repaired;
   }
@@ -36,12 +40,12 @@ export class Recovery {
   /** `progress` is the session's, and `silence` is for how long the peer's host has not answered. */
   linkBroke(reason: string, progress: number, silence: number): void {
     this.#breakage = this.lastFailure = reason;
-    const fruitless = this.#fruitless;
-    const lasted = performance.now() - fruitless.since > this.#peerTimeout;
-    fruitless.links = lasted || progress > fruitless.progress ? 0 : fruitless.links + 1;
-    fruitless.progress = progress;
-    if (fruitless.links < MOST_FRUITLESS_LINKS) this.#expectLink(silence);
-    else this.#lose(`${fruitless.links} links in a row broke with nothing getting through`);
+    const stalled = this.#stalled;
+    const lasted = this.#clock.now() - stalled.since > this.#peerTimeout;
+    stalled.links = lasted || progress > stalled.progress ? 0 : stalled.links + 1;
+    stalled.progress = progress;
+    if (stalled.links < MOST_STALLED_LINKS) this.#expectLink(silence);
+    else this.#lose(`${stalled.links} links in a row broke with nothing getting through`);
   }
 
   /** Only a failure starts the clock: until then, a link may just be waiting for a peer that is busy. */
@@ -56,22 +60,19 @@ export class Recovery {
   }
 
   stopWaiting(): void {
-    clearTimeout(this.#deadline);
-    this.#deadline = undefined;
+    this.#cancelDeadline?.();
+    this.#cancelDeadline = undefined;
   }
 
   #expectLink(alreadyWaited: number): void {
     const how = `the link stayed broken for ${this.#peerTimeout} ms (peerTimeout)`;
-    if (this.#deadline === undefined) this.#loseAfter(Math.max(0, this.#peerTimeout - alreadyWaited), how);
+    if (this.#cancelDeadline === undefined)
+      this.#loseAfter(Math.max(0, this.#peerTimeout - alreadyWaited), how);
   }
 
   #loseAfter(delay: number, how: string): void {
-    const deadline = setTimeout(() => {
-      // After a pause of this process, timers run before what arrived meanwhile is read.
-      setImmediate(() => {
-        if (this.#deadline === deadline) this.#lose(how);
-      });
-    }, delay);
-    this.#deadline = deadline;
+    this.#cancelDeadline = this.#clock.after(delay, () => {
+      this.#lose(how);
+    });
   }
 }

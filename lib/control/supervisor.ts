@@ -1,321 +1,199 @@
-import type { Counters } from '../common/counters.js';
-import { Deferred } from '../common/deferred.js';
+import type { ProvedLink } from '../carriers/carrier.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
-import { ConnectionBuffers } from '../memory/connection-buffers.js';
-import type { Link } from '../protocol/link.js';
-import { Session, type SessionHost } from '../protocol/session.js';
-import type { Settings } from '../settings.js';
-import type { Connection } from '../types.js';
-import { addon } from '../binding/addon.js';
-import type { Adapters } from '../carriers/rdma/adapters.js';
-import { Attempt, type AttemptOwner, type Carrier } from './link-setup.js';
-import type { Agreement } from './handshake.js';
-import { Liveness } from './liveness.js';
-import { MAX_TEXT } from '../common/schema.js';
-import { type ControlMessage } from '../wire/messages.js';
-import type { Path } from '../carriers/rdma/paths.js';
+import type { Session } from '../protocol/session.js';
+import type { ControlMessage, SetupType } from '../wire/messages.js';
+import { LinkSetup, type SetupParts } from './link-setup.js';
+import type { HostWatch } from './liveness.js';
 import { Recovery } from './recovery.js';
-import type { ControlSocket, SideListener } from './control-socket.js';
 
 const RETRY_PAUSE = 250;
 
-/** What a supervisor needs of its context. */
-export interface Surroundings {
-  readonly settings: Settings;
-  readonly counters: Counters;
-  readonly adapters: Adapters;
-  fellBack(reason: string): void;
+export type LinkState =
+  /** The first link is being built. */
+  | 'connecting'
+  | 'open'
+  /** A later link is being built. */
+  | 'recovering'
+  /** One end or both have let go of their devices. */
+  | 'suspended'
+  | 'closed';
+
+/** What a supervisor needs of its connection. */
+export interface SupervisedParts extends SetupParts {
+  readonly session: Session;
+  readonly liveness: HostWatch;
+  /** `obstacle` says why the link is not RDMA, and `repaired` whether it replaces a broken one. */
+  linkUp(link: ProvedLink, obstacle: string, repaired: boolean): void;
+  /** Ends the connection. */
+  lose(how: string): void;
 }
 
-/** Keeps a session supplied with a link, through failures and checkpoints, until the peer is lost. */
-export class Supervisor implements SessionHost, SideListener, AttemptOwner {
-  readonly settings: Settings;
-  readonly adapters: Adapters;
-  readonly agreement: Agreement;
-  readonly channel: ControlSocket;
-  readonly listener: Session;
-  readonly info: Connection['info'];
-  /** Resolves when the first link is up. If the session ends first, it never does. */
-  readonly established = new Deferred<void>();
-  carrier: Carrier | undefined;
+/** Keeps a session supplied with a link, epoch after epoch, through failures and suspensions. */
+export class Supervisor {
+  state: LinkState = 'connecting';
+  /** Fixed by the first link. */
+  transport: 'rdma' | 'tcp' | undefined;
+  readonly recovery: Recovery;
 
-  readonly #surroundings: Surroundings;
-  readonly #liveness: Liveness;
-  readonly #recovery: Recovery;
-  #attempt: Attempt | undefined;
-  #epoch = 0;
+  readonly #parts: SupervisedParts;
   /** How long each end has asked the other to wait, while it is suspended. */
-  #suspension: { local?: number | undefined; peer?: number | undefined } = {};
-  #reserve: ConnectionBuffers | undefined;
-  #retry: NodeJS.Timeout | undefined;
-  #over = false;
+  readonly #suspension: { local?: number | undefined; peer?: number | undefined } = {};
+  #setup: LinkSetup | undefined;
+  #epoch = 0;
+  #cancelRetry: (() => void) | undefined;
 
-  constructor(surroundings: Surroundings, channel: ControlSocket, agreement: Agreement) {
-    const { settings, adapters, counters } = surroundings;
-    const { remoteAddress = '', remotePort = 0 } = channel.socket;
-    this.#surroundings = surroundings;
-    this.settings = settings;
-    this.adapters = adapters;
-    this.agreement = agreement;
-    this.channel = channel;
-    this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
-    this.listener = new Session(this, agreement, addon(), counters);
-    this.#liveness = new Liveness(channel.socket, Math.min(settings.peerTimeout, agreement.peerTimeout));
-    this.#recovery = new Recovery(settings.peerTimeout, (how) => {
-      this.#lose(how);
+  constructor(parts: SupervisedParts) {
+    this.#parts = parts;
+    this.recovery = new Recovery(parts.clock, parts.settings.peerTimeout, (how) => {
+      parts.lose(how);
     });
-    channel.listener = this;
-  }
-
-  get session(): Session {
-    return this.listener;
   }
 
   /** What connecting is waiting for. */
   get stage(): string {
-    const stage = this.#suspended ? 'a suspended end to resume' : (this.#attempt?.stage ?? 'another try');
-    const { lastFailure } = this.#recovery;
+    const stage =
+      this.state === 'suspended' ? 'a suspended end to resume' : (this.#setup?.stage ?? 'another try');
+    const { lastFailure } = this.recovery;
     return lastFailure === '' ? stage : `${stage}, after ${lastFailure}`;
   }
 
-  get #suspended(): boolean {
-    return this.#suspension.local !== undefined || this.#suspension.peer !== undefined;
+  /** Notes that an end is suspended for at most `timeout`, or without one that it runs, and builds a link if both do. */
+  setSuspended(end: 'local' | 'peer', timeout: number | undefined): void {
+    if (this.state === 'closed') return;
+    if (end === 'peer' && (timeout ?? this.#suspension.peer) === undefined)
+      throw protocolError('it sent resume out of turn');
+    if (end === 'local' && (timeout ?? this.#suspension.local) !== undefined)
+      this.#parts.send(timeout === undefined ? { type: 'resume' } : { type: 'suspend', timeout });
+    this.#suspension[end] = timeout;
+    const { local, peer } = this.#suspension;
+    this.#leaveEpoch();
+    this.recovery.stopWaiting();
+    this.state = (local ?? peer) === undefined ? this.#stateWithoutLink : 'suspended';
+    this.#watchHost(this.transport !== undefined);
+    if (this.state !== 'suspended') this.#begin();
+    else if (local === undefined && peer !== undefined) this.recovery.expectResume(peer);
   }
 
-  suspend(timeout: number): void {
-    this.#suspension.local = timeout;
-    // The last `resume` may have set one aside for a link that the peer has not yet agreed to.
-    this.releaseReserve();
-    this.channel.send({ type: 'suspend', timeout });
-    this.#suspensionChanged();
-  }
-
-  /** Pins what the next link needs, so that a shortage shows in `resume`. */
-  prepareResume(): void {
-    const { device } = this.info;
-    if (device === undefined || this.#over) return;
-    this.#reserve = ConnectionBuffers.take(this.adapters.get(device).memory.registrar);
-  }
-
-  releaseReserve(): void {
-    this.#reserve?.close();
-    this.#reserve = undefined;
-  }
-
-  takeReserve(device: string): ConnectionBuffers | undefined {
-    if (device !== this.info.device) this.releaseReserve();
-    const reserve = this.#reserve;
-    this.#reserve = undefined;
-    return reserve;
-  }
-
-  /** Also starts a new connection. */
-  resume(): void {
-    if (this.#suspension.local !== undefined) this.channel.send({ type: 'resume' });
-    this.#suspension.local = undefined;
-    this.#suspensionChanged();
-  }
-
-  message(message: ControlMessage): void {
-    switch (message.type) {
-      case 'offer':
-      case 'queues':
-      case 'ready':
-        this.#negotiate(message);
-        break;
-      case 'suspend':
-      case 'resume':
-        if (message.type === 'resume' && this.#suspension.peer === undefined)
-          throw protocolError('it sent resume out of turn');
-        this.#suspension.peer = message.type === 'suspend' ? message.timeout : undefined;
-        this.#drain();
-        this.#suspensionChanged();
-        break;
-      case 'goodbye':
-        this.session.goodbyeArrived();
-        break;
-      case 'abort':
-        this.#aborted(message);
-        break;
-      default:
-        throw protocolError(`it sent ${message.type} out of turn`);
-    }
-  }
-
-  data(kind: number, body: Buffer): void {
-    // Without a link, these are the last records of an epoch that this end has left.
-    this.#attempt?.tcpLink?.recordArrived(kind, body);
-  }
-
-  dataEnded(): void {
-    if (this.#attempt?.tcpLink !== undefined) this.session.batchEnded();
-  }
-
-  ended(cause: unknown): void {
-    if (cause instanceof RdmaError) {
-      this.session.fail(cause);
-      return;
-    }
-    this.#drain();
-    this.#lose(
-      cause === undefined ? 'it went away without closing' : `its socket failed (${messageOf(cause)})`,
-      cause,
-    );
-  }
-
-  linkUp(link: Link, peerReceived: number, path: Path | undefined, obstacle: string): void {
-    const first = this.carrier === undefined;
-    this.carrier = this.info.transport = path === undefined ? 'tcp' : 'rdma';
-    if (path !== undefined) Object.assign(this.info, { device: path.local.port.device, mtu: path.mtu });
-    else if (first && this.settings.transport === 'auto') this.#surroundings.fellBack(obstacle);
-    if (this.#recovery.linkUp()) this.#surroundings.counters.reconnects++;
-    this.#watchHost(false);
-    this.established.resolve();
-    this.session.attach(link, peerReceived);
-  }
-
-  linkFailed(reason: string): void {
-    const wasUp = this.session.link !== undefined;
-    this.#fault(reason);
-    this.#beginAfter(wasUp || this.carrier === undefined ? 0 : RETRY_PAUSE);
-  }
-
-  giveUp(error: RdmaError): void {
-    this.session.fail(error);
-  }
-
-  replaceLink(reason: string): void {
-    this.linkFailed(reason);
-  }
-
-  sayGoodbye(): void {
-    this.channel.send({ type: 'goodbye' });
-  }
-
-  shutDown(error: RdmaError | undefined): void {
-    this.#over = true;
-    this.#abandon();
-    this.releaseReserve();
-    this.#recovery.stopWaiting();
-    this.#liveness.stop();
-    if (error !== undefined) {
-      const { received } = this.session.channel;
-      this.channel.send({
-        type: 'abort',
-        code: error.code,
-        reason: error.message.slice(0, MAX_TEXT),
-        received,
-      });
-    }
-    this.channel.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');
-  }
-
-  #negotiate(message: ControlMessage<'offer' | 'queues' | 'ready'>): void {
-    if (this.#suspended || message.epoch < this.#epoch) return;
-    if (message.type === 'offer' && (message.epoch > this.#epoch || this.#attempt === undefined)) {
-      // Without a reason, nothing failed: suspensions that crossed have left the peer an epoch ahead.
-      if (message.reason === '') this.#abandon();
-      else if (this.#attempt !== undefined) this.#fault(`the peer reported: ${message.reason}`);
+  messageArrived(message: ControlMessage<SetupType>): void {
+    if (this.state === 'suspended' || message.epoch < this.#epoch) return;
+    if (message.type === 'offer' && (message.epoch > this.#epoch || this.#setup === undefined)) {
+      // Without a reason, nothing failed: the peer wants new queues, or suspensions crossed on the wire.
+      if (message.reason === '') this.#leaveEpoch();
+      else if (this.#setup !== undefined) this.#countFailure(`the peer reported: ${message.reason}`);
       this.#epoch = message.epoch;
       this.#begin();
     }
-    if (this.#over) return;
-    if (this.#attempt === undefined || message.epoch !== this.#epoch)
+    if (this.state === 'closed') return;
+    if (this.#setup === undefined || message.epoch !== this.#epoch)
       throw protocolError(`it sent ${message.type} out of turn`);
-    this.#attempt.message(message);
+    this.#setup.messageArrived(message);
   }
 
-  #aborted({ code, reason, received }: ControlMessage<'abort'>): void {
-    this.#drain();
-    const { outbox } = this.session.channel;
-    if (received > outbox.acknowledged) outbox.acknowledge(received);
-    if (code === 'ERR_RDMA_INTEGRITY' || code === 'ERR_RDMA_PROTOCOL') {
-      this.session.fail(new RdmaError(code, `The peer ended the connection, and says: ${reason}`));
-    } else {
-      this.#lose(
-        code === 'ERR_RDMA_CLOSED' ? 'it destroyed the connection' : `it gave up, and says: ${reason}`,
-      );
-    }
+  linkFailed(reason: string): void {
+    const pause = this.state === 'recovering' ? RETRY_PAUSE : 0;
+    this.#countFailure(reason);
+    this.#beginAfter(pause);
   }
 
-  #drain(): void {
-    this.#attempt?.drain();
+  /** Replaces the link although nothing has failed. */
+  rebuild(): void {
+    if (this.#setup === undefined) return;
+    this.#leaveEpoch();
+    this.#begin();
   }
 
-  /** Leaves the present epoch. */
-  #abandon(): void {
-    clearTimeout(this.#retry);
-    if (this.#attempt === undefined) return;
-    this.#attempt.close();
-    this.#attempt = undefined;
-    this.#epoch++;
-    this.session.detach();
+  /** Handles what has already arrived on the link, which a message on the control socket may have overtaken. */
+  drain(): void {
+    this.#setup?.drain();
   }
 
-  #fault(reason: string): void {
-    const wasUp = this.session.link !== undefined;
-    this.#abandon();
-    if (wasUp) this.#recovery.linkBroke(reason, this.session.progress, this.#liveness.silence);
-    else this.#recovery.attemptFailed(reason, this.carrier !== undefined);
+  close(): void {
+    this.state = 'closed';
+    this.#leaveEpoch();
+    this.#parts.carriers.rdma.release?.();
+    this.recovery.stopWaiting();
+    this.#parts.liveness.stop();
   }
 
-  #beginAfter(pause: number): void {
-    if (this.#over) return;
-    this.#retry = setTimeout(() => {
-      // TCP would back off from a write to a silent host, and so notice its return long after keepalive does.
-      if (this.#liveness.silence > 0) this.#beginAfter(RETRY_PAUSE);
-      else this.#begin();
-    }, pause);
+  get #stateWithoutLink(): LinkState {
+    return this.transport === undefined ? 'connecting' : 'recovering';
   }
 
   #begin(): void {
-    clearTimeout(this.#retry);
-    if (this.#over) return;
-    const { received } = this.session.channel;
-    const { tries, lastFailure: reason } = this.#recovery;
-    this.#attempt = new Attempt(this, { epoch: this.#epoch, tries, received, reason });
+    this.#cancelRetry?.();
+    if (this.state === 'closed') return;
+    const { session } = this.#parts;
+    const fail = (reason: string) => {
+      if (this.#setup === setup) this.linkFailed(reason);
+    };
+    const setup: LinkSetup = (this.#setup = new LinkSetup(this.#parts, this.#epoch, this.transport, fail));
+    const { tries, lastFailure: reason } = this.recovery;
+    setup
+      .build({ tries, received: session.packets.received, reason })
+      .then(
+        ({ link, peerOffer, obstacle }) => {
+          if (this.#setup === setup) this.#linkUp(link, peerOffer.received, obstacle);
+        },
+        (error: unknown) => {
+          if (this.#setup === setup && error instanceof RdmaError) session.fail(error);
+          else fail(messageOf(error));
+        },
+      )
+      .catch((cause: unknown) => {
+        session.crash(cause);
+      });
   }
 
-  #suspensionChanged(): void {
-    if (this.#over) return;
-    this.#abandon();
-    this.#recovery.stopWaiting();
-    this.#watchHost(this.carrier !== undefined);
-    const { local, peer } = this.#suspension;
-    if (local !== undefined) return;
-    if (peer === undefined) this.#begin();
-    else this.#recovery.expectResume(peer);
+  #linkUp(link: ProvedLink, peerReceived: number, obstacle: string): void {
+    const { session } = this.#parts;
+    this.state = 'open';
+    this.#parts.linkUp(link, obstacle, this.recovery.linkUp());
+    this.transport = link.info.transport;
+    this.#watchHost(false);
+    session.attach(link, peerReceived);
+    link.start(session.dispatcher);
+  }
+
+  #leaveEpoch(): void {
+    this.#cancelRetry?.();
+    if (this.#setup === undefined) return;
+    this.#setup.close();
+    this.#setup = undefined;
+    this.#epoch++;
+    if (this.state === 'open') this.state = 'recovering';
+    this.#parts.session.detach();
+  }
+
+  #countFailure(reason: string): void {
+    const wasUp = this.state === 'open';
+    this.#leaveEpoch();
+    if (wasUp) this.recovery.linkBroke(reason, this.#parts.session.progress, this.#parts.liveness.silence);
+    else this.recovery.attemptFailed(reason, this.transport !== undefined);
+  }
+
+  #beginAfter(pause: number): void {
+    if (this.state === 'closed') return;
+    this.#cancelRetry = this.#parts.clock.after(pause, () => {
+      // TCP would back off from a write to a silent host, and so notice its return long after keepalive does.
+      if (this.#parts.liveness.silence > 0) this.#beginAfter(RETRY_PAUSE);
+      else this.#begin();
+    });
   }
 
   #watchHost(resuming: boolean): void {
     const { local = 0, peer = 0 } = this.#suspension;
-    const { peerTimeout } = this.settings;
-    if (this.#suspended) {
+    const { liveness, settings } = this.#parts;
+    const { peerTimeout } = settings;
+    if (this.state === 'suspended') {
       // A checkpointed process's socket answers nothing.
-      this.#liveness.expectWithin(Math.max(local, peer, peerTimeout));
-    } else if (this.carrier === 'tcp' || resuming) {
+      liveness.expectWithin(Math.max(local, peer, peerTimeout));
+    } else if (this.transport === 'tcp' || resuming) {
       // The kernel's timeout would count a full window, or what went unanswered during a checkpoint, as silence.
-      this.#liveness.watchWithin(peerTimeout, () => {
-        this.#lose(`its host was silent for ${peerTimeout} ms (peerTimeout)`);
+      liveness.watchWithin(peerTimeout, () => {
+        this.#parts.lose(`its host was silent for ${peerTimeout} ms (peerTimeout)`);
       });
     } else {
-      this.#liveness.expectWithin(peerTimeout);
+      liveness.expectWithin(peerTimeout);
     }
-  }
-
-  #lose(how: string, cause?: unknown): void {
-    const { remoteAddress, remotePort, device } = this.info;
-    if (this.carrier === undefined) {
-      this.session.fail(
-        new RdmaError('ERR_RDMA_CONNECT', `while waiting for ${this.stage}, ${how}`, { cause }),
-      );
-      return;
-    }
-    const { failures } = this.#recovery;
-    const text =
-      `Lost the peer ${remoteAddress} port ${remotePort}, over ${device ?? 'TCP'}: ${how}. ` +
-      (device === undefined ? '' : `Last completion status: ${failures || 'IBV_WC_SUCCESS'}. `) +
-      'Messages that were not flushed may not have arrived.';
-    this.session.fail(new RdmaError('ERR_RDMA_PEER_LOST', text, { cause }));
   }
 }

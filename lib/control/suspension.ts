@@ -2,7 +2,7 @@ import { setTimeout } from 'node:timers/promises';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Adapters } from '../carriers/rdma/adapters.js';
-import type { Supervisor } from './supervisor.js';
+import type { Peer } from './peer.js';
 
 /** Chunks that have not landed by then are simply moved again after `resume`. */
 const LANDING_TIME = 500;
@@ -10,31 +10,35 @@ const LANDING_POLL = 5;
 
 /** Takes all of a context's connections through `suspend` and `resume`, one call at a time. */
 export class Suspension {
-  readonly #supervisors: ReadonlySet<Supervisor>;
+  readonly #peers: ReadonlySet<Peer>;
   readonly #adapters: Adapters;
-  #state: { timeout: number; over: Deferred<void> } | undefined;
+  #state: { timeout: number; resumed: Deferred<void> } | undefined;
   #latest: Promise<unknown> = Promise.resolve();
 
-  constructor(supervisors: ReadonlySet<Supervisor>, adapters: Adapters) {
-    this.#supervisors = supervisors;
+  constructor(peers: ReadonlySet<Peer>, adapters: Adapters) {
+    this.#peers = peers;
     this.#adapters = adapters;
   }
 
-  /** While suspended, a promise of the end of that. */
-  get over(): Promise<void> | undefined {
-    return this.#state?.over.promise;
+  /** Resolves at the next `resume`. Undefined unless the context is suspended. */
+  get resumed(): Promise<void> | undefined {
+    return this.#state?.resumed.promise;
   }
 
-  start(supervisor: Supervisor): void {
-    if (this.#state === undefined) supervisor.resume();
-    else supervisor.suspend(this.#state.timeout);
+  /** Starts a new connection, which waits like the others if the context is suspended. */
+  start({ supervisor }: Peer): void {
+    supervisor.setSuspended('local', this.#state?.timeout);
   }
 
   suspend(timeout: number, signal: AbortSignal | undefined): Promise<void> {
     return this.#inTurn(async () => {
       await this.#letChunksLand(signal);
-      this.#state = { timeout, over: this.#state?.over ?? new Deferred() };
-      for (const supervisor of this.#supervisors) supervisor.suspend(timeout);
+      this.#state = { timeout, resumed: this.#state?.resumed ?? new Deferred() };
+      for (const { supervisor, carriers } of this.#peers) {
+        supervisor.setSuspended('local', timeout);
+        // The last `resume` may have set memory aside for a link that the peer has not yet agreed to.
+        carriers.rdma.release?.();
+      }
       this.#adapters.close();
     });
   }
@@ -44,22 +48,22 @@ export class Suspension {
       if (this.#state === undefined) return;
       this.#adapters.budget.refresh();
       try {
-        for (const supervisor of this.#supervisors) supervisor.prepareResume();
+        for (const { session, carriers } of this.#peers) if (!session.over) carriers.rdma.reserve?.();
       } catch (cause) {
-        for (const supervisor of this.#supervisors) supervisor.releaseReserve();
+        for (const { carriers } of this.#peers) carriers.rdma.release?.();
         this.#adapters.close();
         if (cause instanceof RdmaError) throw cause;
         const text = `A device could not be opened again: ${messageOf(cause)}. Restore it, and call resume() again.`;
         throw new RdmaError('ERR_RDMA_NO_DEVICE', text, { cause });
       }
       this.end();
-      for (const supervisor of this.#supervisors) supervisor.resume();
+      for (const peer of this.#peers) this.start(peer);
     });
   }
 
   /** Lets whatever waits for `resume` go on. */
   end(): void {
-    this.#state?.over.resolve();
+    this.#state?.resumed.resolve();
     this.#state = undefined;
   }
 
@@ -70,7 +74,7 @@ export class Suspension {
   }
 
   async #letChunksLand(signal: AbortSignal | undefined): Promise<void> {
-    const sessions = Array.from(this.#supervisors, ({ session }) => session);
+    const sessions = Array.from(this.#peers, ({ session }) => session);
     const deadline = performance.now() + LANDING_TIME;
     for (const session of sessions) session.paused = true;
     while (!signal?.aborted && performance.now() < deadline && sessions.some(({ quiet }) => !quiet)) {

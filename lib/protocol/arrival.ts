@@ -1,6 +1,6 @@
 import { Buffer } from 'node:buffer';
-import { copyBytes } from './copy.js';
-import type { IndexNode, Tagged } from './tagged-queue.js';
+import type { Span } from '../wire/span.js';
+import type { IndexNode, Tagged } from './matcher.js';
 
 /** A message that no receive has taken yet. */
 export class Arrival implements Tagged<Arrival> {
@@ -11,16 +11,17 @@ export class Arrival implements Tagged<Arrival> {
   readonly size: number;
   /** A large message's number, or -1 for a small one. */
   readonly number: number;
-  #bytes: Buffer | undefined;
-  /** Above 0 while the message still lies in its packet's slot, which is about to be reused. */
-  #start: number;
+  #own: Buffer | undefined;
+  /** Set while the message still lies in its packet's slot, which is about to be reused. */
+  #span: Span | undefined;
+  readonly #start: number;
 
   /** A large message has only been announced, and has no bytes. */
-  constructor(tag: number, size: number, number: number, bytes?: Buffer, start = 0) {
+  constructor(tag: number, size: number, number: number, span?: Span, start = 0) {
     this.tag = tag;
     this.size = size;
     this.number = number;
-    this.#bytes = bytes;
+    this.#span = span;
     this.#start = start;
   }
 
@@ -34,7 +35,8 @@ export class Arrival implements Tagged<Arrival> {
   }
 
   copyTo(target: Uint8Array): void {
-    if (this.#bytes !== undefined) copyBytes(this.#bytes, this.#start, target, 0, this.size);
+    if (this.#own !== undefined) target.set(this.#own);
+    else this.#span?.copyTo(this.#start, target, 0, this.size);
   }
 
   /**
@@ -42,12 +44,12 @@ export class Arrival implements Tagged<Arrival> {
    * detach other messages along with it, and would let one queued byte hold a whole pool.
    */
   keep(): Buffer {
-    if (this.#bytes === undefined || this.#start > 0) {
+    if (this.#own === undefined) {
       const own = Buffer.allocUnsafeSlow(this.payload);
       this.copyTo(own);
-      this.#bytes = own;
-      this.#start = 0;
+      this.#own = own;
+      this.#span = undefined;
     }
-    return this.#bytes;
+    return this.#own;
   }
 }

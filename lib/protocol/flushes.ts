@@ -1,6 +1,6 @@
 import { abortable } from '../common/abort.js';
 import { Deferred } from '../common/deferred.js';
-import { Frame } from '../wire/frames.js';
+import { FrameType } from '../wire/frames.js';
 import type { Outbox } from './outbox.js';
 
 class Flush extends Deferred<void> {
@@ -51,7 +51,7 @@ export class Flushes {
         flush.resolve();
       } else if (this.#pinged < flush.position) {
         this.#pinged = outbox.written;
-        outbox.writeControl({ type: Frame.ping });
+        outbox.writeControl({ type: FrameType.ping });
       }
     }
   }

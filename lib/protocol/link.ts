@@ -1,3 +1,6 @@
+import type { Hasher } from '../wire/packets.js';
+import type { Span } from '../wire/span.js';
+
 export type Direction = 'send' | 'receive';
 
 /** How to reach a buffer: by a registration that is kept, by one that is not, or by copying. */
@@ -11,28 +14,35 @@ export interface Lease {
   release(): void;
 }
 
-/**
- * One incarnation of the path to the peer: an ordered lane of packets and an ordered lane of chunks.
- * It never calls its listener from inside one of these methods.
- */
-export interface Link {
-  /** Tells this incarnation from earlier ones. Both ends have the same number. */
-  readonly epoch: number;
+/** Carries packets in order, each into a slot that the peer has ready. */
+export interface PacketLane {
   /** The largest packet, a multiple of 8. */
   readonly packetSize: number;
   /** How many packets each end can hold before it must return credits; at least 4. */
   readonly slots: number;
   readonly peerSlots: number;
+  /** Room for the next packet, or nothing until the listener's next `batchEnded`. */
+  next(): Span | undefined;
+  /** Adds the checksum to that packet, which begins at `position` in the stream, and sends it. */
+  send(length: number, position: number): void;
+  /** Checks the checksum of the packet that has just arrived. */
+  isIntact(packet: Span, length: number, position: number): boolean;
+  /** Lets the peer fill the slots of this many packets again, the oldest first. */
+  reuseSlots(count: number): void;
+}
+
+/** Carries the chunks of large messages in order, each into the memory of one grant. */
+export interface ChunkLane {
   readonly chunkSize: number;
   /** How many chunks may be outstanding in each direction. */
   readonly depth: number;
+  /** Without a lease, sends an empty chunk, which only uses up the peer's grant. */
+  send(lease: Lease | undefined): void;
+  receive(lease: Lease): void;
+}
 
-  /** Room for the next packet, or nothing until the listener's next `batchEnded`. */
-  nextPacket(): Buffer | undefined;
-  sendPacket(length: number): void;
-  /** Lets the peer fill the slots of this many packets again, the oldest first. */
-  reuseSlots(count: number): void;
-
+/** Finds the memory that a chunk lane can work with. */
+export interface LeaseSource {
   /**
    * Covers up to `length` bytes from `offset`, and at least one. Gives nothing only while another
    * lease in that direction is out, so the caller always has a completion to wait for.
@@ -46,14 +56,20 @@ export interface Link {
   ): Lease | undefined;
   /** Distrusts the registrations of this buffer. */
   forget(bytes: Uint8Array): void;
-  /** Without a lease, sends an empty chunk, which only uses up the peer's grant. */
-  sendChunk(lease: Lease | undefined): void;
-  receiveChunk(lease: Lease): void;
+}
+
+/** One incarnation of the path to the peer. It never calls its listener from inside a lane's method. */
+export interface Link {
+  /** Tells this incarnation from earlier ones. Both ends have the same number. */
+  readonly epoch: number;
+  readonly packets: PacketLane;
+  readonly chunks: ChunkLane;
+  readonly memory: LeaseSource;
 }
 
 export interface LinkListener {
-  /** `slot` is valid only during the call. */
-  packetArrived(slot: Buffer, length: number): void;
+  /** `slot` is valid until it is reused. */
+  packetArrived(slot: Span, length: number): void;
   chunkArrived(length: number): void;
   chunkSent(): void;
   /** Follows each run of the calls above. */
@@ -61,17 +77,7 @@ export interface LinkListener {
 }
 
 /** What the protocol needs from the machine. */
-export interface Platform {
+export interface Platform extends Hasher {
   readonly pageSize: number;
-  checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
   addressOf(bytes: Uint8Array): bigint;
-}
-
-/** What the two ends agreed in the handshake, and this end's own limits. */
-export interface Terms {
-  readonly verify: boolean;
-  readonly eagerLimit: number;
-  readonly window: number;
-  readonly peerWindow: number;
-  readonly peerPageSize: number;
 }

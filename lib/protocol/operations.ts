@@ -1,7 +1,7 @@
 import { Deferred } from '../common/deferred.js';
 import type { Message } from '../types.js';
 import type { Source } from './bulk/source.js';
-import type { IndexNode, Tagged } from './tagged-queue.js';
+import type { IndexNode, Tagged } from './matcher.js';
 import type { WatchedBytes } from '../common/watched-bytes.js';
 
 /** A send that could not be finished at once. */

@@ -4,23 +4,20 @@ import type { Message } from '../types.js';
 import { Arrival } from './arrival.js';
 import { ChunkReceiver } from './bulk/chunk-receiver.js';
 import { asBuffer, checkFit, destinationFor } from './destination.js';
-import { Frame } from '../wire/frames.js';
+import { FrameType, type AnnounceFrame } from '../wire/frames.js';
 import { Matcher } from './matcher.js';
 import { Receive } from './operations.js';
 import { Transfer } from './bulk/transfer.js';
 import { WatchedBytes } from '../common/watched-bytes.js';
 import { Window } from './window.js';
-import type { Wiring } from './wiring.js';
-
-/** The flag of a `dropped` frame that says the receiver is closing. */
-export const DECLINED = 1;
+import type { SessionState } from './session-state.js';
 
 /** The receiving half of a session: pairs messages with receives, and settles those. */
 export class Receiver {
   readonly chunks: ChunkReceiver;
-  readonly #wiring: Wiring;
+  readonly #session: SessionState;
   readonly #window: Window;
-  readonly #matcher = new Matcher();
+  readonly #matcher = new Matcher<Arrival, Receive>();
   /** Large messages that the sender has had no verdict on. */
   readonly #undecided = new Map<number, Arrival | Transfer>();
   readonly #transferOf = new Map<Receive, Transfer>();
@@ -30,10 +27,10 @@ export class Receiver {
   #end: RdmaError | undefined;
   #declining = false;
 
-  constructor(wiring: Wiring) {
-    this.#wiring = wiring;
-    this.#window = new Window(wiring.terms.window, wiring.channel.outbox);
-    this.chunks = new ChunkReceiver(wiring, (transfer) => {
+  constructor(session: SessionState) {
+    this.#session = session;
+    this.#window = new Window(session.terms.window, session.packets.outbox);
+    this.chunks = new ChunkReceiver(session, (transfer) => {
       this.#finish(transfer);
     });
   }
@@ -60,7 +57,7 @@ export class Receiver {
     const message = this.#matcher.messageFor(tag);
     if (message?.small === true && message.size <= (into?.length ?? limit)) {
       this.#dequeue(message);
-      if (this.#window.due) this.#wiring.advance();
+      if (this.#window.due) this.#session.advance();
       return Promise.resolve(this.#delivered(message, into));
     }
 
@@ -68,10 +65,10 @@ export class Receiver {
     if (signal !== undefined) {
       receive.stopWatching = onAbort(signal, () => {
         this.#abort(receive, signal.reason);
-        this.#wiring.advance();
+        this.#session.advance();
       });
     }
-    if (this.#settleAtOnce(receive, message)) this.#wiring.advance();
+    if (this.#settleAtOnce(receive, message)) this.#session.advance();
     else this.#matcher.receives.add(receive);
     return receive.promise;
   }
@@ -82,7 +79,7 @@ export class Receiver {
     return message !== undefined;
   }
 
-  announced(number: number, tag: number, size: number): void {
+  announced({ number, tag, size }: AnnounceFrame): void {
     if (number !== this.#nextNumber++ || size === 0) {
       throw protocolError(`it announced message ${number}, of ${size} bytes, out of turn`);
     }
@@ -104,7 +101,7 @@ export class Receiver {
   }
 
   pump(): void {
-    const { link, paused } = this.#wiring;
+    const { link, paused } = this.#session;
     if (link !== undefined && !paused) this.chunks.pump(link);
     this.#window.returnIfDue();
   }
@@ -196,11 +193,11 @@ export class Receiver {
   #finish({ message, receive, target, verified }: Transfer): void {
     this.#transferOf.delete(receive);
     if (verified === message.size) {
-      this.#decide(message, Frame.done);
+      this.#decide(message, 'done');
       receive.resolve(this.#counted(message.tag, asBuffer(target.bytes, message.size)));
       return;
     }
-    this.#decide(message, Frame.dropped);
+    this.#decide(message, 'dropped');
     if (receive.cancellation !== undefined) receive.reject(receive.cancellation.reason);
     else if (!this.#settleAtOnce(receive, this.#matcher.messageFor(receive.tag)))
       this.#matcher.restore(receive);
@@ -214,14 +211,14 @@ export class Receiver {
       this.#matcher.receives.remove(receive);
       receive.reject(reason);
     } else {
-      receive.stopWatching = this.#wiring.startGrace();
+      receive.stopWatching = this.#session.startGrace();
       this.chunks.review(transfer);
     }
   }
 
   #drop(message: Arrival): void {
     this.#dequeue(message);
-    if (!message.small) this.#decide(message, Frame.dropped);
+    if (!message.small) this.#decide(message, 'dropped');
   }
 
   #dequeue(message: Arrival): void {
@@ -229,14 +226,17 @@ export class Receiver {
     this.#window.free(message.payload);
   }
 
-  #decide({ number }: Arrival, type: number): void {
+  #decide({ number }: Arrival, verdict: 'done' | 'dropped'): void {
     if (!this.#undecided.delete(number)) return;
-    const flags = type === Frame.dropped && this.#declining ? DECLINED : 0;
-    this.#wiring.channel.outbox.writeControl({ type, flags, first: number });
+    this.#session.packets.outbox.writeControl(
+      verdict === 'done'
+        ? { type: FrameType.done, number }
+        : { type: FrameType.dropped, number, closing: this.#declining },
+    );
   }
 
   #counted(tag: number, data: Buffer): Message {
-    const { counters } = this.#wiring;
+    const { counters } = this.#session;
     counters.messagesReceived++;
     counters.bytesReceived += data.length;
     return { tag, data };

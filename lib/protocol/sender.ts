@@ -3,11 +3,11 @@ import { RdmaError, protocolError } from '../errors.js';
 import { List } from '../common/list.js';
 import { ChunkSender, type ChunkSenderOwner } from './bulk/chunk-sender.js';
 import { Flushes } from './flushes.js';
-import { Frame, MESSAGE_OVERHEAD } from '../wire/frames.js';
+import { FrameType, MESSAGE_OVERHEAD } from '../wire/frames.js';
 import { Send } from './operations.js';
 import { Source } from './bulk/source.js';
 import { bufferChanged } from '../common/watched-bytes.js';
-import type { Wiring } from './wiring.js';
+import type { SessionState } from './session-state.js';
 
 /** Sends wait once this much is queued for the link, which also gives the event loop its turn. */
 const MAX_BACKLOG = 256 * 1024;
@@ -24,14 +24,14 @@ function undelivered(send: Send, verdict: 'cancelled' | 'declined'): RdmaError {
 }
 
 /** Without a link the peer cannot answer a withdrawal, but if it cannot have the whole message, its answer is known. */
-function rejectIfBeyondDoubt(send: Send): void {
+function rejectIfUndeliverable(send: Send): void {
   if (send.withdrawal !== undefined && send.bytesPosted < send.size) send.reject(send.withdrawal.reason);
 }
 
 /** The sending half of a session: admits messages in order, as the peer's window allows, and settles them. */
 export class Sender implements ChunkSenderOwner {
   readonly chunks: ChunkSender;
-  readonly #wiring: Wiring;
+  readonly #session: SessionState;
   readonly #flushes: Flushes;
   readonly #waiting = new List<Send>();
   readonly #announced = new Map<number, Send>();
@@ -41,10 +41,10 @@ export class Sender implements ChunkSenderOwner {
   #windowUsed = 0;
   #windowReturned = 0;
 
-  constructor(wiring: Wiring) {
-    this.#wiring = wiring;
-    this.#flushes = new Flushes(wiring.channel.outbox);
-    this.chunks = new ChunkSender(wiring, this);
+  constructor(session: SessionState) {
+    this.#session = session;
+    this.#flushes = new Flushes(session.packets.outbox);
+    this.chunks = new ChunkSender(session, this);
   }
 
   get idle(): boolean {
@@ -53,19 +53,19 @@ export class Sender implements ChunkSenderOwner {
 
   /** Whether the peer is known to have everything that was sent. */
   get delivered(): boolean {
-    return this.idle && this.#wiring.channel.outbox.acknowledged >= this.#flushes.messagesEnd;
+    return this.idle && this.#session.packets.outbox.acknowledged >= this.#flushes.messagesEnd;
   }
 
   get progress(): number {
-    return Math.min(this.#wiring.channel.outbox.acknowledged, this.#flushes.messagesEnd);
+    return Math.min(this.#session.packets.outbox.acknowledged, this.#flushes.messagesEnd);
   }
 
   /** The common case, which allocates nothing: a small message with nothing in its way. */
   trySend(data: Uint8Array, tag: number): boolean {
-    const { terms, channel } = this.#wiring;
+    const { terms, packets } = this.#session;
     if (data.length > terms.eagerLimit || this.#waiting.first !== undefined || !this.#hasRoom()) return false;
-    channel.outbox.writePayload(data, this.#writeEager(tag, data.length));
-    channel.push();
+    packets.outbox.writePayload(data, this.#writeEager(tag, data.length));
+    packets.push();
     return true;
   }
 
@@ -76,7 +76,7 @@ export class Sender implements ChunkSenderOwner {
     if (signal !== undefined) {
       send.stopWatching = onAbort(signal, () => {
         this.#abort(send, signal.reason);
-        this.#wiring.advance();
+        this.#session.advance();
       });
     }
     return send.promise;
@@ -89,10 +89,10 @@ export class Sender implements ChunkSenderOwner {
   pump(): void {
     for (let send = this.#waiting.first; send !== undefined && this.#hasRoom(); send = this.#waiting.first) {
       this.#waiting.remove(send);
-      if (send.size > this.#wiring.terms.eagerLimit) this.#announce(send);
+      if (send.size > this.#session.terms.eagerLimit) this.#announce(send);
       else this.#copy(send);
     }
-    const { link, paused } = this.#wiring;
+    const { link, paused } = this.#session;
     if (link !== undefined && !paused) this.chunks.pump(link);
     this.#flushes.advance();
   }
@@ -123,7 +123,7 @@ export class Sender implements ChunkSenderOwner {
   withdraw(send: Send, reason: unknown): void {
     if (send.withdrawal !== undefined) return;
     send.withdrawal = { reason };
-    this.#wiring.channel.outbox.writeControl({ type: Frame.withdraw, first: send.number });
+    this.#session.packets.outbox.writeControl({ type: FrameType.withdraw, number: send.number });
   }
 
   chunkLeft(send: Send): void {
@@ -131,7 +131,7 @@ export class Sender implements ChunkSenderOwner {
     if (send.verdict === undefined || send.chunksInFlight > 0) return;
     this.#announced.delete(send.number);
     if (send.verdict === 'done') {
-      this.#wiring.counters.rendezvous++;
+      this.#session.counters.rendezvous++;
       this.#countSent(send.size);
       this.#resolve(send);
     } else {
@@ -141,7 +141,7 @@ export class Sender implements ChunkSenderOwner {
 
   linkLost(): void {
     this.chunks.reset();
-    for (const send of this.#announced.values()) rejectIfBeyondDoubt(send);
+    for (const send of this.#announced.values()) rejectIfUndeliverable(send);
   }
 
   /** The peer takes no more messages. It answers those that are announced itself. */
@@ -160,18 +160,18 @@ export class Sender implements ChunkSenderOwner {
   }
 
   #hasRoom(): boolean {
-    const { link, paused, terms, channel } = this.#wiring;
+    const { link, paused, terms, packets } = this.#session;
     if (link === undefined || paused || this.#windowUsed - this.#windowReturned >= terms.peerWindow)
       return false;
     // A backlog that survives a flush is waiting for credits or slots, whose return brings another look.
-    if (channel.outbox.unsent >= MAX_BACKLOG) channel.flush();
-    return channel.outbox.unsent < MAX_BACKLOG;
+    if (packets.outbox.unsent >= MAX_BACKLOG) packets.flush();
+    return packets.outbox.unsent < MAX_BACKLOG;
   }
 
   #writeEager(tag: number, size: number): number {
-    const { channel, counters } = this.#wiring;
-    const at = channel.outbox.writeEager(tag, size);
-    this.#flushes.messagesEnd = channel.outbox.written;
+    const { packets, counters } = this.#session;
+    const at = packets.outbox.writeEager(tag, size);
+    this.#flushes.messagesEnd = packets.outbox.written;
     this.#windowUsed += MESSAGE_OVERHEAD + size;
     counters.eager++;
     counters.bytesCopied += size;
@@ -180,7 +180,7 @@ export class Sender implements ChunkSenderOwner {
   }
 
   #countSent(size: number): void {
-    const { counters } = this.#wiring;
+    const { counters } = this.#session;
     counters.messagesSent++;
     counters.bytesSent += size;
   }
@@ -192,7 +192,7 @@ export class Sender implements ChunkSenderOwner {
       return;
     }
     const at = this.#writeEager(send.tag, send.size);
-    for (const part of parts) this.#wiring.channel.outbox.writePayload(part.bytes, at + part.start);
+    for (const part of parts) this.#session.packets.outbox.writePayload(part.bytes, at + part.start);
     this.#resolve(send);
   }
 
@@ -201,12 +201,7 @@ export class Sender implements ChunkSenderOwner {
     this.#announced.set(send.number, send);
     this.#windowUsed += MESSAGE_OVERHEAD;
     const { tag, number, size } = send;
-    this.#wiring.channel.outbox.writeControl({
-      type: Frame.announce,
-      value: tag,
-      first: number,
-      second: size,
-    });
+    this.#session.packets.outbox.writeControl({ type: FrameType.announce, number, tag, size });
   }
 
   #abort(send: Send, reason: unknown): void {
@@ -216,9 +211,9 @@ export class Sender implements ChunkSenderOwner {
       send.withdrawal = { reason };
       this.#reject(send, undefined);
     } else {
-      send.stopWatching = this.#wiring.startGrace();
+      send.stopWatching = this.#session.startGrace();
       this.withdraw(send, reason);
-      if (this.#wiring.link === undefined) rejectIfBeyondDoubt(send);
+      if (this.#session.link === undefined) rejectIfUndeliverable(send);
     }
   }
 

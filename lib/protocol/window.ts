@@ -1,5 +1,5 @@
 import { protocolError } from '../errors.js';
-import { Frame, MESSAGE_OVERHEAD } from '../wire/frames.js';
+import { FrameType, MESSAGE_OVERHEAD } from '../wire/frames.js';
 import type { Outbox } from './outbox.js';
 
 /** The receiving end's account of `maxUnreceived`. Sizes are of queued payload, which a large message lacks. */
@@ -35,6 +35,6 @@ export class Window {
   returnIfDue(): void {
     if (!this.due) return;
     this.#returned = this.#freed;
-    this.#outbox.writeControl({ type: Frame.window, first: this.#returned });
+    this.#outbox.writeControl({ type: FrameType.window, freed: this.#returned });
   }
 }

@@ -1,6 +1,6 @@
 import { MESSAGE_OVERHEAD } from '../wire/frames.js';
 import type { Session } from '../protocol/session.js';
-import { ANY_TAG } from '../protocol/tagged-queue.js';
+import { ANY_TAG } from '../protocol/matcher.js';
 import { List, type Linked } from '../common/list.js';
 import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 

@@ -31,7 +31,7 @@ export class ConnectionStream extends Duplex {
   #failure: Error | undefined;
   #referenced = true;
   /** Writes and closes under way, which keep the process alive even after `unref`. */
-  #errands = 0;
+  #operations = 0;
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(session: Session, socket: Socket, maxMessageSize: number) {
@@ -131,7 +131,7 @@ export class ConnectionStream extends Duplex {
       this.#wrote(only.length);
       done();
     } else {
-      this.#runErrand(
+      this.#track(
         sendSlices(
           this.#session,
           writes.map(({ chunk }) => chunk),
@@ -143,7 +143,7 @@ export class ConnectionStream extends Duplex {
   }
 
   override _final(done: Done): void {
-    this.#runErrand(sendEnd(this.#session), done);
+    this.#track(sendEnd(this.#session), done);
   }
 
   override _destroy(error: Error | null, done: Done): void {
@@ -162,9 +162,9 @@ export class ConnectionStream extends Duplex {
     this.#idleTimer?.refresh();
   }
 
-  #runErrand(errand: Promise<void>, done: Done): void {
+  #track(operation: Promise<void>, done: Done): void {
     this.#holdProcess(1);
-    errand
+    operation
       .finally(() => {
         this.#holdProcess(-1);
       })
@@ -173,9 +173,9 @@ export class ConnectionStream extends Duplex {
       }, done);
   }
 
-  #holdProcess(errands: number): void {
-    this.#errands += errands;
-    if (this.#referenced || this.#errands > 0) this.#socket.ref();
+  #holdProcess(operations: number): void {
+    this.#operations += operations;
+    if (this.#referenced || this.#operations > 0) this.#socket.ref();
     else this.#socket.unref();
   }
 

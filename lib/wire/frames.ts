@@ -1,7 +1,9 @@
-import { readUint32, readUint53, readUint64, writeUint32, writeUint53, writeUint64 } from './integers.js';
+import { protocolError } from '../errors.js';
+import type { Span } from './span.js';
 
-// docs/protocol.md gives the meaning of each frame's fields.
-export const Frame = {
+// The frames of docs/protocol.md. Only this file knows where their fields lie.
+
+export const FrameType = {
   eager: 1,
   announce: 2,
   grant: 3,
@@ -14,48 +16,164 @@ export const Frame = {
   closing: 10,
   end: 11,
 } as const;
+type Type = typeof FrameType;
 
 export const EAGER_HEADER_SIZE = 8;
 export const CONTROL_FRAME_SIZE = 32;
-
 /** What each message costs in the window beyond its payload, so that empty ones count too. */
 export const MESSAGE_OVERHEAD = 128;
 /** The most grants that may be outstanding. */
 export const MAX_GRANTS = 64;
+/** Grants are numbered modulo this. */
+export const GRANT_IDS = 2 ** 16;
 
-export interface ControlFrame {
-  type: number;
-  flags?: number;
-  value?: number;
-  first?: number;
-  second?: number;
-  third?: bigint;
+/** A large message is ready to be sent. */
+export interface AnnounceFrame {
+  type: Type['announce'];
+  number: number;
+  tag: number;
+  size: number;
 }
 
+/** The receiver is ready for one range of a large message. */
+export interface GrantFrame {
+  type: Type['grant'];
+  /** 0 in version 1. */
+  id: number;
+  epoch: number;
+  number: number;
+  offset: number;
+  length: number;
+  /** How many times this range has failed verification. */
+  failures: number;
+}
+
+/** The notice of a chunk, which says what should have landed in a grant. */
+export interface SentFrame {
+  type: Type['sent'];
+  /** 0 in version 1, where notices answer the grants in order. */
+  grantId: number;
+  epoch: number;
+  length: number;
+  /** After a failure, an offset in the message at which one of the sender's pages begins. */
+  pageBoundary: number;
+  checksum: bigint;
+}
+
+/** Every frame but a small message. */
+export type ControlFrame =
+  | AnnounceFrame
+  | GrantFrame
+  | SentFrame
+  | { type: Type['done' | 'withdraw']; number: number }
+  | { type: Type['dropped']; number: number; closing: boolean }
+  | { type: Type['window']; freed: number }
+  | { type: Type['ping' | 'closing' | 'end'] };
+
+/** Frames begin at multiples of 8 bytes. */
 export function padded(length: number): number {
   return (length + 7) & ~7;
 }
 
-export function writeEagerHeader(target: Buffer, at: number, tag: number, size: number): void {
-  writeUint32(target, at, size * 256 + Frame.eager);
-  writeUint32(target, at + 4, tag);
+export function writeEagerHeader({ view }: Span, at: number, tag: number, size: number): void {
+  view.setUint32(at, size * 256 + FrameType.eager, true);
+  view.setUint32(at + 4, tag, true);
 }
 
-export function writeControlFrame(target: Buffer, at: number, frame: ControlFrame): void {
-  writeUint32(target, at, (frame.flags ?? 0) * 256 + frame.type);
-  writeUint32(target, at + 4, frame.value ?? 0);
-  writeUint53(target, at + 8, frame.first ?? 0);
-  writeUint53(target, at + 16, frame.second ?? 0);
-  writeUint64(target, at + 24, frame.third ?? 0n);
+export function frameTypeAt({ view }: Span, at: number): number {
+  return view.getUint8(at);
 }
 
-export function readControlFrame(source: Buffer, at: number): Required<ControlFrame> {
-  return {
-    type: readUint32(source, at) & 0xff,
-    flags: readUint32(source, at) >>> 8,
-    value: readUint32(source, at + 4),
-    first: readUint53(source, at + 8),
-    second: readUint53(source, at + 16),
-    third: readUint64(source, at + 24),
-  };
+export function eagerSizeAt({ view }: Span, at: number): number {
+  return view.getUint32(at, true) >>> 8;
+}
+
+export function eagerTagAt({ view }: Span, at: number): number {
+  return view.getUint32(at + 4, true);
+}
+
+export function writeControlFrame(span: Span, at: number, frame: ControlFrame): void {
+  const { view } = span;
+  for (let word = 0; word < CONTROL_FRAME_SIZE; word += 8) view.setFloat64(at + word, 0, true);
+  const { type } = frame;
+  view.setUint8(at, type);
+  switch (type) {
+    case FrameType.announce:
+      view.setUint32(at + 4, frame.tag, true);
+      span.setUint53(at + 8, frame.number);
+      span.setUint53(at + 16, frame.size);
+      break;
+    case FrameType.grant:
+      view.setUint8(at + 1, frame.failures);
+      view.setUint16(at + 2, frame.id, true);
+      view.setUint32(at + 4, frame.length, true);
+      span.setUint53(at + 8, frame.number);
+      span.setUint53(at + 16, frame.offset);
+      span.setUint53(at + 24, frame.epoch);
+      break;
+    case FrameType.sent:
+      view.setUint16(at + 2, frame.grantId, true);
+      view.setUint32(at + 4, frame.length, true);
+      span.setUint53(at + 8, frame.epoch);
+      span.setUint53(at + 16, frame.pageBoundary);
+      view.setBigUint64(at + 24, frame.checksum, true);
+      break;
+    case FrameType.dropped:
+      view.setUint8(at + 1, Number(frame.closing));
+      span.setUint53(at + 8, frame.number);
+      break;
+    case FrameType.done:
+    case FrameType.withdraw:
+      span.setUint53(at + 8, frame.number);
+      break;
+    case FrameType.window:
+      span.setUint53(at + 8, frame.freed);
+      break;
+  }
+}
+
+export function readControlFrame(span: Span, at: number): ControlFrame {
+  const { view } = span;
+  const type = view.getUint8(at);
+  switch (type) {
+    case FrameType.announce:
+      return {
+        type,
+        tag: view.getUint32(at + 4, true),
+        number: span.getUint53(at + 8),
+        size: span.getUint53(at + 16),
+      };
+    case FrameType.grant:
+      return {
+        type,
+        failures: view.getUint8(at + 1),
+        id: view.getUint16(at + 2, true),
+        length: view.getUint32(at + 4, true),
+        number: span.getUint53(at + 8),
+        offset: span.getUint53(at + 16),
+        epoch: span.getUint53(at + 24),
+      };
+    case FrameType.sent:
+      return {
+        type,
+        grantId: view.getUint16(at + 2, true),
+        length: view.getUint32(at + 4, true),
+        epoch: span.getUint53(at + 8),
+        pageBoundary: span.getUint53(at + 16),
+        checksum: view.getBigUint64(at + 24, true),
+      };
+    case FrameType.dropped:
+      return { type, closing: view.getUint8(at + 1) === 1, number: span.getUint53(at + 8) };
+    case FrameType.done:
+    case FrameType.withdraw:
+      return { type, number: span.getUint53(at + 8) };
+    case FrameType.window:
+      return { type, freed: span.getUint53(at + 8) };
+    case FrameType.ping:
+    case FrameType.closing:
+    case FrameType.end:
+      return { type };
+    default:
+      throw protocolError(`it sent a frame of unknown type ${type}`);
+  }
 }

@@ -3,6 +3,7 @@ import {
   listOf,
   matching,
   oneOf,
+  optional,
   parseJson,
   printableText as text,
   shape,
@@ -36,6 +37,9 @@ const port = shape({
   gids: listOf(gid, MAX_GIDS),
 });
 
+/** A port and one of its GIDs, by their places in an offer. */
+const pathEnd = shape({ port: integer(0, MAX_PORTS - 1), gid: integer(0, MAX_GIDS - 1) });
+
 const MESSAGES = {
   versions: shape({ versions: listOf(integer(1), 64) }),
   hello: shape({
@@ -47,6 +51,7 @@ const MESSAGES = {
     window: integer(1),
     peerTimeout: integer(1, MAX_TIMEOUT),
     pageSize: integer(1),
+    features: optional(listOf(text, 64)),
   }),
   proof: shape({}),
   offer: shape({
@@ -56,6 +61,8 @@ const MESSAGES = {
     ports: listOf(port, MAX_PORTS),
     reason: text,
   }),
+  /** Without `ends`, the dialer has no path left to try. */
+  path: shape({ epoch, ends: optional(shape({ dialer: pathEnd, listener: pathEnd })) }),
   queues: shape({
     epoch,
     control: uint24,
@@ -77,6 +84,13 @@ export type ControlMessage<Type extends keyof Messages = keyof Messages> = Type 
   : never;
 export type OfferedPort = ReturnType<typeof port>;
 export type OfferedGid = ReturnType<typeof gid>;
+
+/** The messages that build a link, which are those that name an epoch. */
+export type SetupType = Extract<ControlMessage, { epoch: number }>['type'];
+
+export function isSetupMessage(message: ControlMessage): message is ControlMessage<SetupType> {
+  return 'epoch' in message;
+}
 
 export function parseMessage(body: Buffer): ControlMessage {
   const value = parseJson(body);

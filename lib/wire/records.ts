@@ -2,6 +2,7 @@ import { protocolError } from '../errors.js';
 
 export const MAGIC = Buffer.from('pindown\n', 'latin1');
 export const RecordKind = { plain: 1, sealed: 2, packet: 3, chunk: 4 } as const;
+export const MAX_DATA_RECORD = 256 * 1024;
 const HEADER_SIZE = 4;
 
 export function recordHeader(kind: number, length: number): Buffer {
@@ -13,7 +14,8 @@ export function recordHeader(kind: number, length: number): Buffer {
 export interface RecordListener {
   /** The longest record of this kind that is welcome now, or -1. */
   limitFor(kind: number): number;
-  /** `body` is valid only during the call. */
+  /** While this is set, `read` stops at the end of a record. */
+  readonly waiting?: boolean;
   record(kind: number, body: Buffer): void;
 }
 
@@ -31,7 +33,8 @@ export class RecordReader {
     this.#listener = listener;
   }
 
-  read(data: Buffer): void {
+  /** Returns how many bytes it has taken. */
+  read(data: Buffer): number {
     let at = 0;
     for (; this.#magicSeen < MAGIC.length && at < data.length; at++) {
       if (data[at] === MAGIC[this.#magicSeen++]) continue;
@@ -39,7 +42,7 @@ export class RecordReader {
         `it speaks something else, beginning ${JSON.stringify(data.toString('latin1', 0, 24))}`,
       );
     }
-    while (at < data.length) {
+    while (at < data.length && this.#listener.waiting !== true) {
       if (this.#partial === undefined && data.length - at >= this.#wanted) {
         this.#complete(data.subarray(at, (at += this.#wanted)));
         continue;
@@ -48,11 +51,12 @@ export class RecordReader {
       const copied = data.copy(partial, this.#filled, at);
       at += copied;
       this.#filled += copied;
-      if (this.#filled < partial.length) return;
+      if (this.#filled < partial.length) break;
       this.#partial = undefined;
       this.#filled = 0;
       this.#complete(partial);
     }
+    return at;
   }
 
   #complete(bytes: Buffer): void {

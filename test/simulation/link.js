@@ -1,98 +1,108 @@
 import assert from 'node:assert/strict';
+import { addon } from '../../dist/binding/addon.js';
 import { ChunkMemory } from '../../dist/memory/chunk-memory.js';
+import { isIntact, sealPacket } from '../../dist/wire/packets.js';
+import { Span } from '../../dist/wire/span.js';
 
 /** One end of a link whose every step is taken by the scheduler. Like an adapter, it touches memory late. */
 export class SimulatedLink {
+  info = { transport: 'rdma', device: 'simulated0' };
   peer;
   open = true;
-  attached = false;
   #end;
-  #chunkMemory;
-  #packet;
+  #listener;
   #packetsOut = [];
   #chunksOut = [];
   #granted = [];
   #packetsIn = [];
   #chunksIn = [];
   #chunksSent = 0;
-  #slotsTaken = 0;
+  #slotsRead = [];
 
-  constructor(end, epoch, shape) {
-    Object.assign(this, { epoch }, shape);
-    this.#end = end;
-    this.#packet = Buffer.alloc(shape.packetSize);
-    const { memory, ownBlocks } = end;
-    this.#chunkMemory = {
+  constructor(end, epoch, { packetSize, slots, sendSlots, depth, chunkSize }) {
+    const { memory, ownBlocks } = (this.#end = end);
+    const packet = Span.allocate(packetSize);
+    const chunkMemory = {
       send: new ChunkMemory(memory, ownBlocks[0], false),
       receive: new ChunkMemory(memory, ownBlocks[1], true),
     };
+    this.epoch = epoch;
+    this.packets = {
+      packetSize,
+      slots,
+      next: () => (this.#packetsOut.length < sendSlots ? packet : undefined),
+      send: (length, position) => {
+        assert.ok(length <= packetSize);
+        sealPacket(addon(), packet, length, epoch, position);
+        this.#packetsOut.push(Buffer.from(packet.bytes.subarray(0, length)));
+      },
+      isIntact: (slot, length, position) => isIntact(addon(), slot, length, epoch, position),
+      reuseSlots: (count) => {
+        assert.ok(count <= this.#slotsRead.length, 'a slot was reused before it was read');
+        for (const slot of this.#slotsRead.splice(0, count)) slot.fill(0xee);
+      },
+    };
+    this.chunks = {
+      chunkSize,
+      depth,
+      send: (lease) =>
+        assert.ok(this.#chunksOut.push(lease) + this.#chunksSent <= depth, 'the send queue overflowed'),
+      receive: (lease) =>
+        assert.ok(this.#granted.push(lease) + this.#chunksIn.length <= depth, 'the receive queue overflowed'),
+    };
+    this.memory = {
+      lease(direction, bytes, ...rest) {
+        const lease = chunkMemory[direction].lease(bytes, ...rest);
+        return lease && Object.assign(lease, { simulatedBuffer: lease.staging ? undefined : bytes.buffer });
+      },
+      forget: (bytes) => memory.cache.invalidate(bytes.buffer),
+    };
   }
 
-  get peerSlots() {
-    return this.peer.slots;
+  connect(peer) {
+    this.peer = peer;
+    this.packets.peerSlots = peer.packets.slots;
   }
 
-  nextPacket() {
-    return this.#packetsOut.length < this.sendSlots ? this.#packet : undefined;
+  start(listener) {
+    this.#listener = listener;
   }
 
-  sendPacket(length) {
-    assert.ok(length <= this.packetSize);
-    this.#end.packetsSent++;
-    this.#packetsOut.push(Buffer.from(this.#packet.subarray(0, length)));
-  }
-
-  reuseSlots(count) {
-    this.#slotsTaken -= count;
-    assert.ok(this.#slotsTaken >= this.#packetsIn.length, 'a slot was reused before it was read');
-  }
-
-  lease(direction, bytes, ...rest) {
-    const lease = this.#chunkMemory[direction].lease(bytes, ...rest);
-    return lease && Object.assign(lease, { buffer: bytes.buffer });
-  }
-
-  forget(bytes) {
-    this.#end.memory.cache.invalidate(bytes.buffer);
-  }
-
-  sendChunk(lease) {
-    assert.ok(this.#chunksOut.push(lease) + this.#chunksSent <= this.depth, 'the send queue overflowed');
-  }
-
-  receiveChunk(lease) {
-    assert.ok(
-      this.#granted.push(lease) + this.#chunksIn.length <= this.depth,
-      'the receive queue overflowed',
-    );
+  close() {
+    this.open = false;
   }
 
   /** What could happen next. `damage(kind, bytes)` may alter what is on the wire. */
   steps(damage) {
-    if (!this.open || !this.attached) return [];
-    const { session } = this.#end;
+    if (!this.open || this.#listener === undefined) return [];
+    const listener = this.#listener;
     const steps = [];
     const completion = (handle) => () => {
       handle();
-      if (this.open) session.batchEnded();
+      if (this.open) listener.batchEnded();
     };
     if (this.peer.open && this.#packetsOut.length > 0) steps.push(completion(() => this.#movePacket(damage)));
     if (this.peer.open && this.#chunksOut.length > 0) steps.push(() => this.#moveChunk(damage));
     if (this.#packetsIn.length > 0) steps.push(completion(() => this.#readPackets()));
-    if (this.#chunksIn.length > 0) steps.push(completion(() => session.chunkArrived(this.#chunksIn.shift())));
-    if (this.#chunksSent > 0) steps.push(completion(() => (this.#chunksSent--, session.chunkSent())));
+    if (this.#chunksIn.length > 0)
+      steps.push(completion(() => listener.chunkArrived(this.#chunksIn.shift())));
+    if (this.#chunksSent > 0) steps.push(completion(() => (this.#chunksSent--, listener.chunkSent())));
     return steps;
   }
 
   #movePacket(damage) {
     const { peer } = this;
-    assert.ok(++peer.#slotsTaken <= peer.slots, 'a packet was sent with no receive posted');
+    assert.ok(
+      peer.#slotsRead.length + peer.#packetsIn.length < peer.packets.slots,
+      'a packet was sent with no receive posted',
+    );
     peer.#packetsIn.push(damage('packet', this.#packetsOut.shift()));
   }
 
   #readPackets() {
     for (const packet of this.#packetsIn.splice(0, 1 + this.#end.random.below(4))) {
-      if (this.open) this.#end.session.packetArrived(packet, packet.length);
+      this.#slotsRead.push(packet);
+      if (this.open) this.#listener.packetArrived(new Span(packet), packet.length);
     }
   }
 
@@ -110,7 +120,10 @@ export class SimulatedLink {
   }
 
   #touch(lease) {
-    assert.ok(!this.#end.returned.has(lease.buffer), 'the link touched the buffer of a settled operation');
+    assert.ok(
+      !this.#end.returned.has(lease.simulatedBuffer),
+      'the link touched the buffer of a settled operation',
+    );
     return lease.pieces.map((piece) => this.#end.domain.resolve(piece));
   }
 }

@@ -1,18 +1,24 @@
-// Two real sessions, with the real memory layer, joined by simulated links in an order that a seed decides.
+// Two real connections, with the real recovery and memory layers. Their links, control sockets and clock are
+// simulated, and take their steps in an order that a seed decides.
 import assert from 'node:assert/strict';
 import { setImmediate } from 'node:timers/promises';
 import { Counters } from '../../dist/common/counters.js';
-import { RdmaError } from '../../dist/errors.js';
+import { Peer } from '../../dist/control/peer.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
-import { Session } from '../../dist/protocol/session.js';
+import { readSettings } from '../../dist/settings.js';
+import { FEATURES, VERSIONS } from '../../dist/wire/terms.js';
 import { addon } from '../../dist/binding/addon.js';
+import { SimulatedClock } from './clock.js';
 import { SimulatedDomain } from './domain.js';
 import { SimulatedLink } from './link.js';
 import { seeded } from './random.js';
 
 const MOST_STEPS = 200_000;
+/** Timers this near may fire between any two steps. Others fire only when nothing else can happen. */
+const SOON = 250;
+const PEER_TIMEOUT = 3_600_000;
 
 class End {
   counters = new Counters();
@@ -21,45 +27,87 @@ class End {
   returned = new WeakSet();
   /** What the peer has said on the TCP socket, in order. */
   mail = [];
-  packetsSent = 0;
-  over = false;
-  link;
-  peer;
+  links = new Map();
+  other;
+  #network;
+  #probe;
 
-  constructor(random, terms, { pinLimit, cache }) {
-    this.random = random;
+  constructor(network, role, { pinLimit, cache }) {
+    this.#network = network;
+    this.random = network.random;
     this.budget = new Budget(pinLimit);
     this.memory = new DeviceMemory(this.domain, this.budget, this.counters, cache);
     this.ownBlocks = [allocatePages(4096), allocatePages(4096)].map((bytes) => ({
       bytes,
       region: this.memory.registrar.register(bytes, true, 'reserved'),
       offset: 0,
+      borrowed: 0,
     }));
-    this.session = new Session(this, terms, addon(), this.counters);
+    const liveness = { silence: 0, expectWithin() {}, watchWithin() {}, stop() {} };
+    const services = {
+      settings: readSettings({ transport: 'rdma', peerTimeout: PEER_TIMEOUT }),
+      platform: addon(),
+      counters: this.counters,
+      clock: network.clock,
+      rdmaCarrier: () => ({ ports: () => [], build: (negotiation) => this.#build(negotiation) }),
+      liveness: () => liveness,
+    };
+    this.control = {
+      socket: {},
+      send: (message) => this.other.mail.push((listener) => listener.message(message)),
+      write: assert.fail,
+      // Each step waits for them anyway.
+      waitForMicrotasks() {},
+      close: () => {
+        this.control.listener = undefined;
+        this.other.mail.push((listener) => listener.ended(undefined));
+      },
+    };
+    const agreement = { ...network.terms, role, peerTransport: 'rdma', peerTimeout: PEER_TIMEOUT };
+    ({ session: this.session, supervisor: this.supervisor } = new Peer(services, this.control, agreement));
   }
 
-  get linked() {
-    return this.link?.open === true;
-  }
-
+  /** Breaks the link, or the building of one. */
   replaceLink() {
-    if (!this.linked) return;
-    this.link.open = false;
-    this.session.detach();
-    const { peer } = this.link;
-    this.peer.mail.push(() => peer.open && this.peer.replaceLink());
+    if (this.link?.open) this.link.fail('a simulated fault');
   }
 
-  sayGoodbye() {
-    const { session } = this.peer;
-    this.peer.mail.push(() => session.guard(() => session.goodbyeArrived()));
+  suspend() {
+    this.suspended = true;
+    this.supervisor.setSuspended('local', 2 ** 30);
   }
 
-  shutDown(error) {
-    this.over = true;
-    this.link.open = false;
-    const code = error?.code === 'ERR_RDMA_INTEGRITY' ? error.code : 'ERR_RDMA_PEER_LOST';
-    this.peer.mail.push(() => this.peer.session.fail(new RdmaError(code, 'The peer has ended.')));
+  resume() {
+    this.suspended = false;
+    this.supervisor.setSuspended('local', undefined);
+  }
+
+  steps(damage) {
+    const steps = this.link?.steps(damage) ?? [];
+    if (this.mail.length > 0 && this.control.listener) steps.push(() => this.#readMail());
+    if (this.#probe) steps.push(() => (this.#probe(), (this.#probe = undefined)));
+    return steps;
+  }
+
+  #readMail() {
+    try {
+      this.mail.shift()(this.control.listener);
+    } catch (error) {
+      this.control.listener.ended(error);
+    }
+  }
+
+  async #build(negotiation) {
+    const { epoch, fail } = negotiation;
+    const link = negotiation.own(() => new SimulatedLink(this, epoch, this.#network.shape()));
+    this.links.set(epoch, (this.link = Object.assign(link, { fail })));
+    negotiation.send({ type: 'queues', epoch });
+    await negotiation.next('queues');
+    link.connect(this.other.links.get(epoch));
+    negotiation.send({ type: 'ready', epoch });
+    await negotiation.next('ready');
+    await new Promise((resolve) => (this.#probe = resolve));
+    return link;
   }
 
   assertNothingHeld() {
@@ -76,7 +124,7 @@ class End {
 export class Network {
   /** May alter what is on the wire. */
   damage = (kind, bytes) => bytes;
-  links = 0;
+  clock = new SimulatedClock();
   #shape;
 
   /** Whatever `settings` leaves out, the seed chooses. */
@@ -85,21 +133,31 @@ export class Network {
     const {
       eagerLimit = random.pick([0, 100, 5000]),
       window = random.pick([1, 2000, 2 ** 24]),
+      version = random.pick(VERSIONS),
       ...shape
     } = settings;
-    this.terms = { verify: true, eagerLimit, window, peerWindow: window, peerPageSize: 4096 };
+    const features = new Set(version > 1 ? FEATURES : []);
+    this.terms = {
+      version,
+      features,
+      verify: true,
+      eagerLimit,
+      window,
+      peerWindow: window,
+      peerPageSize: 4096,
+    };
     this.#shape = shape;
     const memory = () => ({ pinLimit: random.pick([16, 100, 600, 1e5]) * 1024, cache: random.chance(0.8) });
-    const [near, far] = (this.ends = [0, 1].map(() => new End(random, this.terms, memory())));
-    [near.peer, far.peer] = [far, near];
-    this.#relink();
+    const [near, far] = (this.ends = ['dialer', 'listener'].map((role) => new End(this, role, memory())));
+    [near.other, far.other] = [far, near];
+    for (const { supervisor } of this.ends) supervisor.setSuspended('local', undefined);
   }
 
   /** Takes one step, after the promises have had their turn. Returns false when there is none to take. */
   async step() {
     await setImmediate();
-    const steps = this.ends.flatMap((end) => this.#stepsOf(end));
-    if (this.ends.every((end) => !end.linked && !end.over)) steps.push(() => this.#relink());
+    const steps = [...this.ends.flatMap((end) => end.steps(this.damage)), ...this.clock.steps(SOON)];
+    if (steps.length === 0) steps.push(...this.clock.steps(PEER_TIMEOUT / 10));
     this.random.pick(steps.length > 0 ? steps : [() => {}])();
     return steps.length > 0;
   }
@@ -114,33 +172,20 @@ export class Network {
     for (const { session } of this.ends) session.destroy();
     await this.settle();
     for (const end of this.ends) end.assertNothingHeld();
+    assert.equal(this.clock.timers, 0);
   }
 
-  #stepsOf(end) {
-    if (end.over) return [];
-    const { link, mail, session } = end;
-    const steps = link.steps(this.damage);
-    if (mail.length > 0) steps.push(() => mail.shift()());
-    if (link.open && !link.attached)
-      steps.push(() => ((link.attached = true), session.attach(link, link.peerReceived)));
-    return steps;
-  }
-
-  #relink() {
+  /** The sizes of one end of a new link. */
+  shape() {
     const { pick } = this.random;
-    const packetSize = pick([48, 256, 4096]);
-    for (const end of this.ends) {
-      const shape = {
-        slots: pick([4, 5, 16]),
-        sendSlots: pick([1, 2, 16]),
-        depth: pick([1, 2, 8]),
-        chunkSize: pick([4096, 50_000]),
-      };
-      end.link = new SimulatedLink(end, this.links, { packetSize, ...shape, ...this.#shape });
-      end.link.peerReceived = end.peer.session.channel.received;
-    }
-    for (const end of this.ends) end.link.peer = end.peer.link;
-    this.links++;
+    return {
+      packetSize: pick([48, 256, 4096]),
+      slots: pick([4, 5, 16]),
+      sendSlots: pick([1, 2, 16]),
+      depth: pick([1, 2, 8]),
+      chunkSize: pick([4096, 50_000]),
+      ...this.#shape,
+    };
   }
 }
 

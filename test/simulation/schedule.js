@@ -6,7 +6,7 @@ import { Network, track } from './network.js';
 const ANY_TAG = -1;
 
 class Story {
-  faults = { aborts: 0, breaks: 0, damaged: 0, staled: 0, destroys: 0 };
+  faults = { aborts: 0, breaks: 0, damaged: 0, staled: 0, destroys: 0, suspensions: 0, rebuilds: 0 };
 
   constructor(seed) {
     const network = (this.network = new Network(seed));
@@ -39,8 +39,8 @@ class Story {
   act() {
     const { random } = this;
     const side = random.pick(this.sides);
-    const { session } = side.end;
-    const roll = random.below(100);
+    const { session, supervisor } = side.end;
+    const roll = random.below(108);
     if (roll < 34) this.send(side);
     else if (roll < 70) this.receive(side, random.pick([ANY_TAG, 0, 1]));
     else if (roll < 80) this.abort(side);
@@ -49,6 +49,9 @@ class Story {
     else if (roll < 93) (this.faults.breaks++, side.end.replaceLink());
     else if (roll < 97) this.makeStale(side);
     else if (roll < 99) side.closed ??= track(session.close());
+    else if (roll < 102) (this.faults.suspensions++, side.end.suspend());
+    else if (roll < 106) this.resume();
+    else if (roll < 107) (this.faults.rebuilds++, supervisor.rebuild());
     else if (random.chance(0.5)) (this.faults.destroys++, session.destroy());
   }
 
@@ -63,6 +66,10 @@ class Story {
     const [controller] = controllers.splice(-1 - this.random.below(3), 1);
     controller?.abort('aborted');
     if (controller) this.faults.aborts++;
+  }
+
+  resume() {
+    for (const { end } of this.sides) if (end.suspended) end.resume();
   }
 
   makeStale({ end, buffers }) {
@@ -99,6 +106,7 @@ class Story {
 
   /** Either takes all that is left and then closes, or closes both ends at once. */
   async finish() {
+    this.resume();
     this.drained = this.random.chance(0.5);
     if (this.drained) {
       for (const [index, side] of this.sides.entries()) {
@@ -126,7 +134,8 @@ class Story {
       const explained =
         ending.code === 'ERR_RDMA_INTEGRITY'
           ? this.faults.damaged + this.faults.staled > 3
-          : this.faults.destroys > 0;
+          : this.faults.destroys > 0 ||
+            (/links in a row broke/.test(ending.message) && this.faults.breaks + this.faults.damaged >= 8);
       assert.ok(explained && !/PROTOCOL|VERBS/.test(ending.code), ending);
     }
     this.checkDirection(...this.sides);
@@ -166,7 +175,7 @@ export async function runSchedule(seed) {
   return {
     ...story.faults,
     clean: Number(story.clean),
-    relinks: network.links - 1,
+    relinks: network.ends[0].links.size - 1,
     refusals: total(({ domain }) => domain.refusals),
     repaired: total(({ counters }) => counters.repaired),
     rendezvous: total(({ counters }) => counters.rendezvous),

@@ -98,7 +98,7 @@ for (const [behaviour, onSocket, code, message] of [
     'has another wire version',
     (socket) => socket.write(futureGreeting),
     'PROTOCOL',
-    /\[7,8\].*\[1\].*Upgrade/,
+    /\[7,8\].*\[1,2\].*Upgrade/,
   ],
 ]) {
   test(`a listener that ${behaviour} gives ${code}`, async (t) => {
@@ -135,7 +135,7 @@ test('a server drops strangers, tells them its versions, and goes on', async (t)
   }
   const socket = plainSocket(port);
   socket.write(futureGreeting);
-  assert.match(String(await once(socket, 'data')), /"versions":\[1\]/);
+  assert.match(String(await once(socket, 'data')), /"versions":\[1,2\]/);
   await socket.ended;
   await assertServing();
 });

@@ -2,8 +2,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { FrameReader } from '../../dist/protocol/frame-reader.js';
-import { Frame } from '../../dist/wire/frames.js';
+import { FrameReader } from '../../dist/wire/frame-reader.js';
+import { FrameType } from '../../dist/wire/frames.js';
+import { Span } from '../../dist/wire/span.js';
 import { Outbox } from '../../dist/protocol/outbox.js';
 import { Network, track } from '../simulation/network.js';
 import { pattern } from '../support/pattern.js';
@@ -11,14 +12,25 @@ import { pattern } from '../support/pattern.js';
 const runs = { seed: 1, numRuns: 1000 };
 const small = fc.nat(3);
 const number = fc.oneof(small, fc.nat(20_000), fc.maxSafeNat());
-const controlFrame = fc.record({
-  type: fc.integer({ min: 2, max: 12 }),
-  flags: small,
-  value: fc.oneof(small, fc.nat(20_000), fc.constant(2 ** 32 - 1)),
-  first: number,
-  second: number,
-  third: fc.oneof(fc.constant(0n), fc.bigInt({ min: 0n, max: 2n ** 64n - 1n })),
-});
+const uint32 = fc.oneof(small, fc.nat(20_000), fc.constant(2 ** 32 - 1));
+const checksum = fc.oneof(fc.constant(0n), fc.bigInt({ min: 0n, max: 2n ** 64n - 1n }));
+const FIELDS = {
+  announce: { number, tag: uint32, size: number },
+  grant: { id: small, epoch: number, number, offset: number, length: uint32, failures: small },
+  sent: { grantId: small, epoch: number, length: uint32, pageBoundary: number, checksum },
+  done: { number },
+  dropped: { number, closing: fc.boolean() },
+  withdraw: { number },
+  window: { freed: number },
+  ping: {},
+  closing: {},
+  end: {},
+};
+const controlFrame = fc.oneof(
+  ...Object.entries(FIELDS).map(([name, fields]) =>
+    fc.record({ type: fc.constant(FrameType[name]), ...fields }),
+  ),
+);
 const eagerFrame = fc.record({
   tag: small,
   data: fc.uint8Array({ maxLength: 90 }).map((bytes) => Buffer.from(bytes)),
@@ -26,18 +38,19 @@ const eagerFrame = fc.record({
 
 function write(outbox, frame) {
   if (frame.data) outbox.writePayload(frame.data, outbox.writeEager(frame.tag, frame.data.length));
-  else outbox.writeControl(frame);
+  else outbox.writeControl({ checksum: 0n, ...frame });
 }
 
 function decode(stream, cuts) {
   const frames = [];
   const listener = {
-    eagerArrived: (message) => frames.push({ tag: message.tag, data: message.keep() }),
+    eagerArrived: (tag, size, { bytes }, start) =>
+      frames.push({ tag, data: Buffer.from(bytes.subarray(start, start + size)) }),
     controlArrived: (frame) => frames.push(frame),
   };
   const reader = new FrameReader(listener, 100);
   for (let [at, index] = [0, 0]; at < stream.length;)
-    reader.read(stream, at, (at = Math.min(stream.length, at + 8 * cuts[index++ % cuts.length])));
+    reader.read(new Span(stream), at, (at = Math.min(stream.length, at + 8 * cuts[index++ % cuts.length])));
   return frames;
 }
 
@@ -85,9 +98,9 @@ async function confront(seed, frames, window = 2 ** 20) {
   const ending = track(near.closed);
   await network.settle();
   // The far end's own session would object to the answers, so it hears none of them.
-  far.controlArrived = () => {};
-  network.ends[0].link.sendChunk = () => {};
-  for (const frame of frames) write(far.channel.outbox, frame);
+  far.dispatcher.controlArrived = () => {};
+  network.ends[0].link.chunks.send = () => {};
+  for (const frame of frames) write(far.packets.outbox, frame);
   far.advance();
   await network.settle();
   const code = ending.value?.code;
@@ -109,26 +122,26 @@ test('frames in any order end in nothing worse than a protocol error', () =>
     runs,
   ));
 
-const grant = { type: Frame.grant, value: 100 };
+const grant = { type: FrameType.grant, length: 100 };
 const empty = { tag: 0, data: Buffer.alloc(0) };
 const violations = {
   'a small message above the limit': [{ tag: 0, data: Buffer.alloc(51) }],
   'messages beyond the window': Array(9).fill(empty),
-  'an announcement out of turn': [{ type: Frame.announce, first: 1, second: 100 }],
-  'a grant for an unknown message': [{ ...grant, first: 1 }],
-  'a grant past the end of the message': [{ ...grant, second: 9901 }],
+  'an announcement out of turn': [{ type: FrameType.announce, number: 1, size: 100 }],
+  'a grant for an unknown message': [{ ...grant, number: 1 }],
+  'a grant past the end of the message': [{ ...grant, offset: 9901 }],
   'too many grants': Array(100).fill(grant),
-  'a verdict with a grant still out': [...Array(20).fill(grant), { type: Frame.done }],
-  'two verdicts': [{ type: Frame.dropped }, { type: Frame.done }],
-  'a notice of a chunk that was not granted': [{ type: Frame.sent, value: 1 }],
+  'a verdict with a grant still out': [...Array(20).fill(grant), { type: FrameType.done }],
+  'two verdicts': [{ type: FrameType.dropped }, { type: FrameType.done }],
+  'a notice of a chunk that was not granted': [{ type: FrameType.sent, length: 1 }],
   'a notice longer than its grant': [
-    { type: Frame.announce, value: 1, second: 100 },
-    { type: Frame.sent, value: 101 },
+    { type: FrameType.announce, tag: 1, size: 100 },
+    { type: FrameType.sent, length: 101 },
   ],
-  'the withdrawal of an unknown message': [{ type: Frame.withdraw }],
-  'more window than was used': [{ type: Frame.window, first: 129 }],
-  'an end without a close': [{ type: Frame.end }],
-  'a message after the end': [{ type: Frame.closing }, { type: Frame.end }, empty],
+  'the withdrawal of an unknown message': [{ type: FrameType.withdraw }],
+  'more window than was used': [{ type: FrameType.window, freed: 129 }],
+  'an end without a close': [{ type: FrameType.end }],
+  'a message after the end': [{ type: FrameType.closing }, { type: FrameType.end }, empty],
   'an unknown frame': [{ type: 99 }],
 };
 for (const [name, frames] of Object.entries(violations)) {

@@ -79,9 +79,9 @@ test('credits carry any two bursts through any slots, in order, across broken li
   return check(seeds, burst, burst, fc.nat(3), async (seed, there, back, breaks) => {
     const network = new Network(seed, { eagerLimit: 700 });
     const flows = [there, back].map((sizes, index) => {
-      const { session, peer } = network.ends[index];
+      const { session, other } = network.ends[index];
       for (const [round, size] of sizes.entries()) track(session.send([pattern(size, round)], 0));
-      const received = sizes.map(() => track(peer.session.receive(ANY_TAG, undefined, 1e6)));
+      const received = sizes.map(() => track(other.session.receive(ANY_TAG, undefined, 1e6)));
       return { sizes, received, flushed: track(session.flush()) };
     });
     for (let left = breaks; left > 0; left--) {
@@ -117,15 +117,14 @@ test('the window admits messages exactly until it is full, and again as they are
     },
   ));
 
-test('a peer that does not answer an abort loses the connection, which frees the buffer', async (t) => {
-  t.mock.timers.enable({ apis: ['setInterval'] });
+test('a peer that does not answer an abort loses the connection, which frees the buffer', async () => {
   const network = new Network(1, { eagerLimit: 0 });
   const { session } = network.ends[0];
   const controller = new AbortController();
   const sent = session.send([pattern(100)], 0, controller.signal);
   await network.settle();
   controller.abort('stop');
-  t.mock.timers.tick(2000);
+  network.clock.tick(2000);
   await assert.rejects(sent, (reason) => reason === 'stop');
   assert.equal((await session.closed).code, 'ERR_RDMA_PEER_LOST');
   await network.dispose();

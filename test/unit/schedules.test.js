@@ -6,8 +6,6 @@ import { runSchedule } from '../simulation/schedule.js';
 const [first, last = first] = (process.env.PINDOWN_SEEDS ?? '1-3000').split('-').map(Number);
 
 test('seeded schedules of aborts, closes, refusals and damage end with everything settled and released', async (t) => {
-  // The grace for an abort runs on real time, which would make a seed's story depend on the machine.
-  t.mock.timers.enable({ apis: ['setInterval'] });
   const totals = {};
   for (let seed = first; seed <= last; seed++) {
     const counts = await runSchedule(seed).catch((cause) => {

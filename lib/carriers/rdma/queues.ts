@@ -8,9 +8,6 @@ import type { Adapter, AdapterUser } from './adapter.js';
 import type { ControlMessage } from '../../wire/messages.js';
 import { formatGid, type Path } from './paths.js';
 
-/** The longest packet that is sent inline. */
-export const MAX_INLINE = INLINE_SIZE.packet;
-
 /** The two queue pairs of a link and their completion queue. */
 export class Queues {
   readonly completions: NativeCompletionQueue;
@@ -62,7 +59,7 @@ export class Queues {
     };
     route(events.completionQueues, id);
     this.completions = create(() => new (addon().CompletionQueue)(device, completionDepth(geometry), id));
-    this.control = queuePair(geometry.sendSlots, geometry.receiveSlots, 1, MAX_INLINE);
+    this.control = queuePair(geometry.sendSlots, geometry.receiveSlots, 1, INLINE_SIZE.packet);
     this.bulk = queuePair(geometry.depth, geometry.depth, 2, 0);
     for (const { number } of [this.control, this.bulk]) route(events.queuePairs, number);
   }

@@ -1,151 +1,116 @@
+import { CompletionCell } from '../../binding/addon.js';
+import { explainStatus } from '../../binding/status.js';
+import { Deferred } from '../../common/deferred.js';
 import { messageOf } from '../../errors.js';
 import { SEGMENT_SIZE } from '../../memory/cache.js';
-import type { DeviceMemory } from '../../memory/device-memory.js';
-import { ChunkMemory, type RegisteredLease } from '../../memory/chunk-memory.js';
-import type { Block } from '../../memory/pool.js';
+import { ChunkMemory } from '../../memory/chunk-memory.js';
 import type { ConnectionBuffers } from '../../memory/connection-buffers.js';
-import type { Direction, Link, LinkListener, Placement } from '../../protocol/link.js';
+import type { Direction, LeaseSource, LinkListener } from '../../protocol/link.js';
 import type { Settings } from '../../settings.js';
-import { CompletionCell, type NativeQueuePair } from '../../binding/addon.js';
-import { explainStatus } from '../../binding/status.js';
-import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
-import type { Adapter, AdapterUser } from './adapter.js';
 import type { ControlMessage } from '../../wire/messages.js';
+import type { ProvedLink } from '../carrier.js';
+import type { Adapter, AdapterUser } from './adapter.js';
+import { RdmaChunkLane, RdmaPacketLane, WorkId } from './lanes.js';
 import type { Path } from './paths.js';
 import { poller, type Pollable } from './poller.js';
-import { MAX_INLINE, Queues } from './queues.js';
+import { Queues } from './queues.js';
 
-// A request's id is its kind. A packet's also counts the packets sent up to it, which its completion frees.
-const Work = { packetIn: 0, chunkIn: 1, chunkOut: 2, packetOut: 3 } as const;
-
-const work = new WorkList();
 const completions = new Float64Array(64 * CompletionCell.cells);
 
-export interface VerbsLinkOwner {
-  readonly listener: LinkListener;
-  /** A packet as large as the MTU has crossed in each direction. */
-  proved(): void;
-  broken(reason: string): void;
+/** What a link is built on. */
+export interface LinkParts {
+  readonly epoch: number;
+  readonly settings: Settings;
+  readonly path: Path;
+  readonly adapter: Adapter;
+  readonly buffers: ConnectionBuffers;
+  /** Called on a tick of its own when the link has failed. */
+  readonly broken: (reason: string) => void;
 }
 
-/** Carries the protocol on two reliable queue pairs: one for packets and one for chunks. */
-export class RdmaLink implements Link, Pollable, AdapterUser {
+/** Two reliable queue pairs, one for each lane. It turns their completions into calls to its listener. */
+export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
   readonly epoch: number;
-  readonly slots: number;
-  readonly chunkSize: number;
-  readonly depth: number;
+  readonly info: ProvedLink['info'];
+  readonly packets: RdmaPacketLane;
+  readonly chunks: RdmaChunkLane;
+  readonly memory: LeaseSource;
   readonly pollMode: Settings['poll'];
-  packetSize = 0;
-  peerSlots = 0;
   idleSince = 0;
   idlePolls = 0;
-  probeDelivered = false;
+  /** Whether this end's probe has been sent, and the peer is not yet known to have it. */
+  probing = false;
 
-  readonly #owner: VerbsLinkOwner;
-  readonly #settings: Settings;
-  readonly #path: Path;
-  readonly #memory: DeviceMemory;
-  readonly #reserve: ConnectionBuffers;
+  readonly #parts: LinkParts;
   readonly #queues: Queues;
   readonly #chunkMemory: Record<Direction, ChunkMemory>;
+  readonly #proved = new Deferred<void>();
+  /** The lengths of packets that came before `start`. */
+  readonly #early: number[] = [];
+  #listener: LinkListener | undefined;
   #state: 'proving' | 'up' | 'down' = 'proving';
-  #slotsPosted = 0;
   #packetsIn = 0;
-  #packetsOut = 0;
-  #packetsFreed = 0;
 
-  constructor(
-    owner: VerbsLinkOwner,
-    epoch: number,
-    settings: Settings,
-    path: Path,
-    adapter: Adapter,
-    reserve: ConnectionBuffers,
-  ) {
-    const { geometry } = reserve;
-    this.#owner = owner;
+  constructor(parts: LinkParts) {
+    const { epoch, settings, path, adapter, buffers } = parts;
+    const { memory } = adapter;
+    this.#parts = parts;
     this.epoch = epoch;
-    this.#settings = settings;
-    this.#path = path;
-    this.#memory = adapter.memory;
-    this.#reserve = reserve;
-    this.slots = geometry.receiveSlots;
-    this.depth = geometry.depth;
-    this.chunkSize = Math.min(SEGMENT_SIZE, path.maxMessageSize);
+    this.info = { transport: 'rdma', device: path.local.port.device, mtu: path.mtu };
     this.pollMode = settings.poll;
-    this.#chunkMemory = {
-      send: new ChunkMemory(adapter.memory, reserve.staging('send'), false),
-      receive: new ChunkMemory(adapter.memory, reserve.staging('receive'), true),
+    const chunkMemory = (this.#chunkMemory = {
+      send: new ChunkMemory(memory, buffers.staging('send'), false),
+      receive: new ChunkMemory(memory, buffers.staging('receive'), true),
+    });
+    this.memory = {
+      lease: (direction, bytes, offset, length, placement) =>
+        chunkMemory[direction].lease(bytes, offset, length, placement),
+      forget(bytes) {
+        memory.cache.invalidate(bytes.buffer);
+        memory.pool.empty();
+      },
     };
-    this.#queues = new Queues(adapter, this, geometry, path);
-    this.reuseSlots(this.slots);
+    this.#queues = new Queues(adapter, this, buffers.geometry, path);
+    this.packets = new RdmaPacketLane(epoch, buffers, this.#post.bind(this, 'control'));
+    const chunkSize = Math.min(SEGMENT_SIZE, path.maxMessageSize);
+    this.chunks = new RdmaChunkLane(chunkSize, buffers.geometry.depth, this.#post.bind(this, 'bulk'));
+    this.packets.reuseSlots(this.packets.slots);
     poller.wake(this);
   }
 
   get description(): ControlMessage<'queues'> {
     const { control, bulk, sequence } = this.#queues;
-    const { epoch, slots } = this;
-    const { slotSize } = this.#reserve.geometry;
+    const { receiveSlots: slots, slotSize } = this.#parts.buffers.geometry;
+    const { epoch } = this;
     return { type: 'queues', epoch, control: control.number, bulk: bulk.number, sequence, slots, slotSize };
   }
 
   get pipelined(): boolean {
-    return this.#chunkMemory.send.bytesOut + this.#chunkMemory.receive.bytesOut > this.chunkSize;
+    return this.#chunkMemory.send.bytesOut + this.#chunkMemory.receive.bytesOut > this.chunks.chunkSize;
   }
 
   connect(peer: ControlMessage<'queues'>): void {
-    this.peerSlots = peer.slots;
-    this.packetSize = Math.min(peer.slotSize, this.#reserve.geometry.slotSize);
-    this.#queues.connect(peer, this.#settings);
+    this.packets.peerSlots = peer.slots;
+    this.packets.packetSize = Math.min(peer.slotSize, this.#parts.buffers.geometry.slotSize);
+    this.#queues.connect(peer, this.#parts.settings);
   }
 
-  /** A path can pass small packets and drop large ones, which would otherwise show only as a hang. */
-  probe(): void {
-    this.#postPacket(this.#path.mtu, SendFlag.signaled);
+  /**
+   * Resolves when a packet as large as the MTU has crossed in each direction. A path can pass small packets
+   * and drop large ones, which would otherwise show only as a hang.
+   */
+  probe(): Promise<void> {
+    this.probing = true;
+    this.packets.probe(this.#parts.path.mtu);
+    return this.#proved.promise;
   }
 
-  nextPacket(): Buffer | undefined {
-    const free = this.#packetsOut - this.#packetsFreed < this.#reserve.geometry.sendSlots;
-    return free ? this.#reserve.sendSlot(this.#packetsOut).bytes : undefined;
-  }
-
-  sendPacket(length: number): void {
-    // One completion frees half the slots.
-    const signaled = (this.#packetsOut + 1) % (this.#reserve.geometry.sendSlots / 2) === 0;
-    this.#postPacket(
-      length,
-      (signaled ? SendFlag.signaled : 0) | (length <= MAX_INLINE ? SendFlag.inline : 0),
-    );
-  }
-
-  reuseSlots(count: number): void {
-    for (let left = count; left > 0; left--) {
-      const slot = this.#reserve.receiveSlot(this.#slotsPosted++);
-      work.add(Work.packetIn);
-      addBlock(slot, slot.bytes.length);
+  start(listener: LinkListener): void {
+    this.#listener = listener;
+    for (const [index, length] of this.#early.splice(0).entries()) {
+      if (!this.#down) listener.packetArrived(this.packets.slotOf(index + 1), length);
     }
-    this.#post(this.#queues.control, 'receive');
-  }
-
-  lease(direction: Direction, bytes: Uint8Array, offset: number, length: number, placement: Placement) {
-    return this.#chunkMemory[direction].lease(bytes, offset, length, placement);
-  }
-
-  forget(bytes: Uint8Array): void {
-    this.#memory.cache.invalidate(bytes.buffer);
-    this.#memory.pool.empty();
-  }
-
-  sendChunk(lease: RegisteredLease | undefined): void {
-    work.add(Work.chunkOut, Opcode.send, SendFlag.signaled);
-    for (const { region, offset, length } of lease?.pieces ?? []) work.segment(region.id, offset, length);
-    this.#post(this.#queues.bulk, 'send');
-  }
-
-  receiveChunk(lease: RegisteredLease): void {
-    work.add(Work.chunkIn);
-    for (const { region, offset, length } of lease.pieces) work.segment(region.id, offset, length);
-    this.#post(this.#queues.bulk, 'receive');
+    if (!this.#down) listener.batchEnded();
   }
 
   poll(): boolean {
@@ -158,8 +123,12 @@ export class RdmaLink implements Link, Pollable, AdapterUser {
       if (status === 0) this.#completed(Math.trunc(completions[at + CompletionCell.id] ?? 0), length);
       else this.break(explainStatus(status));
     }
-    if (this.#state === 'up') this.#owner.listener.batchEnded();
+    if (!this.#down) this.#listener?.batchEnded();
     return true;
+  }
+
+  drain(): void {
+    while (this.poll());
   }
 
   arm(): void {
@@ -174,16 +143,10 @@ export class RdmaLink implements Link, Pollable, AdapterUser {
     poller.wake(this);
   }
 
-  ownsQueuePair(number: number): boolean {
-    return number === this.#queues.control.number || number === this.#queues.bulk.number;
-  }
-
   break(reason: string): void {
     if (this.#down) return;
     this.#state = 'down';
-    process.nextTick(() => {
-      this.#owner.broken(reason);
-    });
+    process.nextTick(this.#parts.broken, reason);
   }
 
   close(): void {
@@ -206,51 +169,40 @@ export class RdmaLink implements Link, Pollable, AdapterUser {
   }
 
   #completed(id: number, length: number): void {
-    const { listener } = this.#owner;
-    if (id === Work.chunkIn) {
-      listener.chunkArrived(length);
-    } else if (id === Work.chunkOut) {
-      listener.chunkSent();
-    } else if (id !== Work.packetIn) {
-      this.#packetsFreed = id - Work.packetOut;
+    if (id === WorkId.chunkIn) {
+      this.#listener?.chunkArrived(length);
+    } else if (id === WorkId.chunkOut) {
+      this.#listener?.chunkSent();
+    } else if (id !== WorkId.packetIn) {
+      this.packets.freed = id - WorkId.packetOut;
       this.#checkProof(true);
     } else if (this.#packetsIn++ === 0) {
-      this.reuseSlots(1);
+      this.packets.reuseSlots(1);
       this.#checkProof(false);
-    } else {
+    } else if (this.#listener === undefined) {
       // The peer sends more than its probe only once it has ours.
+      this.#early.push(length);
       this.#checkProof(true);
-      if (!this.#down) listener.packetArrived(this.#reserve.receiveSlot(this.#packetsIn - 1).bytes, length);
+    } else {
+      this.#listener.packetArrived(this.packets.slotOf(this.#packetsIn - 1), length);
     }
   }
 
   #checkProof(probeDelivered: boolean): void {
     if (this.#state !== 'proving') return;
-    this.probeDelivered ||= probeDelivered;
-    if (!this.probeDelivered || this.#packetsIn === 0) return;
+    if (probeDelivered) this.probing = false;
+    if (this.probing || !this.packets.probed || this.#packetsIn === 0) return;
     this.#state = 'up';
-    this.#owner.proved();
+    this.#proved.resolve();
   }
 
-  #postPacket(length: number, flags: number): void {
-    const slot = this.#reserve.sendSlot(this.#packetsOut++);
-    work.add(Work.packetOut + this.#packetsOut, Opcode.send, flags);
-    addBlock(slot, length);
-    this.#post(this.#queues.control, 'send');
-  }
-
-  #post(queuePair: NativeQueuePair, direction: Direction): void {
-    const length = work.take();
+  #post(lane: 'control' | 'bulk', direction: Direction, cells: Float64Array, length: number): void {
     if (this.#down) return;
     try {
-      if (direction === 'send') queuePair.postSend(work.cells, length);
-      else queuePair.postReceive(work.cells, length);
+      if (direction === 'send') this.#queues[lane].postSend(cells, length);
+      else this.#queues[lane].postReceive(cells, length);
     } catch (error) {
       this.break(messageOf(error));
     }
   }
-}
-
-function addBlock({ region, offset }: Block, length: number): void {
-  work.segment(region.id, offset, length);
 }

@@ -1,44 +1,40 @@
 import { RdmaError, protocolError } from '../../errors.js';
 import { List } from '../../common/list.js';
 import { Damage } from './damage.js';
-import { Frame } from '../../wire/frames.js';
+import { FrameType, GRANT_IDS, type SentFrame } from '../../wire/frames.js';
 import type { Lease, Link, Placement } from '../link.js';
 import { after, head, type Range, type Transfer } from './transfer.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
-import type { Wiring } from '../wiring.js';
+import type { SessionState } from '../session-state.js';
 
 export const MAX_REPEATS = 3;
 /** Full chunks granted at a time: enough to cover a round trip, without pinning more than that needs. */
 const PIPELINE = 4;
 const LEAST_STRIDE = 16 * 1024;
 
-export interface ChunkNotice {
-  length: number;
-  pageBoundary: number;
-  checksum: bigint;
-}
-
 interface Grant {
+  readonly id: number;
   readonly transfer: Transfer;
   readonly range: Range;
   readonly lease: Lease;
   // The chunk and the sender's notice of it travel on different lanes, so either may come first.
   landed: number | undefined;
-  notice: ChunkNotice | undefined;
+  notice: SentFrame | undefined;
 }
 
 /** Grants the chunks of matched messages, verifies what lands, and asks again for what is short or damaged. */
 export class ChunkReceiver {
   progress = 0;
-  readonly #wiring: Wiring;
+  readonly #session: SessionState;
   readonly #finished: (transfer: Transfer) => void;
   readonly #wanting = new List<Transfer>();
   readonly #grants: Grant[] = [];
   #bytesGranted = 0;
+  #grantsMade = 0;
 
   /** `finished` is called once the link no longer touches a transfer that is whole or stopping. */
-  constructor(wiring: Wiring, finished: (transfer: Transfer) => void) {
-    this.#wiring = wiring;
+  constructor(session: SessionState, finished: (transfer: Transfer) => void) {
+    this.#session = session;
     this.#finished = finished;
   }
 
@@ -56,14 +52,15 @@ export class ChunkReceiver {
     }
     if (wants || transfer.grantsOut > 0) return;
     if (transfer.target.intact) {
-      for (const damage of transfer.damages) damage.report(this.#wiring.platform, transfer.target.bytes);
+      for (const damage of transfer.damages) damage.report(this.#session.platform, transfer.target.bytes);
     }
     this.#finished(transfer);
   }
 
   pump(link: Link): void {
     for (let transfer = this.#wanting.first; transfer !== undefined; transfer = this.#wanting.first) {
-      if (this.#grants.length >= link.depth || this.#bytesGranted >= PIPELINE * link.chunkSize) return;
+      if (this.#grants.length >= link.chunks.depth || this.#bytesGranted >= PIPELINE * link.chunks.chunkSize)
+        return;
       try {
         if (!this.#grant(link, transfer)) return;
       } catch (reason) {
@@ -80,8 +77,8 @@ export class ChunkReceiver {
     this.#checkFirst(link);
   }
 
-  noticed(link: Link, notice: ChunkNotice): void {
-    const grant = this.#grants.find((each) => each.notice === undefined);
+  noticed(link: Link, notice: SentFrame): void {
+    const grant = this.#grants.find((each) => each.id === notice.grantId && each.notice === undefined);
     if (grant === undefined || notice.length > grant.range.length) {
       throw protocolError(`it reported a chunk of ${notice.length} bytes that was not granted`);
     }
@@ -106,8 +103,8 @@ export class ChunkReceiver {
     const { offset, failures } = range;
     let placement: Placement = transfer.receive.into === undefined ? 'once' : 'cached';
     if (target.resizable || failures > 1) placement = 'staged';
-    transfer.stride = Math.min(transfer.stride, link.chunkSize);
-    const lease = link.lease(
+    transfer.stride = Math.min(transfer.stride, link.chunks.chunkSize);
+    const lease = link.memory.lease(
       'receive',
       target.bytes,
       offset,
@@ -121,15 +118,25 @@ export class ChunkReceiver {
     if (length < range.length) missing.push(after(range, length));
     transfer.grantsOut++;
     this.#bytesGranted += length;
-    this.#grants.push({ transfer, range: head(range, length), lease, landed: undefined, notice: undefined });
-    link.receiveChunk(lease);
-    this.#wiring.channel.outbox.writeControl({
-      type: Frame.grant,
-      flags: failures,
-      value: length,
-      first: message.number,
-      second: offset,
-      third: BigInt(link.epoch),
+    // Version 1 has no ids, so a notice finds the first grant that has none.
+    const id = this.#session.terms.version < 2 ? 0 : this.#grantsMade++ % GRANT_IDS;
+    this.#grants.push({
+      id,
+      transfer,
+      range: head(range, length),
+      lease,
+      landed: undefined,
+      notice: undefined,
+    });
+    link.chunks.receive(lease);
+    this.#session.packets.outbox.writeControl({
+      type: FrameType.grant,
+      id,
+      epoch: link.epoch,
+      number: message.number,
+      offset,
+      length,
+      failures,
     });
     return true;
   }
@@ -147,10 +154,11 @@ export class ChunkReceiver {
       transfer.receive.cancellation ??= { reason: bufferChanged('into', transfer.message) };
     else if (notice.length > 0) this.#verify(link, grant, notice);
     this.#retire(grant);
+    this.#checkFirst(link);
   }
 
-  #verify(link: Link, { transfer, range, lease, landed }: Grant, notice: ChunkNotice): void {
-    const { platform, terms, counters } = this.#wiring;
+  #verify(link: Link, { transfer, range, lease, landed }: Grant, notice: SentFrame): void {
+    const { platform, terms, counters } = this.#session;
     const { target, message } = transfer;
     const { offset, damage } = range;
     const { length } = notice;
@@ -169,7 +177,7 @@ export class ChunkReceiver {
       this.#repeat(link, transfer, head(range, length));
       return;
     }
-    target.rely(offset, offset + length);
+    target.guardRange(offset, offset + length);
     transfer.verified += length;
     this.progress++;
     if (damage === undefined || (damage.remaining -= length) > 0) return;
@@ -181,7 +189,7 @@ export class ChunkReceiver {
   #repeat(link: Link, transfer: Transfer, range: Range): void {
     const { target, message } = transfer;
     const { offset, length, failures } = range;
-    this.#wiring.counters.mismatches++;
+    this.#session.counters.mismatches++;
     if (failures === MAX_REPEATS) {
       throw new RdmaError(
         'ERR_RDMA_INTEGRITY',
@@ -193,7 +201,7 @@ export class ChunkReceiver {
     const damage = range.damage ?? new Damage(target.bytes, offset, length);
     transfer.damages.add(damage);
     transfer.missing.push({ offset, length, failures: failures + 1, damage });
-    link.forget(target.bytes);
+    link.memory.forget(target.bytes);
   }
 
   #retire({ transfer, range, lease }: Grant): void {

@@ -1,19 +1,11 @@
 import { protocolError } from '../../errors.js';
 import { toPageBoundary } from './damage.js';
-import { Frame, MAX_GRANTS } from '../../wire/frames.js';
+import { FrameType, MAX_GRANTS, type GrantFrame } from '../../wire/frames.js';
 import type { Lease, Link } from '../link.js';
 import type { Send } from '../operations.js';
 import { copyRun } from './source.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
-import type { Wiring } from '../wiring.js';
-
-export interface Grant {
-  send: Send;
-  offset: number;
-  length: number;
-  /** How many times this range has failed verification. */
-  failures: number;
-}
+import type { SessionState } from '../session-state.js';
 
 export interface ChunkSenderOwner {
   withdraw(send: Send, reason: unknown): void;
@@ -24,13 +16,13 @@ export interface ChunkSenderOwner {
 /** Answers the peer's grants, in order, each with one chunk and its checksum. */
 export class ChunkSender {
   progress = 0;
-  readonly #wiring: Wiring;
+  readonly #session: SessionState;
   readonly #owner: ChunkSenderOwner;
-  readonly #grants: Grant[] = [];
+  readonly #grants: { send: Send; frame: GrantFrame }[] = [];
   readonly #inFlight: { send: Send; lease: Lease | undefined }[] = [];
 
-  constructor(wiring: Wiring, owner: ChunkSenderOwner) {
-    this.#wiring = wiring;
+  constructor(session: SessionState, owner: ChunkSenderOwner) {
+    this.#session = session;
     this.#owner = owner;
   }
 
@@ -42,18 +34,18 @@ export class ChunkSender {
     return this.#grants.some((grant) => grant.send === send);
   }
 
-  granted(grant: Grant): void {
-    const { send, offset, length } = grant;
+  granted(send: Send, frame: GrantFrame): void {
+    const { offset, length } = frame;
     if (length === 0 || offset + length > send.size) {
       throw protocolError(`it asked for ${length} bytes at ${offset} of a message of ${send.size}`);
     }
-    if (this.#grants.push(grant) > MAX_GRANTS)
+    if (this.#grants.push({ send, frame }) > MAX_GRANTS)
       throw protocolError(`it has more than ${MAX_GRANTS} grants out`);
   }
 
   pump(link: Link): void {
     for (let grant = this.#grants[0]; grant !== undefined; grant = this.#grants[0]) {
-      if (this.#inFlight.length >= link.depth || !this.#answer(link, grant)) return;
+      if (this.#inFlight.length >= link.chunks.depth || !this.#answer(link, grant.send, grant.frame)) return;
       this.#grants.shift();
     }
   }
@@ -77,22 +69,29 @@ export class ChunkSender {
     this.#owner.chunkLeft(chunk.send);
   }
 
-  #answer(link: Link, { send, offset, length, failures }: Grant): boolean {
-    const { channel, platform, terms, counters } = this.#wiring;
-    const run = send.source.run(offset, Math.min(length, link.chunkSize));
+  #answer(link: Link, send: Send, { id, offset, length, failures }: GrantFrame): boolean {
+    const { packets, platform, terms, counters } = this.#session;
+    const run = send.source.run(offset, Math.min(length, link.chunks.chunkSize));
     if (!run.every((part) => part.intact)) this.#owner.withdraw(send, bufferChanged('data', send));
     const [part] = run;
     if (send.withdrawal !== undefined || part === undefined) {
       this.#post(link, send, undefined);
-      channel.outbox.writeControl({ type: Frame.sent, first: link.epoch });
+      packets.outbox.writeControl({
+        type: FrameType.sent,
+        grantId: id,
+        epoch: link.epoch,
+        length: 0,
+        pageBoundary: 0,
+        checksum: 0n,
+      });
       return true;
     }
 
     const start = offset - part.start;
-    const wanted = Math.min(length, link.chunkSize, (run.at(-1) ?? part).end - offset);
-    if (failures > 0) link.forget(part.bytes);
+    const wanted = Math.min(length, link.chunks.chunkSize, (run.at(-1) ?? part).end - offset);
+    if (failures > 0) link.memory.forget(part.bytes);
     // Where a fresh registration has not helped, copying avoids registration altogether.
-    const lease = link.lease(
+    const lease = link.memory.lease(
       'send',
       part.bytes,
       start,
@@ -109,12 +108,13 @@ export class ChunkSender {
 
     // The adapter is already moving the chunk while the checksum is computed.
     const [bytes, from] = staging !== undefined && run.length > 1 ? [staging, 0] : [part.bytes, start];
-    channel.outbox.writeControl({
-      type: Frame.sent,
-      value: lease.length,
-      first: link.epoch,
-      second: failures > 0 ? offset + toPageBoundary(platform, part.bytes, start) : 0,
-      third: terms.verify ? platform.checksum(bytes, from, from + lease.length, send.number, offset) : 0n,
+    packets.outbox.writeControl({
+      type: FrameType.sent,
+      grantId: id,
+      epoch: link.epoch,
+      length: lease.length,
+      pageBoundary: failures > 0 ? offset + toPageBoundary(platform, part.bytes, start) : 0,
+      checksum: terms.verify ? platform.checksum(bytes, from, from + lease.length, send.number, offset) : 0n,
     });
     return true;
   }
@@ -123,6 +123,6 @@ export class ChunkSender {
     send.chunksInFlight++;
     send.bytesPosted += lease?.length ?? 0;
     this.#inFlight.push({ send, lease });
-    link.sendChunk(lease);
+    link.chunks.send(lease);
   }
 }

@@ -10,7 +10,7 @@ export class Part extends WatchedBytes {
   constructor(bytes: Uint8Array, start: number) {
     super(bytes);
     this.start = start;
-    this.rely(0, this.length);
+    this.guardRange(0, this.length);
   }
 
   get end(): number {

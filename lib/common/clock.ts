@@ -1,0 +1,30 @@
+/** Time, as recovery and aborts see it. The simulation supplies its own. */
+export interface Clock {
+  /** Milliseconds since some moment in the past. */
+  now(): number;
+  /** Calls back once, `delay` milliseconds from now. The result cancels that. */
+  after(delay: number, callback: () => void): () => void;
+}
+
+export const systemClock: Clock = {
+  now: () => performance.now(),
+  after(delay, callback) {
+    let immediate: NodeJS.Immediate | undefined;
+    // After a pause of this process, timers run before what arrived meanwhile is read.
+    const timer = setTimeout(() => (immediate = setImmediate(callback)), delay);
+    return () => {
+      clearTimeout(timer);
+      clearImmediate(immediate);
+    };
+  },
+};
+
+const RESOLVED = Promise.resolve();
+
+/** Calls back once the application has reacted to what has settled, without the cost of a turn of the event loop. */
+export function afterMicrotasks(callback: () => void): void {
+  // A tick that is queued from a microtask runs once all microtasks have.
+  void RESOLVED.then(() => {
+    process.nextTick(callback);
+  });
+}

@@ -1,0 +1,169 @@
+import type { Carrier, ProvedLink } from '../carriers/carrier.js';
+import { TcpCarrier } from '../carriers/tcp/tcp-carrier.js';
+import { afterMicrotasks, type Clock } from '../common/clock.js';
+import { Deferred } from '../common/deferred.js';
+import { MAX_TEXT } from '../common/schema.js';
+import { RdmaError, messageOf, protocolError } from '../errors.js';
+import type { SessionServices } from '../protocol/session-state.js';
+import { Session, type SessionHost } from '../protocol/session.js';
+import type { Settings } from '../settings.js';
+import type { Connection } from '../types.js';
+import { isSetupMessage, type ControlMessage } from '../wire/messages.js';
+import type { ControlListener, ControlSocket } from './control-socket.js';
+import type { Agreement } from './handshake.js';
+import type { HostWatch } from './liveness.js';
+import { Supervisor, type SupervisedParts } from './supervisor.js';
+
+/** What a connection needs of its context. The simulation supplies its own. */
+export interface ContextServices extends SessionServices {
+  readonly settings: Settings;
+  rdmaCarrier(control: ControlSocket, rebuild: () => void): Carrier;
+  liveness(control: ControlSocket, agreement: Agreement): HostWatch;
+  fellBack(reason: string): void;
+}
+
+/** The other end of a connection, as its control socket tells of it: routes its messages, and says how it was lost. */
+export class Peer implements ControlListener, SessionHost, SupervisedParts {
+  readonly settings: Settings;
+  readonly clock: Clock;
+  readonly agreement: Agreement;
+  readonly control: ControlSocket;
+  readonly liveness: HostWatch;
+  readonly carriers: { rdma: Carrier; tcp: TcpCarrier };
+  readonly session: Session;
+  readonly supervisor: Supervisor;
+  readonly info: Connection['info'];
+  /** Resolves when the first link is up, and rejects if the connection ends before that. */
+  readonly established = new Deferred<void>();
+  readonly #services: ContextServices;
+
+  constructor(services: ContextServices, control: ControlSocket, agreement: Agreement) {
+    const { remoteAddress = '', remotePort = 0 } = control.socket;
+    this.#services = services;
+    this.settings = services.settings;
+    this.clock = services.clock;
+    this.agreement = agreement;
+    this.control = control;
+    this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
+    this.liveness = services.liveness(control, agreement);
+    this.carriers = {
+      rdma: services.rdmaCarrier(control, () => {
+        this.supervisor.rebuild();
+      }),
+      tcp: new TcpCarrier(control.write.bind(control), services.platform),
+    };
+    this.session = new Session(this, agreement, services);
+    this.supervisor = new Supervisor(this);
+    control.listener = this;
+    // Whoever waits for it may have been cancelled first.
+    this.established.promise.catch(() => undefined);
+  }
+
+  send(message: ControlMessage): void {
+    this.control.send(message);
+  }
+
+  message(message: ControlMessage): void {
+    if (isSetupMessage(message)) {
+      this.supervisor.messageArrived(message);
+      // What follows may need the link that this message completes.
+      this.control.waitForMicrotasks();
+    } else if (message.type === 'suspend' || message.type === 'resume') {
+      this.supervisor.drain();
+      this.supervisor.setSuspended('peer', message.type === 'suspend' ? message.timeout : undefined);
+    } else if (message.type === 'goodbye') {
+      this.session.ending.goodbyeArrived();
+      this.session.advance();
+    } else if (message.type === 'abort') {
+      this.#afterDraining(() => {
+        this.#aborted(message);
+      });
+    } else {
+      throw protocolError(`it sent ${message.type} out of turn`);
+    }
+  }
+
+  data(kind: number, body: Buffer): void {
+    this.carriers.tcp.link?.recordArrived(kind, body);
+  }
+
+  dataEnded(): void {
+    this.carriers.tcp.link?.listener?.batchEnded();
+  }
+
+  ended(cause: unknown): void {
+    const how =
+      cause === undefined ? 'it went away without closing' : `its socket failed (${messageOf(cause)})`;
+    if (cause instanceof RdmaError) this.session.fail(cause);
+    else
+      this.#afterDraining(() => {
+        this.lose(how, cause);
+      });
+  }
+
+  linkUp({ info }: ProvedLink, obstacle: string, repaired: boolean): void {
+    Object.assign(this.info, info);
+    const first = this.supervisor.transport === undefined;
+    if (first && info.transport === 'tcp' && this.settings.transport === 'auto')
+      this.#services.fellBack(obstacle);
+    if (repaired) this.#services.counters.reconnects++;
+    this.established.resolve();
+  }
+
+  replaceLink(reason: string): void {
+    this.supervisor.linkFailed(reason);
+  }
+
+  sendGoodbye(): void {
+    this.send({ type: 'goodbye' });
+  }
+
+  shutDown(error: RdmaError | undefined): void {
+    this.supervisor.close();
+    if (error !== undefined) {
+      const { received } = this.session.packets;
+      this.send({ type: 'abort', code: error.code, reason: error.message.slice(0, MAX_TEXT), received });
+    }
+    this.control.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');
+    this.established.reject(error);
+  }
+
+  lose(how: string, cause?: unknown): void {
+    const { transport, stage, recovery } = this.supervisor;
+    if (transport === undefined) {
+      this.session.fail(new RdmaError('ERR_RDMA_CONNECT', `while waiting for ${stage}, ${how}`, { cause }));
+      return;
+    }
+    const { remoteAddress, remotePort, device } = this.info;
+    const text =
+      `Lost the peer ${remoteAddress} port ${remotePort}, over ${device ?? 'TCP'}: ${how}. ` +
+      (device === undefined ? '' : `Last completion status: ${recovery.failures || 'IBV_WC_SUCCESS'}. `) +
+      'Messages that were not flushed may not have arrived.';
+    this.session.fail(new RdmaError('ERR_RDMA_PEER_LOST', text, { cause }));
+  }
+
+  /** The socket can overtake the link, and even the probe that brings the link up. */
+  #afterDraining(end: () => void): void {
+    this.supervisor.drain();
+    this.control.listener = undefined;
+    afterMicrotasks(() => {
+      try {
+        end();
+      } catch (cause) {
+        this.session.crash(cause);
+      }
+    });
+  }
+
+  #aborted({ code, reason, received }: ControlMessage<'abort'>): void {
+    const { outbox } = this.session.packets;
+    if (received > outbox.acknowledged) outbox.acknowledge(received);
+    if (code === 'ERR_RDMA_INTEGRITY' || code === 'ERR_RDMA_PROTOCOL') {
+      this.session.fail(new RdmaError(code, `The peer ended the connection, and says: ${reason}`));
+    } else {
+      this.lose(
+        code === 'ERR_RDMA_CLOSED' ? 'it destroyed the connection' : `it gave up, and says: ${reason}`,
+      );
+    }
+  }
+}
