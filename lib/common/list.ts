@@ -6,16 +6,16 @@ export interface Linked<Item> {
 /** A queue whose items carry their own links, so that any of them leaves in constant time. */
 export class List<Item extends Linked<Item>> {
   first: Item | undefined = undefined;
-  #last: Item | undefined = undefined;
+  last: Item | undefined = undefined;
 
   /** Adds `item` before `successor`, or at the end. */
   add(item: Item, successor?: Item): void {
-    const previous = successor === undefined ? this.#last : successor.previous;
+    const previous = successor === undefined ? this.last : successor.previous;
     item.previous = previous;
     item.next = successor;
     if (previous === undefined) this.first = item;
     else previous.next = item;
-    if (successor === undefined) this.#last = item;
+    if (successor === undefined) this.last = item;
     else successor.previous = item;
   }
 
@@ -27,7 +27,7 @@ export class List<Item extends Linked<Item>> {
     const { previous, next } = item;
     if (previous === undefined) this.first = next;
     else previous.next = next;
-    if (next === undefined) this.#last = previous;
+    if (next === undefined) this.last = previous;
     else next.previous = previous;
     item.previous = item.next = undefined;
   }

@@ -1,5 +1,6 @@
 import { connect, type Socket } from 'node:net';
 import { abortable, onAbort } from '../common/abort.js';
+import { report } from '../common/diagnostics.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Settings } from '../settings.js';
 import type { Role } from '../wire/seal.js';
@@ -66,6 +67,7 @@ export class PendingConnection {
 
   async #establish(role: Role, settings: Settings, secret: Uint8Array, adopt: Adopt): Promise<Peer> {
     const [control, { signal }] = [this.#control, this.#cancellation];
+    const { remoteAddress, remotePort } = control.socket;
     try {
       const agreement = await abortable(shakeHands(control, role, settings, secret), signal);
       signal.throwIfAborted();
@@ -74,6 +76,7 @@ export class PendingConnection {
       signal.throwIfAborted();
       return this.#peer;
     } catch (error) {
+      if (role === 'listener') report('refuse', { remoteAddress, remotePort }, error);
       this.#peer?.session.destroy();
       if (signal.aborted || control.listener !== undefined) control.close(false);
       await control.closed;

@@ -2,6 +2,7 @@ import type { Carrier, ProvedLink } from '../carriers/carrier.js';
 import { TcpCarrier } from '../carriers/tcp/tcp-carrier.js';
 import { afterMicrotasks, type Clock } from '../common/clock.js';
 import { Deferred } from '../common/deferred.js';
+import { report } from '../common/diagnostics.js';
 import { MAX_TEXT } from '../common/schema.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
 import type { SessionServices } from '../protocol/session-state.js';
@@ -107,7 +108,13 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     if (first && info.transport === 'tcp' && this.settings.transport === 'auto')
       this.#services.fellBack(obstacle);
     if (repaired) this.#services.counters.reconnects++;
+    if (first) report('connect', this.info);
+    report('link-up', this.info);
     this.established.resolve();
+  }
+
+  linkDown(reason: string): void {
+    report('link-down', this.info, new RdmaError('ERR_RDMA_VERBS', `The link failed: ${reason}.`));
   }
 
   replaceLink(reason: string): void {
@@ -121,11 +128,16 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   shutDown(error: RdmaError | undefined): void {
     this.supervisor.close();
     if (error !== undefined) {
-      const { received } = this.session.packets;
-      this.send({ type: 'abort', code: error.code, reason: error.message.slice(0, MAX_TEXT), received });
+      this.send({
+        type: 'abort',
+        code: error.code,
+        reason: error.message.slice(0, MAX_TEXT),
+        ...this.session.packets.receipt(),
+      });
     }
     this.control.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');
     this.established.reject(error);
+    if (this.supervisor.transport !== undefined) report('close', this.info, error);
   }
 
   lose(how: string, cause?: unknown): void {
@@ -155,9 +167,9 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     });
   }
 
-  #aborted({ code, reason, received }: ControlMessage<'abort'>): void {
-    const { outbox } = this.session.packets;
-    if (received > outbox.acknowledged) outbox.acknowledge(received);
+  #aborted(message: ControlMessage<'abort'>): void {
+    const { code, reason } = message;
+    this.session.receiptArrived(message);
     if (code === 'ERR_RDMA_INTEGRITY' || code === 'ERR_RDMA_PROTOCOL') {
       this.session.fail(new RdmaError(code, `The peer ended the connection, and says: ${reason}`));
     } else {

@@ -24,6 +24,8 @@ export interface SupervisedParts extends SetupParts {
   readonly liveness: HostWatch;
   /** `obstacle` says why the link is not RDMA, and `repaired` whether it replaces a broken one. */
   linkUp(link: ProvedLink, obstacle: string, repaired: boolean): void;
+  /** A link has broken, or could not be built. */
+  linkDown(reason: string): void;
   /** Ends the connection. */
   lose(how: string): void;
 }
@@ -129,10 +131,10 @@ export class Supervisor {
     const setup: LinkSetup = (this.#setup = new LinkSetup(this.#parts, this.#epoch, this.transport, fail));
     const { tries, lastFailure: reason } = this.recovery;
     setup
-      .build({ tries, received: session.packets.received, reason })
+      .build({ tries, ...session.packets.receipt(), reason })
       .then(
         ({ link, peerOffer, obstacle }) => {
-          if (this.#setup === setup) this.#linkUp(link, peerOffer.received, obstacle);
+          if (this.#setup === setup) this.#linkUp(link, peerOffer, obstacle);
         },
         (error: unknown) => {
           if (this.#setup === setup && error instanceof RdmaError) session.fail(error);
@@ -144,13 +146,13 @@ export class Supervisor {
       });
   }
 
-  #linkUp(link: ProvedLink, peerReceived: number, obstacle: string): void {
+  #linkUp(link: ProvedLink, peerOffer: ControlMessage<'offer'>, obstacle: string): void {
     const { session } = this.#parts;
     this.state = 'open';
     this.#parts.linkUp(link, obstacle, this.recovery.linkUp());
     this.transport = link.info.transport;
     this.#watchHost(false);
-    session.attach(link, peerReceived);
+    session.attach(link, peerOffer);
     link.start(session.dispatcher);
   }
 
@@ -167,6 +169,7 @@ export class Supervisor {
   #countFailure(reason: string): void {
     const wasUp = this.state === 'open';
     this.#leaveEpoch();
+    this.#parts.linkDown(reason);
     if (wasUp) this.recovery.linkBroke(reason, this.#parts.session.progress, this.#parts.liveness.silence);
     else this.recovery.attemptFailed(reason, this.transport !== undefined);
   }

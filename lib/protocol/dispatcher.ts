@@ -74,7 +74,7 @@ export class Dispatcher implements LinkListener, FrameListener {
   }
 
   controlArrived(frame: ControlFrame): void {
-    const { link, sender, receiver, ending, packets } = this.#session;
+    const { link, sender, receiver, ending, packets, terms } = this.#session;
     // A grant or a notice that is replayed from an earlier link speaks of chunks that went down with it.
     switch (frame.type) {
       case FrameType.announce:
@@ -104,6 +104,8 @@ export class Dispatcher implements LinkListener, FrameListener {
         break;
       case FrameType.closing:
         ending.begin(closedError('was closed by the peer'));
+        // Version 1 does not say, but sends this frame at once, in a packet that acknowledges what it took.
+        sender.peerTook(terms.version < 2 ? packets.outbox.acknowledged : frame.taken);
         sender.declineWaiting();
         break;
       case FrameType.end:

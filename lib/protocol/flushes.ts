@@ -1,68 +1,125 @@
 import { abortable } from '../common/abort.js';
 import { Deferred } from '../common/deferred.js';
+import { List } from '../common/list.js';
+import { RdmaError } from '../errors.js';
 import { FrameType } from '../wire/frames.js';
 import type { Outbox } from './outbox.js';
 
-class Flush extends Deferred<void> {
-  /** Sends up to this order came before the flush, and `sendsLeft` of them are unsettled. */
-  through = 0;
-  sendsLeft = 0;
-  /** The stream position that must be acknowledged, known once those sends have settled. */
-  position = Infinity;
+/** The sends that were made between one flush and the next. */
+export class SendGroup {
+  previous: SendGroup | undefined = undefined;
+  next: SendGroup | undefined = undefined;
+  unsettled = 0;
+  readonly index: number;
+
+  constructor(index: number) {
+    this.index = index;
+  }
 }
 
-/** The calls to `flush` that wait: first for earlier sends to settle, then for the peer to acknowledge them. */
+class Flush extends Deferred<void> {
+  previous: Flush | undefined = undefined;
+  next: Flush | undefined = undefined;
+  /** The last group of sends that it waits for. */
+  group = 0;
+  /** Where its messages end in the stream. Unknown while some of them wait their turn. */
+  messagesEnd: number | undefined = undefined;
+  dataEnd = 0;
+}
+
+function droppedAtClose(): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_CLOSED',
+    'The peer had begun to close, and dropped messages that were sent after that. Connect again to send them.',
+  );
+}
+
+/** Knows which messages the peer has. A flush waits for earlier sends to settle, and then for their acknowledgement. */
 export class Flushes {
   /** Where in the stream the latest small message ends. */
   messagesEnd = 0;
+  /** The same, not counting the end of a byte stream, which a closing peer does not need. */
+  dataEnd = 0;
+  /** The peer is closing, and drops the messages that end after this position. */
+  taken = Infinity;
   readonly #outbox: Outbox;
-  readonly #waiting = new Set<Flush>();
+  readonly #waiting = new List<Flush>();
+  /** The groups that have unsettled sends, oldest first. */
+  readonly #groups = new List<SendGroup>();
+  #current = new SendGroup(0);
   #pinged = 0;
 
   constructor(outbox: Outbox) {
     this.#outbox = outbox;
   }
 
-  add(through: number, sendsLeft: number, signal: AbortSignal | undefined): Promise<void> {
-    const flush = Object.assign(new Flush(), { through, sendsLeft });
-    this.#waiting.add(flush);
-    return abortable(flush.promise, signal, () => this.#waiting.delete(flush));
+  /** Whether the peer is known to have everything that was sent. */
+  get delivered(): boolean {
+    return this.#groups.first === undefined && this.dataEnd <= this.taken && this.#isKnown(this.messagesEnd);
   }
 
-  sendSettled(order: number, loss: Error | undefined): void {
-    if (this.#waiting.size === 0) return;
-    for (const flush of this.#waiting) {
-      if (order > flush.through) continue;
-      flush.sendsLeft--;
-      if (loss === undefined) continue;
-      this.#waiting.delete(flush);
-      flush.reject(loss);
-    }
+  /** The error to give if the peer has dropped a message whose send had resolved. */
+  get dropped(): RdmaError | undefined {
+    return this.dataEnd > this.taken ? droppedAtClose() : undefined;
+  }
+
+  /** `allWritten` says that no send is waiting its turn. */
+  add(allWritten: boolean, signal: AbortSignal | undefined): Promise<void> {
+    const flush = new Flush();
+    flush.group = this.#current.index;
+    if (allWritten) this.#place(flush);
+    this.#current = new SendGroup(flush.group + 1);
+    this.#waiting.add(flush);
+    return abortable(flush.promise, signal, () => {
+      if (this.#waiting.has(flush)) this.#waiting.remove(flush);
+    });
+  }
+
+  sendStarted(): SendGroup {
+    if (this.#current.unsettled++ === 0) this.#groups.add(this.#current);
+    return this.#current;
+  }
+
+  sendSettled(group: SendGroup, loss: Error | undefined): void {
+    if (--group.unsettled === 0) this.#groups.remove(group);
+    if (loss === undefined) return;
+    for (let flush; (flush = this.#waiting.last) !== undefined && flush.group >= group.index;)
+      this.#settle(flush, loss);
   }
 
   advance(): void {
-    if (this.#waiting.size === 0) return;
-    const outbox = this.#outbox;
-    for (const flush of this.#waiting) {
-      if (flush.sendsLeft > 0) return;
-      flush.position = Math.min(flush.position, this.messagesEnd);
-      if (outbox.acknowledged >= flush.position) {
-        this.#waiting.delete(flush);
-        flush.resolve();
-      } else if (this.#pinged < flush.position) {
-        this.#pinged = outbox.written;
-        outbox.writeControl({ type: FrameType.ping });
+    for (let flush; (flush = this.#waiting.first) !== undefined;) {
+      if (flush.group >= (this.#groups.first?.index ?? Infinity)) return;
+      const position = flush.messagesEnd ?? this.#place(flush);
+      if (!this.#isKnown(position)) {
+        if (this.#pinged >= position) return;
+        this.#pinged = this.#outbox.written;
+        this.#outbox.writeControl({ type: FrameType.ping });
+        return;
       }
+      this.#settle(flush, flush.dataEnd > this.taken ? droppedAtClose() : undefined);
     }
   }
 
-  /** Without an error, the peer has everything. */
+  /** Without an error, the connection has ended cleanly. */
   end(error: Error | undefined): void {
     this.advance();
-    for (const flush of this.#waiting) {
-      if (error === undefined) flush.resolve();
-      else flush.reject(error);
-    }
-    this.#waiting.clear();
+    for (let flush; (flush = this.#waiting.first) !== undefined;) this.#settle(flush, error ?? this.dropped);
+  }
+
+  /** Whether the fate of every message up to `position` is known. */
+  #isKnown(position: number): boolean {
+    return this.#outbox.acknowledged >= position || this.taken !== Infinity;
+  }
+
+  #place(flush: Flush): number {
+    flush.dataEnd = this.dataEnd;
+    return (flush.messagesEnd = this.messagesEnd);
+  }
+
+  #settle(flush: Flush, error: Error | undefined): void {
+    this.#waiting.remove(flush);
+    if (error === undefined) flush.resolve();
+    else flush.reject(error);
   }
 }

@@ -1,4 +1,5 @@
 import { Arrival } from './arrival.js';
+import { SendGroup } from './flushes.js';
 import { Receive, Send } from './operations.js';
 import { Source } from './bulk/source.js';
 import { Transfer } from './bulk/transfer.js';
@@ -12,6 +13,6 @@ const target = new WatchedBytes(bytes);
 
 /** One of each object that is made for a message, kept for good. */
 export const keptShapes = [
-  new Send(0, 0, new Source([bytes])),
+  new Send(new SendGroup(0), 0, new Source([bytes])),
   new Transfer(new Arrival(0, 1, 0), new Receive(0, 0, target, 0), target),
 ];

@@ -1,4 +1,5 @@
 import { Deferred } from '../common/deferred.js';
+import type { SendGroup } from './flushes.js';
 import type { Message } from '../types.js';
 import type { Source } from './bulk/source.js';
 import type { IndexNode, Tagged } from './matcher.js';
@@ -8,7 +9,9 @@ import type { WatchedBytes } from '../common/watched-bytes.js';
 export class Send extends Deferred<void> {
   previous: Send | undefined = undefined;
   next: Send | undefined = undefined;
-  readonly order: number;
+  readonly group: SendGroup;
+  /** Whether it only ends a byte stream. */
+  marker = false;
   readonly tag: number;
   readonly size: number;
   readonly source: Source;
@@ -23,9 +26,9 @@ export class Send extends Deferred<void> {
   verdict: 'done' | 'cancelled' | 'declined' | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;
 
-  constructor(order: number, tag: number, source: Source) {
+  constructor(group: SendGroup, tag: number, source: Source) {
     super();
-    this.order = order;
+    this.group = group;
     this.tag = tag;
     this.size = source.size;
     this.source = source;

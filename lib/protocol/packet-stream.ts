@@ -1,5 +1,6 @@
 import { protocolError } from '../errors.js';
 import type { FrameReader } from '../wire/frame-reader.js';
+import { FrameType } from '../wire/frames.js';
 import { PacketHeader as Header } from '../wire/packets.js';
 import type { Span } from '../wire/span.js';
 import type { PacketLane } from './link.js';
@@ -18,6 +19,10 @@ export class PacketStream {
   #slotsToReturn = 0;
   #acknowledgementWanted = false;
   #gathering = false;
+  /** The most of the peer's stream that it has been told has arrived. */
+  #told = 0;
+  /** Once this end is closing: what it had received by then, and where its `closing` frame ends. */
+  #closing: { taken: number; frameEnd: number } | undefined;
 
   attach(lane: PacketLane, peerReceived: number): void {
     this.outbox.acknowledge(peerReceived);
@@ -41,8 +46,9 @@ export class PacketStream {
     this.outbox.acknowledge(packet.getUint53(Header.acknowledged));
     this.heard++;
     this.#slotsInUse++;
-    this.received += length - Header.size;
     reader.read(packet, Header.size, length);
+    // Only now, because a frame that ends the connection leaves the messages behind it undelivered.
+    this.received += length - Header.size;
     return true;
   }
 
@@ -52,6 +58,18 @@ export class PacketStream {
     this.#lane.reuseSlots(this.#slotsInUse);
     this.#slotsToReturn += this.#slotsInUse;
     this.#slotsInUse = 0;
+  }
+
+  /** Tells the peer that this end drops whatever arrives from now on. */
+  announceClosing(version: number): void {
+    const taken = this.received;
+    this.outbox.writeControl({ type: FrameType.closing, taken: version < 2 ? 0 : taken });
+    this.#closing = { taken, frameEnd: this.outbox.written };
+  }
+
+  /** What has arrived, for a message on the control socket. */
+  receipt(): { received: number; taken: number | undefined } {
+    return { received: (this.#told = this.received), taken: this.#closing?.taken };
   }
 
   acknowledgeSoon(): void {
@@ -95,7 +113,11 @@ export class PacketStream {
     if (packet === undefined) return false;
     const position = this.outbox.sent;
     const length = Header.size + payload;
-    packet.setUint53(Header.acknowledged, this.received);
+    const closing = this.#closing;
+    // The acknowledgement of a dropped message must not overtake the frame that says it was dropped.
+    const overtakes = closing !== undefined && position + payload < closing.frameEnd;
+    this.#told = overtakes ? Math.max(this.#told, closing.taken) : this.received;
+    packet.setUint53(Header.acknowledged, this.#told);
     packet.setUint53(Header.credits, this.#slotsToReturn);
     this.outbox.take(packet.bytes, Header.size, payload);
     this.#credits--;

@@ -32,10 +32,9 @@ function rejectIfUndeliverable(send: Send): void {
 export class Sender implements ChunkSenderOwner {
   readonly chunks: ChunkSender;
   readonly #session: SessionState;
-  readonly #flushes: Flushes;
+  readonly flushes: Flushes;
   readonly #waiting = new List<Send>();
   readonly #announced = new Map<number, Send>();
-  #lastOrder = 0;
   #unsettled = 0;
   #nextNumber = 0;
   #windowUsed = 0;
@@ -43,7 +42,7 @@ export class Sender implements ChunkSenderOwner {
 
   constructor(session: SessionState) {
     this.#session = session;
-    this.#flushes = new Flushes(session.packets.outbox);
+    this.flushes = new Flushes(session.packets.outbox);
     this.chunks = new ChunkSender(session, this);
   }
 
@@ -53,11 +52,11 @@ export class Sender implements ChunkSenderOwner {
 
   /** Whether the peer is known to have everything that was sent. */
   get delivered(): boolean {
-    return this.idle && this.#session.packets.outbox.acknowledged >= this.#flushes.messagesEnd;
+    return this.flushes.delivered;
   }
 
   get progress(): number {
-    return Math.min(this.#session.packets.outbox.acknowledged, this.#flushes.messagesEnd);
+    return Math.min(this.#session.packets.outbox.acknowledged, this.flushes.messagesEnd);
   }
 
   /** The common case, which allocates nothing: a small message with nothing in its way. */
@@ -69,8 +68,14 @@ export class Sender implements ChunkSenderOwner {
     return true;
   }
 
-  send(views: readonly Uint8Array[], tag: number, signal: AbortSignal | undefined): Promise<void> {
-    const send = new Send(++this.#lastOrder, tag, new Source(views));
+  send(
+    views: readonly Uint8Array[],
+    tag: number,
+    signal: AbortSignal | undefined,
+    marker = false,
+  ): Promise<void> {
+    const send = new Send(this.flushes.sendStarted(), tag, new Source(views));
+    send.marker = marker;
     this.#unsettled++;
     this.#waiting.add(send);
     if (signal !== undefined) {
@@ -83,7 +88,7 @@ export class Sender implements ChunkSenderOwner {
   }
 
   flush(signal: AbortSignal | undefined): Promise<void> {
-    return this.#flushes.add(this.#lastOrder, this.#unsettled, signal);
+    return this.flushes.add(this.#waiting.first === undefined, signal);
   }
 
   pump(): void {
@@ -94,7 +99,7 @@ export class Sender implements ChunkSenderOwner {
     }
     const { link, paused } = this.#session;
     if (link !== undefined && !paused) this.chunks.pump(link);
-    this.#flushes.advance();
+    this.flushes.advance();
   }
 
   /** The announced message with this number, which the peer has not yet decided on. */
@@ -144,6 +149,13 @@ export class Sender implements ChunkSenderOwner {
     for (const send of this.#announced.values()) rejectIfUndeliverable(send);
   }
 
+  /** The peer is closing, and drops the messages that end after position `taken` in the stream. */
+  peerTook(taken: number): void {
+    if (taken > this.#session.packets.outbox.acknowledged)
+      throw protocolError(`it took ${taken} bytes, more than it has`);
+    this.flushes.taken = Math.min(this.flushes.taken, taken);
+  }
+
   /** The peer takes no more messages. It answers those that are announced itself. */
   declineWaiting(): void {
     this.#rejectWaiting((send) => undelivered(send, 'declined'));
@@ -156,7 +168,7 @@ export class Sender implements ChunkSenderOwner {
       for (const send of this.#announced.values()) this.#reject(send, error);
       this.#announced.clear();
     }
-    this.#flushes.end(error);
+    this.flushes.end(error);
   }
 
   #hasRoom(): boolean {
@@ -168,10 +180,11 @@ export class Sender implements ChunkSenderOwner {
     return packets.outbox.unsent < MAX_BACKLOG;
   }
 
-  #writeEager(tag: number, size: number): number {
+  #writeEager(tag: number, size: number, marker = false): number {
     const { packets, counters } = this.#session;
     const at = packets.outbox.writeEager(tag, size);
-    this.#flushes.messagesEnd = packets.outbox.written;
+    this.flushes.messagesEnd = packets.outbox.written;
+    if (!marker) this.flushes.dataEnd = packets.outbox.written;
     this.#windowUsed += MESSAGE_OVERHEAD + size;
     counters.eager++;
     counters.bytesCopied += size;
@@ -191,7 +204,7 @@ export class Sender implements ChunkSenderOwner {
       this.#reject(send, bufferChanged('data', send));
       return;
     }
-    const at = this.#writeEager(send.tag, send.size);
+    const at = this.#writeEager(send.tag, send.size, send.marker);
     for (const part of parts) this.#session.packets.outbox.writePayload(part.bytes, at + part.start);
     this.#resolve(send);
   }
@@ -239,6 +252,6 @@ export class Sender implements ChunkSenderOwner {
   #settled(send: Send, loss: RdmaError | undefined): void {
     send.stopWatching?.();
     this.#unsettled--;
-    this.#flushes.sendSettled(send.order, loss);
+    this.flushes.sendSettled(send.group, loss);
   }
 }

@@ -17,6 +17,11 @@ import type { SessionServices, SessionState } from './session-state.js';
 /** The peer has 2 s of silence, or 10 s in all, to answer an abort. */
 const GRACE = { tick: 500, silentTicks: 4, mostTicks: 20 };
 
+interface Receipt {
+  readonly received: number;
+  readonly taken?: number | undefined;
+}
+
 /** Whoever supplies the links. */
 export interface SessionHost {
   /** Closes the link, detaches it, and later attaches another. */
@@ -93,6 +98,12 @@ export class Session implements SessionState {
     return this.#advanced(this.sender.send(views, tag, signal));
   }
 
+  /** Sends an empty message that ends a byte stream. A closing peer may drop it, and nothing counts as lost. */
+  sendEndMarker(tag: number): Promise<void> {
+    if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
+    return this.#advanced(this.sender.send([], tag, undefined, true));
+  }
+
   receive(tag: number, into: Uint8Array | undefined, limit: number, signal?: AbortSignal): Promise<Message> {
     return this.receiver.receive(tag, into, limit, signal);
   }
@@ -112,7 +123,7 @@ export class Session implements SessionState {
       const error = closedError('was closed');
       if (!this.over) this.cleanEnd = error;
       this.receiver.decline(this.cleanEnd ?? this.ending.refusal ?? error);
-      this.packets.outbox.writeControl({ type: FrameType.closing });
+      this.packets.announceClosing(this.terms.version);
       if (this.beforeClose !== undefined)
         await Promise.race([this.#advanced(this.beforeClose()), this.closed]);
       this.ending.begin(error);
@@ -144,9 +155,16 @@ export class Session implements SessionState {
     );
   }
 
-  /** Throws if the peer claims to have received what was never sent. */
-  attach(link: Link, peerReceived: number): void {
-    this.packets.attach(link.packets, peerReceived);
+  /** Takes the control socket's word of what the peer has. Throws if that is more than was sent. */
+  receiptArrived({ received, taken }: Receipt): void {
+    const { outbox } = this.packets;
+    if (received > outbox.acknowledged) outbox.acknowledge(received);
+    if (taken !== undefined) this.sender.peerTook(taken);
+  }
+
+  attach(link: Link, receipt: Receipt): void {
+    this.packets.attach(link.packets, receipt.received);
+    this.receiptArrived(receipt);
     this.link = link;
     this.dispatcher.batchEnded();
   }
@@ -210,6 +228,9 @@ export class Session implements SessionState {
     if (failure !== undefined) {
       if (!this.sender.delivered) this.#loss = failure;
       this.ending.refusal = this.#flushRefusal = failure;
+    } else {
+      this.#loss = this.sender.flushes.dropped;
+      this.#flushRefusal ??= this.#loss;
     }
     this.sender.end(failure);
     this.receiver.fail(this.ending.refusal ?? closedError('was closed'));

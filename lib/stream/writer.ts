@@ -48,7 +48,7 @@ export async function sendSlices(
 /** Resolves when the peer has verified the whole stream. */
 export async function sendEnd(session: Session): Promise<void> {
   try {
-    await session.send([], END_TAG);
+    await session.sendEndMarker(END_TAG);
   } catch (error) {
     // A peer that has closed needs no end, and the flush still says whether it had the data.
     if (codeOf(error) !== 'ERR_RDMA_CLOSED') throw error;

@@ -68,7 +68,9 @@ export type ControlFrame =
   | { type: Type['done' | 'withdraw']; number: number }
   | { type: Type['dropped']; number: number; closing: boolean }
   | { type: Type['window']; freed: number }
-  | { type: Type['ping' | 'closing' | 'end'] };
+  /** Its sender drops the messages that end after position `taken` in the stream. Version 1 does not say where. */
+  | { type: Type['closing']; taken: number }
+  | { type: Type['ping' | 'end'] };
 
 /** Frames begin at multiples of 8 bytes. */
 export function padded(length: number): number {
@@ -129,6 +131,9 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
     case FrameType.window:
       span.setUint53(at + 8, frame.freed);
       break;
+    case FrameType.closing:
+      span.setUint53(at + 8, frame.taken);
+      break;
   }
 }
 
@@ -169,8 +174,9 @@ export function readControlFrame(span: Span, at: number): ControlFrame {
       return { type, number: span.getUint53(at + 8) };
     case FrameType.window:
       return { type, freed: span.getUint53(at + 8) };
-    case FrameType.ping:
     case FrameType.closing:
+      return { type, taken: span.getUint53(at + 8) };
+    case FrameType.ping:
     case FrameType.end:
       return { type };
     default:

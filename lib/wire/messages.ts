@@ -16,6 +16,8 @@ export const MAX_PORTS = 64;
 export const MAX_GIDS = 16;
 
 const epoch = integer(0, 2 ** 48);
+/** From an end that is closing: it drops the messages that end after this position in the stream. */
+const taken = optional(integer(0));
 const uint24 = integer(0, 2 ** 24 - 1);
 
 const gid = shape({
@@ -58,6 +60,7 @@ const MESSAGES = {
     epoch,
     tries: integer(0),
     received: integer(0),
+    taken,
     ports: listOf(port, MAX_PORTS),
     reason: text,
   }),
@@ -75,7 +78,7 @@ const MESSAGES = {
   suspend: shape({ timeout: integer(1, MAX_TIMEOUT) }),
   resume: shape({}),
   goodbye: shape({}),
-  abort: shape({ code: text, reason: text, received: integer(0) }),
+  abort: shape({ code: text, reason: text, received: integer(0), taken }),
 };
 
 type Messages = typeof MESSAGES;

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { MiB, coded, host, stillPending, transfer, until } from '../support/connected.js';
 import { assertPattern, firstDifference, pattern } from '../support/pattern.js';
 
@@ -55,6 +56,25 @@ export function endingCases(pairTest) {
       await Promise.all([near.close(), far.close(), ...sends]);
     },
   );
+
+  pairTest('flush and close reject when a closing peer has dropped a small message', async (pair) => {
+    const { near, far, farContext } = pair;
+    await transfer(near, far, pattern(100));
+    const before = near.flush();
+    const closing = far.close();
+    await near.send(pattern(100));
+    await assert.rejects(near.flush(), coded('CLOSED', { message: /dropped messages/ }));
+    await Promise.all([before, closing, near.closed]);
+    await assert.rejects(near.flush(), coded('CLOSED'));
+    await assert.rejects(near.close(), coded('CLOSED', { message: /dropped messages/ }));
+    assert.equal(farContext.stats().messages.received, 1);
+  });
+
+  pairTest('a stream errs when a closing peer has dropped its bytes', async ({ near, far }) => {
+    const [stream, closing] = [near.stream().resume(), far.close()];
+    await assert.rejects(once(stream.end(pattern(100)), 'finish'), coded('CLOSED'));
+    await closing;
+  });
 
   pairTest('close lets a transfer that is under way finish', async ({ near, far }) => {
     const { into, sent, received } = await inMidFlight(near, far);

@@ -18,7 +18,9 @@ class Story {
       waits: [],
       controllers: [],
       buffers: [],
+      taken: new Set(),
     }));
+    for (const side of this.sides) this.watchArrivals(side);
     const damageRate = random.pick([0, 0, 0.02, 0.3]);
     network.damage = (kind, bytes) => {
       if (bytes.length === 0 || !random.chance(kind === 'chunk' ? damageRate : damageRate / 10)) return bytes;
@@ -45,14 +47,33 @@ class Story {
     else if (roll < 70) this.receive(side, random.pick([ANY_TAG, 0, 1]));
     else if (roll < 80) this.abort(side);
     else if (roll < 84) session.discard(random.pick([ANY_TAG, 0, 1]));
-    else if (roll < 89) side.waits.push(track(session.flush(this.signal(side))));
+    else if (roll < 89) this.flush(side);
     else if (roll < 93) (this.faults.breaks++, side.end.replaceLink());
     else if (roll < 97) this.makeStale(side);
-    else if (roll < 99) side.closed ??= track(session.close());
+    else if (roll < 99) this.close(side);
     else if (roll < 102) (this.faults.suspensions++, side.end.suspend());
     else if (roll < 106) this.resume();
     else if (roll < 107) (this.faults.rebuilds++, supervisor.rebuild());
     else if (random.chance(0.5)) (this.faults.destroys++, session.destroy());
+  }
+
+  flush(side) {
+    const flushed = track(side.end.session.flush(this.signal(side)));
+    // It answers for the sends before it that had not rejected already.
+    side.waits.push(Object.assign(flushed, { sends: side.sends.filter(({ state }) => state !== 'rejected') }));
+  }
+
+  close(side) {
+    side.closed ??= track(side.end.session.close());
+  }
+
+  /** Notes the small messages that reach an end while it still takes them. The size tells which each is. */
+  watchArrivals({ end: { session }, taken }) {
+    const { eagerArrived } = session.dispatcher;
+    session.dispatcher.eagerArrived = function (tag, size, ...rest) {
+      if (!session.closing) taken.add(size % 64);
+      eagerArrived.call(this, tag, size, ...rest);
+    };
   }
 
   signal(side) {
@@ -120,7 +141,7 @@ class Story {
           'a send is stuck',
         );
     }
-    for (const side of this.sides) side.closed ??= track(side.end.session.close());
+    for (const side of this.sides) this.close(side);
     await this.network.settle();
   }
 
@@ -142,7 +163,7 @@ class Story {
     this.checkDirection(...this.sides.toReversed());
   }
 
-  checkDirection({ sends, closed }, { receives }) {
+  checkDirection({ sends, waits, closed }, { receives, taken }) {
     for (const { state, value, data, tag, into } of receives) {
       if (into)
         assert.ok(Buffer.alloc(into.length, 0x77).equals(into), 'a settled receive wrote to its buffer');
@@ -152,7 +173,11 @@ class Story {
       assert.ok(value.tag === send.tag && (tag === ANY_TAG || tag === send.tag));
       assert.equal(++send.arrivals, 1);
     }
-    if (this.clean) assert.equal(closed.state, 'resolved');
+    const lost = ({ state, id, arrivals }) => state === 'resolved' && arrivals === 0 && !taken.has(id);
+    for (const flush of waits.filter(({ state }) => state === 'resolved'))
+      assert.ok(!flush.sends.some(lost), 'a flush resolved for a message that did not arrive');
+    if (sends.some(lost)) assert.equal(closed.state, 'rejected', 'a close resolved with a message lost');
+    else if (this.clean) assert.equal(closed.state, 'resolved');
     for (const { state, size, arrivals } of sends) {
       if (state === 'resolved' && size > this.network.terms.eagerLimit) assert.equal(arrivals, 1);
       if (state === 'rejected' && this.clean) assert.equal(arrivals, 0);

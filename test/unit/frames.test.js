@@ -23,7 +23,7 @@ const FIELDS = {
   withdraw: { number },
   window: { freed: number },
   ping: {},
-  closing: {},
+  closing: { taken: number },
   end: {},
 };
 const controlFrame = fc.oneof(
