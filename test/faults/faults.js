@@ -2,8 +2,17 @@
 import { addon } from './addon.js';
 
 const blockSize = 512;
-const actions = { none: 0, flipByte: 1, repeatBlock: 2, failQueuePairs: 3, kill: 4 };
-const counts = ['registrations', 'deregistrations', 'refusals', 'sends', 'damagedSends', 'failedQueuePairs'];
+const actions = { none: 0, flipByte: 1, repeatBlock: 2, failQueuePairs: 3, kill: 4, refuse: 5 };
+const counts = [
+  'registrations',
+  'deregistrations',
+  'relaxedRegistrations',
+  'refusals',
+  'sends',
+  'refusedSends',
+  'damagedSends',
+  'failedQueuePairs',
+];
 const readings = ['registeredBytes', 'damagedAddress', 'trafficClass', 'serviceLevel'];
 
 function set(controls) {
@@ -48,6 +57,11 @@ export const faults = {
   /** SIGKILL, just before the send that `trigger` picks. */
   kill(trigger = {}) {
     arm(actions.kill, trigger);
+  },
+
+  /** The driver refuses the send that `trigger` picks, after it has posted those before it in the chain. */
+  refuseSend(trigger) {
+    arm(actions.refuse, trigger);
   },
 
   /** Ends every fault, and keeps the counts. */

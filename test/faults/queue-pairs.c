@@ -1,4 +1,5 @@
 // Watches the process's queue pairs, and strikes at a chosen send.
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -7,7 +8,7 @@
 
 #include "preload.h"
 
-enum { NONE, FLIP_BYTE, REPEAT_BLOCK, FAIL_QUEUE_PAIRS, KILL };
+enum { NONE, FLIP_BYTE, REPEAT_BLOCK, FAIL_QUEUE_PAIRS, KILL, REFUSE };
 enum { BLOCK = 512 };
 
 Control fault_action;
@@ -18,6 +19,7 @@ Control fault_strikesLeft;
 Control fault_offset;
 
 Control fault_sends;
+Control fault_refusedSends;
 Control fault_damagedSends;
 Control fault_damagedAddress;
 Control fault_failedQueuePairs;
@@ -93,13 +95,17 @@ static void damage(Pair* pair, struct ibv_send_wr* request, int64_t length) {
   fault_damagedSends++;
 }
 
-static void strike_if_due(struct ibv_qp* queue_pair, struct ibv_send_wr* request) {
+// Returns the error with which to refuse the request, or 0.
+static int strike_if_due(struct ibv_qp* queue_pair, struct ibv_send_wr* request) {
   int64_t length = 0;
   for (int index = 0; index < request->num_sge; index++) length += request->sg_list[index].length;
-  if (length < fault_minLength || length > fault_maxLength) return;
-  if (fault_sendsToSpare-- > 0) return;
+  if (length < fault_minLength || length > fault_maxLength) return 0;
+  if (fault_sendsToSpare-- > 0) return 0;
 
-  if (fault_action == KILL) {
+  const int error = fault_action == REFUSE ? EINVAL : 0;
+  if (error) {
+    fault_refusedSends++;
+  } else if (fault_action == KILL) {
     raise(SIGKILL);
   } else if (fault_action == FAIL_QUEUE_PAIRS) {
     fault_failQueuePairs();
@@ -107,6 +113,7 @@ static void strike_if_due(struct ibv_qp* queue_pair, struct ibv_send_wr* request
     damage(*find(queue_pair), request, length);
   }
   if (--fault_strikesLeft == 0) fault_action = NONE;
+  return error;
 }
 
 static int post_send(struct ibv_qp* queue_pair, struct ibv_send_wr* chain, struct ibv_send_wr** refused) {
@@ -119,8 +126,8 @@ static int post_send(struct ibv_qp* queue_pair, struct ibv_send_wr* chain, struc
   for (struct ibv_send_wr* request = chain; request && !error; request = request->next) {
     struct ibv_send_wr single = *request;
     single.next = NULL;
-    if (fault_action != NONE) strike_if_due(queue_pair, &single);
-    error = real_post_send(queue_pair, &single, refused);
+    if (fault_action != NONE) error = strike_if_due(queue_pair, &single);
+    if (!error) error = real_post_send(queue_pair, &single, refused);
     if (error) *refused = request;
   }
   pthread_mutex_unlock(&lock);

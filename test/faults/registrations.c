@@ -12,6 +12,7 @@ Control fault_registrations;
 Control fault_deregistrations;
 Control fault_registeredBytes;
 Control fault_refusals;
+Control fault_relaxedRegistrations;
 
 struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* bytes, size_t length, uint64_t address,
                                 unsigned int access) {
@@ -25,6 +26,7 @@ struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* domain, void* bytes, size_t lengt
   }
   if (region) {
     fault_registrations++;
+    if (access & IBV_ACCESS_RELAXED_ORDERING) fault_relaxedRegistrations++;
   } else {
     fault_registeredBytes -= length;
   }

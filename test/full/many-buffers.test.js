@@ -21,7 +21,9 @@ pairTest(
     while (buffers.length < 20_000) {
       const moves = views.map(async (into) => {
         const round = buffers.push(pattern(SIZE, buffers.length)) - 1;
-        assertPattern((await transfer(near, far, buffers[round], { into })).data, SIZE, round);
+        // A small buffer is cached at its second use.
+        for (let use = 0; use < 2; use++)
+          assertPattern((await transfer(near, far, buffers[round], { into })).data, SIZE, round);
       });
       await Promise.all(moves);
     }

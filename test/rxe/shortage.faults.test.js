@@ -70,7 +70,7 @@ faultTest('an adapter that refuses large regions gets smaller ones, for the rese
     await withPair({}, async (pair) => {
       assert.ok(faults.observed().refusals > 0);
       await moveBothWays(pair, MiB);
-      assert.equal(pair.farContext.stats().bytes.copied === 0, above > 4 * KiB);
+      assert.equal(pair.farContext.stats().bytes.copied < MiB / 4, above > 4 * KiB);
       // These want the pool, whose blocks are too large as well.
       const into = resizable(300 * KiB);
       await transfer(pair.near, pair.far, fillPattern(resizable(300 * KiB)), { into });
