@@ -168,6 +168,7 @@ class Fabric {
 
   /** Frees its memory, once its processes have ended. */
   remove() {
+    control().erase(this.#mapping);
     folders.delete(this.#folder);
     rmSync(this.#folder, { recursive: true, force: true });
   }

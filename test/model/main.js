@@ -1,4 +1,4 @@
-// npm run model: runs a command on a host of the model adapter.
+// Runs a command on a host of the model adapter.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { command } from '../../scripts/shell.js';
@@ -10,7 +10,7 @@ await command(async () => {
   const [, profile = 'plain'] = words[0] === '--profile' ? words.splice(0, 2) : [];
   if (words.length === 0 || !(profile in profiles)) {
     throw new Error(
-      `Usage: npm run model -- [--profile NAME] COMMAND...\nProfiles: ${Object.keys(profiles).join(', ')}.`,
+      `Usage: node test/model/main.js [--profile NAME] COMMAND...\nProfiles: ${Object.keys(profiles).join(', ')}.`,
     );
   }
   const env = { ...process.env, ...createFabric().addHost(profiles[profile]()).env() };

@@ -14,6 +14,8 @@ const plainDevice = {
   vendor: 0,
   gbps: 400,
   numaNode: -1,
+  /** Whether its NUMA node has none of the CPUs that the process may use. */
+  isFar: false,
   mtu: 4096,
   maxMessage: 2 ** 30,
   maxRequests: 32768,
@@ -76,14 +78,24 @@ export const connectXRoce = ({ address = loopback, ...changes } = {}) => [
 /**
  * Eight 400 Gb/s InfiniBand ports, four on each NUMA node, and a 100 Gb/s Ethernet front end, which is the
  * `frontEnd`th device. `rails` says which rail each InfiniBand port is cabled to, and a rail reaches no other.
- * All rails have the default subnet prefix. `frontEnd: false` leaves it out.
+ * All rails have the default subnet prefix. `frontEnd: false` leaves it out. With `boundTo`, processes have
+ * only the CPUs of that NUMA node.
  */
-export function gpuServer({ rails = [0, 1, 2, 3, 4, 5, 6, 7], frontEnd = rails.length, address } = {}) {
+export function gpuServer({
+  rails = [0, 1, 2, 3, 4, 5, 6, 7],
+  frontEnd = rails.length,
+  address,
+  boundTo,
+} = {}) {
   const devices = rails.flatMap((rail, index) =>
     connectX({ network: `rail ${rail}`, numaNode: index < rails.length / 2 ? 0 : 1 }),
   );
   if (frontEnd !== false) devices.splice(frontEnd, 0, ...connectXRoce({ address }));
-  return devices.map((device, index) => ({ ...device, name: `mlx5_${index}` }));
+  return devices.map((device, index) => ({
+    ...device,
+    name: `mlx5_${index}`,
+    isFar: boundTo !== undefined && device.numaNode !== boundTo,
+  }));
 }
 
 /** The same rails as `gpuServer()`, but no device has the same number. */
@@ -92,7 +104,7 @@ export const renumberedGpuServer = (options) =>
 
 /**
  * A virtual function shares its parent's LID, so only a global route header tells them apart (hw/mlx5/main.c sets
- * IB_QPF_GRH_REQUIRED). It is a limited member of the default partition, and a full member of its tenant's.
+ * RDMA_CORE_CAP_IB_GRH_REQUIRED). It is a limited member of the default partition, and a full member of its tenant's.
  */
 export const virtualFunction = ({ pkeys = [0x7fff, 0x8012, 0, 0], ...changes } = {}) =>
   connectX({ needsGrh: true, gbps: 200, pkeys, ...changes });

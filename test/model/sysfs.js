@@ -2,16 +2,16 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-/** Node 0 has every CPU that this process may use, so it is the near one. Other nodes have CPUs that nobody has. */
-function cpusOf(numaNode) {
-  if (numaNode > 0) return `${numaNode * 1024}-${numaNode * 1024 + 63}`;
+/** A device is near every CPU that this process may use, or else only near CPUs that nobody has. */
+function cpusNear(isFar) {
+  if (isFar) return '1024-1087';
   return /^Cpus_allowed_list:\s*(\S+)/m.exec(readFileSync('/proc/self/status', 'latin1'))[1];
 }
 
-export function writeSysfs(folder, { numaNode, pkeys, gbps }) {
+export function writeSysfs(folder, { numaNode, isFar, pkeys, gbps }) {
   const files = {
     'device/numa_node': numaNode,
-    'device/local_cpulist': cpusOf(numaNode),
+    'device/local_cpulist': cpusNear(isFar),
     'ports/1/rate': `${gbps} Gb/sec`,
     ...Object.fromEntries(
       pkeys.map((pkey, index) => [`ports/1/pkeys/${index}`, `0x${pkey.toString(16).padStart(4, '0')}`]),

@@ -10,6 +10,7 @@ import { root } from '../../scripts/shell.js';
  */
 const suites = [
   { name: 'unit', place: 'host', timeout: 300 },
+  { name: 'model', place: 'host', timeout: 120 },
   {
     name: 'rxe',
     place: 'device',

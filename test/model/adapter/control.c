@@ -89,6 +89,12 @@ static napi_value map(napi_env env, napi_callback_info info) {
   return result;
 }
 
+// erase(fabric). The mapping would otherwise keep its memory until it is collected.
+static napi_value erase(napi_env env, napi_callback_info info) {
+  madvise(read_call(env, info).fabric, sizeof(struct fabric), MADV_REMOVE);
+  return NULL;
+}
+
 // deviceCount(fabric)
 static napi_value device_count(napi_env env, napi_callback_info info) {
   napi_value count;
@@ -243,6 +249,7 @@ static napi_value observe(napi_env env, napi_callback_info info) {
 NAPI_MODULE_INIT() {
   const napi_property_descriptor functions[] = {
       {.utf8name = "map", .method = map},
+      {.utf8name = "erase", .method = erase},
       {.utf8name = "deviceCount", .method = device_count},
       {.utf8name = "addDevice", .method = add_device},
       {.utf8name = "setPort", .method = change_port},
