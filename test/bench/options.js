@@ -1,18 +1,32 @@
-import { join, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
-import { root } from '../../scripts/shell.js';
-import { experimentNames, peerNames } from './experiments.js';
+import { tables } from './tables.js';
+import { KiB, MiB } from './units.js';
 
-export const usage = `Usage: npm run bench -- [${experimentNames.join('|')}...] [options]
-  --peers LIST       from ${peerNames.join(',')}
+const tableNames = Object.keys(tables);
+
+export const usage = `Usage: npm run bench -- [TABLE...] [options]
+Tables: ${tableNames.join(', ')}
+
+Where (by default, on the model adapter):
+  --rxe              on soft-RoCE, in an emulated guest
+  --kernel 6.1|6.12  the same, with this kernel
+  --device NAME      on this host's adapter, with both ends on its first active port
+
+What:
+  --rows PATTERN     only the rows whose names match, and those that they are compared with
   --sizes LIST       message sizes, such as 64,4K,1M
+  --quick            the chief rows, once; with --rxe, the 64 B rate and the 1 MiB bandwidth
+  --released         add the last release
   --rounds N         default 5
-  --seconds N        the length of one measurement; default 0.7
   --context JSON     options for pindown's createContext
-  --device NAME      default: the first with an active port
-  --kernel 6.1|6.12  use a guest with this kernel
-  --chart FILE       default: docs/bandwidth.svg, when nothing is left out or changed
-  --profile FOLDER   write CPU profiles of the Node processes`;
+  --unpinned         let both ends use every CPU
+
+Other:
+  --json FILE        write every sample
+  --profile FOLDER   write CPU profiles of the Node processes
+  --verbose          show each command and its output
+  --skip-set-up      install and build nothing`;
 
 function positive(name, number) {
   if (!(number > 0)) throw new Error(`--${name} takes positive numbers.\n${usage}`);
@@ -21,41 +35,47 @@ function positive(name, number) {
 
 function parseSize(text) {
   const [, digits, unit] = /^(\d+)([KM]?)$/.exec(text) ?? [];
-  return positive('sizes', digits * 1024 ** ['', 'K', 'M'].indexOf(unit));
+  return positive('sizes', digits * KiB ** ['', 'K', 'M'].indexOf(unit));
 }
 
-function chosen(names, known) {
-  const unknown = names.find((name) => !known.includes(name));
-  if (unknown !== undefined) throw new Error(`"${unknown}" is not one of ${known.join(', ')}.`);
-  return names.length > 0 ? names : known;
+function choosePlace({ rxe, kernel, device }) {
+  if (!rxe && kernel === undefined) return device === undefined ? 'model' : 'hardware';
+  if (device !== undefined)
+    throw new Error('--device names an adapter of this host, so it cannot go with a guest.');
+  return 'rxe';
 }
 
 export function parseOptions(args) {
-  const flags = ['peers', 'sizes', 'rounds', 'seconds', 'context', 'device', 'kernel', 'chart', 'profile'];
+  const ofType = (type, names) => Object.fromEntries(names.map((name) => [name, { type }]));
   const { values, positionals } = parseArgs({
     args,
     allowPositionals: true,
     options: {
-      help: { type: 'boolean' },
-      ...Object.fromEntries(flags.map((name) => [name, { type: 'string' }])),
+      ...ofType('string', ['kernel', 'device', 'rows', 'sizes', 'rounds', 'context', 'json', 'profile']),
+      ...ofType('boolean', ['rxe', 'quick', 'released', 'unpinned', 'verbose', 'skip-set-up', 'help']),
     },
   });
-  const options = {
+  const unknown = positionals.find((name) => !tableNames.includes(name));
+  if (unknown !== undefined) throw new Error(`"${unknown}" is not one of ${tableNames.join(', ')}.`);
+
+  const place = choosePlace(values);
+  // One round under emulation says nothing, so the short form there has fewer rows instead.
+  const shortForm = values.quick && place === 'rxe';
+  const defaults = shortForm
+    ? { tables: ['rate', 'bandwidth'], sizes: [64, MiB], rows: '^(pindown|released)$', rounds: 5 }
+    : { tables: tableNames, rounds: values.quick ? 1 : 5 };
+  return {
     ...values,
-    experiments: chosen(positionals, experimentNames),
-    peers: chosen(values.peers?.split(',') ?? [], peerNames),
-    sizes: values.sizes?.split(',').map(parseSize),
-    rounds: positive('rounds', Number(values.rounds ?? 5)),
-    seconds: positive('seconds', Number(values.seconds ?? 0.7)),
+    place,
+    kernel: place === 'rxe' ? (values.kernel ?? '6.12') : undefined,
+    tables: positionals.length > 0 ? positionals : defaults.tables,
+    rows: values.rows ?? defaults.rows,
+    sizes: values.sizes?.split(',').map(parseSize) ?? defaults.sizes,
+    rounds: positive('rounds', Number(values.rounds ?? defaults.rounds)),
     context: JSON.parse(values.context ?? '{}'),
+    json: values.json && resolve(values.json),
     profile: values.profile && resolve(values.profile),
-    chart: values.chart && resolve(values.chart),
+    skipSetUp: values['skip-set-up'],
     ucxPerftest: process.env.PINDOWN_UCX_PERFTEST ?? 'ucx_perftest',
   };
-  const isStandardRun = positionals.length === 0 && Object.keys(values).every((name) => name === 'device');
-  if (isStandardRun) options.chart = join(root, 'docs/bandwidth.svg');
-  if (options.chart && !options.experiments.includes('bandwidth')) {
-    throw new Error('--chart needs the bandwidth experiment.');
-  }
-  return options;
 }

@@ -1,66 +1,48 @@
-import { describeRun, labelOf, valuesOf } from './figures.js';
 import { median } from './statistics.js';
-import { targetRows } from './targets.js';
-import { KiB, formatNumber, formatSize } from './units.js';
+import { formatNumber } from './units.js';
 
-const tables = [
-  { experiment: 'latency', title: 'Half a round trip, µs', figures: ['p50', 'p99', 'mean'] },
-  { experiment: 'bandwidth', title: 'Messages/s', figures: ['perSecond'], largest: 4 * KiB },
-  { experiment: 'bandwidth', title: 'Bandwidth, MiB/s', figures: ['bandwidth'] },
-  { experiment: 'variants', title: 'Variants, MiB/s', figures: ['bandwidth'] },
-  { experiment: 'crowd', title: 'Among idle connections, messages/s', figures: ['perSecond'] },
-  { experiment: 'idle', title: 'Idle after traffic, % of a core', figures: ['cpuPercent'] },
-  { experiment: 'timers', title: 'Longest gap of a 10 ms timer, ms', figures: ['longestGap'] },
-];
-
-const distinct = (trials, field) => [...new Set(trials.map((trial) => trial[field]))];
-
-function printTable(rows) {
-  const widths = rows[0].map((_, column) => Math.max(...rows.map((row) => row[column].length)));
-  console.log();
-  for (const row of rows)
-    console.log(
-      row
-        .map((text, column) => text.padEnd(widths[column]))
-        .join('   ')
-        .trimEnd(),
-    );
-}
-
-function cell(trial, figure) {
-  if (trial.absent) return 'absent';
-  if (trial.failure) return 'failed';
-  const values = valuesOf(trial, figure);
-  if (values.length === 0) return '-';
-  return `${formatNumber(median(values))} (${formatNumber(Math.min(...values))}–${formatNumber(Math.max(...values))})`;
-}
-
-function printFigures({ experiment, title, figures, largest = Infinity }, allTrials) {
-  const trials = allTrials.filter((trial) => trial.experiment === experiment && trial.size <= largest);
-  if (trials.length === 0) return;
-  const rows = distinct(trials, 'size').flatMap((size) =>
-    figures.map((figure) => [
-      figures.length > 1 ? `${formatSize(size)}, ${figure}` : formatSize(size),
-      ...trials.filter((trial) => trial.size === size).map((trial) => cell(trial, figure)),
-    ]),
+function summarize(values) {
+  const numbers = values.filter(Number.isFinite);
+  if (numbers.length < 2) return numbers.map(formatNumber).join('');
+  const [middle, least, most] = [median(numbers), Math.min(...numbers), Math.max(...numbers)].map(
+    formatNumber,
   );
-  printTable([[title, ...distinct(trials, 'contender').map(labelOf)], ...rows]);
+  return `${middle} (${least}–${most})`;
 }
 
-export function printReport(results) {
-  const { trials } = results;
-  console.log(`\n${describeRun(results)} Ranges are in brackets.`);
-  for (const table of tables) printFigures(table, trials);
-  printTable([['Target', 'Wanted', 'Measured', ''], ...targetRows(trials)]);
+/** A row's figures, and under them its ratios. Each ratio is of two turns in the same round. */
+function linesOf(row, { columns, rows }) {
+  if (row.absent || row.failure) return [[row.name, row.absent ? 'absent' : 'failed']];
+  const figures = columns.map(({ key, scale }) =>
+    summarize(row.samples.map((sample) => sample[key] * scale)),
+  );
+  const other = rows.find(({ name }) => name === row.against);
+  const ratios = columns.map(({ key }) =>
+    summarize(row.samples.map((sample, round) => sample[key] / other?.samples[round]?.[key])),
+  );
+  return [[row.name, ...figures], ...(ratios.some(Boolean) ? [[`  ÷ ${other.name}`, ...ratios]] : [])];
+}
 
-  if (trials.some(({ contender, absent }) => contender === 'libfabric' && !absent)) {
-    console.log('\nlibfabric is ping-pong throughout, so its rates are not those of a stream.');
+function printTable(table) {
+  const heading = [table.title, ...table.columns.map((column) => column.heading)];
+  const lines = [heading, ...table.rows.flatMap((row) => linesOf(row, table))];
+  const widths = heading.map((_, column) => Math.max(...lines.map((line) => line[column]?.length ?? 0)));
+  console.log();
+  for (const line of lines) {
+    const cells = line.map((text, column) => text.padEnd(widths[column]));
+    console.log(cells.join('   ').trimEnd());
   }
-  if (trials.some(({ contender, absent }) => contender === 'ucx' && absent)) {
-    console.log("\nFor UCX, put conda-forge's ucx_perftest on PATH, or name it in PINDOWN_UCX_PERFTEST.");
-  }
-  for (const { contender, experiment, size, failure } of trials) {
-    if (failure)
-      console.log(`\n${labelOf(contender)} failed in ${experiment} at ${formatSize(size)}: ${failure}`);
-  }
+}
+
+export function printReport({ place, rounds, tables }) {
+  console.log(
+    `\n${place}\n${rounds > 1 ? `Medians of ${rounds} rounds, with their ranges.` : 'One round only.'}`,
+  );
+  tables.forEach(printTable);
+  const notes = tables.flatMap((table) =>
+    table.rows.map(
+      ({ name, absent, failure }) => absent ?? (failure && `"${name}" failed in ${table.name}: ${failure}`),
+    ),
+  );
+  for (const note of new Set(notes.filter(Boolean))) console.log(`\n${note}`);
 }

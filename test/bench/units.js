@@ -7,3 +7,6 @@ export function formatSize(bytes) {
 }
 
 export const formatNumber = (number) => number.toLocaleString('en-US', { maximumSignificantDigits: 3 });
+
+/** The same for every peer: 64 messages outstanding, or 8 MiB, but at least two messages. */
+export const depthFor = (size) => Math.max(2, Math.min(64, Math.floor((8 * MiB) / size)));

@@ -1,32 +1,26 @@
-// One end of a Node peer. It does what peers/node.js asks.
-import { parent } from '../../support/parent.js';
-import { prepareTraffic } from './traffic.js';
+// One end of a Node peer. `main.js JOB` serves, and prints its port. `main.js JOB PORT` drives it: for each line of
+// its input it runs the job's workload, and prints a sample.
+import { createInterface } from 'node:readline';
+import { allocate, checksum } from './carriers/no-link.js';
+import { net } from './carriers/net.js';
+import { pindown } from './carriers/pindown.js';
+import { verbs } from './carriers/verbs.js';
+import { Batches } from './batches.js';
+import { job, serving } from './control.js';
 import { workloads } from './workloads.js';
 
-const { role, carrier, ...settings } = JSON.parse(process.argv[2]);
-const { listen, connect } = await import(`./${carrier}-carrier.js`);
-process.on('disconnect', () => process.exit(1));
+const carrier = await { pindown, verbs, net, checksum, allocate }[job.carrier]();
+const batches = new Batches(carrier);
 
-async function open() {
-  if (role === 'receiver') return connect((await parent.receive()).port, settings);
-  const { port, accepted } = await listen(settings);
-  await parent.send(port);
-  await parent.receive();
-  return accepted;
+if (serving) {
+  await batches.serve();
+} else {
+  let warm = job.firstWarm ?? job.warm;
+  const requests = createInterface(process.stdin)[Symbol.asyncIterator]();
+  while (!(await requests.next()).done) {
+    console.log(JSON.stringify(await workloads[job.workload](batches, { ...job, warm })));
+    warm = job.warm;
+  }
+  await batches.end();
 }
-
-const channel = await open();
-await parent.send('connected');
-
-for (let request = await parent.receive(); !request.stop; request = await parent.receive()) {
-  const job = request.prepare;
-  const traffic = prepareTraffic(channel, { ...job, role, fresh: settings.fresh });
-  gc();
-  await parent.send('prepared');
-  await parent.receive();
-  const sample = await workloads[job.workload](traffic, job);
-  await traffic.check();
-  await parent.send(sample);
-}
-await parent.send('stopping');
 process.exit(0);

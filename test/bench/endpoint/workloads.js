@@ -1,66 +1,93 @@
-// Each runs at both ends and resolves to that end's figures. `perSecond` counts messages, or round trips.
-import { setTimeout as sleep } from 'node:timers/promises';
-import { percentile } from '../statistics.js';
+// What the driving end does for one sample. Rates are in messages a second.
+import { median } from '../statistics.js';
+import { KiB, MiB, depthFor } from '../units.js';
+import { clock } from './control.js';
 
-async function stream(traffic, { count, warmUp, depth }) {
-  // Every buffer is used once before the clock starts.
-  await traffic.stream(Math.max(warmUp, depth));
-  const began = performance.now();
-  await traffic.stream(count);
-  return traffic.isSender ? { perSecond: (1000 * count) / (performance.now() - began) } : {};
-}
-
-/** Latency is half a round trip, in microseconds, as the other tools report it. */
-async function pingPong(traffic, { count, warmUp }) {
-  for (let index = 0; index < warmUp; index++) await traffic.roundTrip();
-  const latencies = new Float64Array(count);
-  const began = performance.now();
-  let previous = began;
-  for (let index = 0; index < count; index++) {
-    await traffic.roundTrip();
-    if (!traffic.isSender) continue;
-    const now = performance.now();
-    latencies[index] = (1000 * (now - previous)) / 2;
-    previous = now;
+/** Warms up for `warm` ms in growing batches, and then runs one batch of about `timed` ms. */
+async function measure(batches, order, { least, warm, timed, last: lastOrder }) {
+  let count = least;
+  let batch = await batches.run({ ...order, count });
+  const lasting = (milliseconds) => Math.max(least, Math.round((count * milliseconds) / batch.took));
+  for (const until = clock() + warm; ; count = Math.min(count * 8, lasting(warm / 8))) {
+    batch = await batches.run({ ...order, count });
+    if (clock() >= until) break;
   }
-  if (!traffic.isSender) return {};
-  return {
-    p50: percentile(latencies, 50),
-    p99: percentile(latencies, 99),
-    perSecond: (1000 * count) / (previous - began),
-  };
+  count = lasting(timed);
+  batch = await batches.run({ ...order, ...lastOrder, count });
+  return { ...batch, perSecond: (1000 * count) / batch.took };
 }
 
-/** The cost of a connection that was busy a moment ago and now waits for a message. */
-async function rest(traffic, job) {
-  const sample = await stream(traffic, job);
-  const waiting = traffic.isSender ? undefined : traffic.stream(1);
-  await sleep(500);
-  const began = performance.now();
-  const before = process.cpuUsage();
-  await sleep(2000);
-  const { user, system } = process.cpuUsage(before);
-  const cpuPercent = (100 * (user + system)) / 1000 / (performance.now() - began);
-  await sleep(100);
-  await (waiting ?? traffic.stream(1));
-  return { ...sample, cpuPercent };
-}
-
-/** The longest that a 10 ms interval went without firing, in milliseconds and as a share of the whole load. */
-async function streamWithTimer(traffic, job) {
-  const began = performance.now();
-  let previous = began;
-  let longestGap = 0;
-  function tick() {
-    const now = performance.now();
-    longestGap = Math.max(longestGap, now - previous);
-    previous = now;
+async function eachSize(batches, { sizes, warm, timed, footprint = 0 }, last, figureOf) {
+  const sample = {};
+  for (const size of sizes) {
+    // The first batch uses every buffer, so that all are registered. Later sizes find the code compiled.
+    const least = Math.max(depthFor(size), Math.ceil(footprint / size));
+    const times = { least, warm: size === sizes[0] ? warm : warm / 5, timed, last };
+    sample[size] = figureOf(await measure(batches, { traffic: 'stream', size }, times));
   }
-  const timer = setInterval(tick, 10);
-  const sample = await stream(traffic, job);
-  clearInterval(timer);
-  tick();
-  return { ...sample, longestGap, gapPercent: (100 * longestGap) / (previous - began) };
+  return sample;
 }
 
-export const workloads = { stream, pingPong, rest, streamWithTimer };
+const stream = (batches, job) => eachSize(batches, job, {}, ({ perSecond }) => perSecond);
+
+const timerGaps = (batches, job) =>
+  eachSize(batches, job, { withTimer: true }, ({ near, far }) => Math.max(near.longestGap, far.longestGap));
+
+/** Half a round trip, in microseconds, as the other tools report it. */
+async function latency(batches, { warm, timed, firstWarm }) {
+  const order = { traffic: 'roundTrips', size: 64 };
+  const cold = await batches.run({ ...order, count: 1000 });
+  const { near } = await measure(batches, order, { least: 1000, warm, timed });
+  const times = near.result.sort();
+  const half = (fraction) => times[Math.floor(times.length * fraction)] * 500;
+  const sample = { p50: half(0.5), p99: half(0.99) };
+  // Processes that are kept between rounds are cold only once.
+  return firstWarm ? sample : { ...sample, cold: cold.near.result.reduce((sum, time) => sum + time) / 2 };
+}
+
+/** Sends the same messages over one new connection after another, so that the peer can remember their checksums. */
+async function replay(batches, { sizes: [size] }) {
+  const count = Math.ceil((4096 * MiB) / size);
+  let batch;
+  for (let pass = 0; pass < 3; pass++) {
+    await batches.run({ traffic: 'reconnect' });
+    batch = await batches.run({ traffic: 'stream', size, count });
+  }
+  const { near, far } = await batches.run({ traffic: 'reconnect' });
+  const remembered = (near.result ?? far.result) / (count * size);
+  if (!(remembered > 0.98)) {
+    throw new Error(
+      `The peer was meant to do no hashing, but remembered only ${Math.round(100 * remembered)}%.`,
+    );
+  }
+  return { [size]: (1000 * count) / batch.took };
+}
+
+async function overtaking(batches) {
+  const samples = [];
+  for (let turn = 0; turn < 7; turn++) {
+    const { near, far } = await batches.run({ traffic: 'longThenShort' });
+    const [long, short] = far.result.map((time) => time - near.began);
+    // The first two register the buffers.
+    if (turn >= 2) samples.push({ short, long, share: short / long });
+  }
+  return Object.fromEntries(
+    Object.keys(samples[0]).map((key) => [key, median(samples.map((each) => each[key]))]),
+  );
+}
+
+async function reads(batches, { warm, timed, batch, carrier }) {
+  const size = 64 * KiB;
+  const { perSecond, far } = await measure(batches, { traffic: 'reads', size }, { least: 1, warm, timed });
+  return { bandwidth: (perSecond * batch * size) / 1e9, ...(carrier === 'pindown' && { ownerCpu: far.cpu }) };
+}
+
+/** Connections that were busy a moment ago, and now wait for a message. The count is of milliseconds. */
+async function rest(batches) {
+  await batches.run({ traffic: 'stream', size: 64, count: 10_000 });
+  await batches.run({ traffic: 'pause', count: 500 });
+  const { near, far } = await batches.run({ traffic: 'pause', count: 2000 });
+  return { cpu: Math.max(near.cpu, far.cpu) };
+}
+
+export const workloads = { latency, stream, timerGaps, replay, overtaking, reads, rest };

@@ -1,51 +1,78 @@
-import { startChild } from '../../support/child.js';
+// A peer that is two Node processes, which run ../endpoint/main.js.
+import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { underMemlock } from '../../support/child.js';
+import { Ends } from './ends.js';
 
-const endpoint = new URL('../endpoint/main.js', import.meta.url);
+const endpoint = join(import.meta.dirname, '../endpoint/main.js');
 
-/** Two Node processes that stay connected between rounds, as a long-running program's would. */
-export function nodePeer({ memlock, profile, ...settings }) {
-  const nodeFlags = profile && !memlock ? ['--cpu-prof', `--cpu-prof-dir=${profile}`] : [];
-  const ends = ['sender', 'receiver'].map((role) =>
-    startChild(endpoint, { args: [JSON.stringify({ ...settings, role })], memlock, nodeFlags }),
-  );
-  const [sender, receiver] = ends;
-  const killBoth = () => ends.forEach((end) => end.kill());
-  let connecting;
-  let failure;
+// Under emulation V8 takes many seconds to compile, so the processes are warmed once and kept for every round.
+const emulatedTimes = { firstWarm: 10_000, warm: 700, timed: 1000 };
 
-  /** Tells both ends, and resolves to their replies. */
-  function ask(request) {
-    for (const end of ends) end.send(request);
-    return Promise.all(ends.map((end) => end.receive()));
-  }
-
-  async function measure(job) {
-    await (connecting ??= sender.receive().then((port) => ask({ port })));
-    await ask({ prepare: job });
-    const [sent, received] = await ask('run');
-    // Where both ends report a figure, it is a cost, and the worse one counts.
-    for (const [name, value] of Object.entries(received)) sent[name] = Math.max(sent[name], value);
-    return sent;
-  }
-
-  return {
-    compiles: true,
-    async measure(job) {
-      if (failure) throw failure;
-      const watchdog = setTimeout(killBoth, 300_000);
-      try {
-        return await measure(job);
-      } catch (error) {
-        failure = error;
-        killBoth();
-        throw error;
-      } finally {
-        clearTimeout(watchdog);
-      }
+function commandFor(job, { isModel, isEmulated, port }, options) {
+  const settings = {
+    ...job,
+    ...(isEmulated && emulatedTimes),
+    port,
+    context: {
+      ...(!isModel && { device: `${port.device}:${port.number}` }),
+      ...options.context,
+      ...job.context,
     },
-    async close() {
-      if (!failure) await ask({ stop: true });
-      await Promise.all([sender.exited, receiver.exited]);
-    },
+    bareChecksum: options.bareChecksum,
   };
+  return [
+    ...(job.memlock ? underMemlock(job.memlock, isModel) : []),
+    process.execPath,
+    // Where the model moves no bytes, new buffers must start alike at both ends.
+    ...(job.fresh ? ['--zero-fill-buffers'] : []),
+    ...(options.profile && !job.memlock ? ['--cpu-prof', `--cpu-prof-dir=${options.profile}`] : []),
+    endpoint,
+    JSON.stringify(settings),
+  ];
+}
+
+export function nodePeer(job, place, options) {
+  const words = commandFor(job, place, options);
+  let ends, client, samples;
+  const linesOf = ({ child }) => createInterface(child.stdout)[Symbol.asyncIterator]();
+
+  /** If the process has ended, waits to be told why. */
+  async function nextLine(lines) {
+    const { value, done } = await lines.next();
+    return done ? new Promise(() => {}) : value;
+  }
+
+  async function open() {
+    ends = new Ends(job, place, options);
+    const port = await ends.watch(nextLine(linesOf(ends.start(words))));
+    client = ends.start([...words, port]);
+    samples = linesOf(client);
+  }
+
+  async function stop() {
+    await ends?.stop();
+    ends = undefined;
+  }
+
+  async function close() {
+    if (!ends) return;
+    client.child.stdin.end();
+    await ends.finish().finally(stop);
+  }
+
+  async function measure() {
+    try {
+      if (!ends) await open();
+      client.child.stdin.write('measure\n');
+      const sample = JSON.parse(await ends.watch(nextLine(samples)));
+      if (!place.isEmulated) await close();
+      return sample;
+    } catch (error) {
+      await stop();
+      throw error;
+    }
+  }
+
+  return { measure, close };
 }

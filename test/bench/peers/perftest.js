@@ -1,44 +1,37 @@
-import { KiB, MiB } from '../units.js';
-import { isInstalled, runTool } from './tool.js';
+// ib_send_lat and ib_send_bw: bare verbs, with no protocol and no checksum.
+import { KiB, MiB, depthFor } from '../units.js';
+import { countFor, isInstalled, runTool } from './tool.js';
 
-/** ib_send_lat and ib_write_bw: bare verbs, with no protocol and no checksum. */
-export function perftest({ device, number, gidIndex }) {
-  function run(program, { size, count }, flags = []) {
-    return runTool(program, (port) => {
-      const both = [
-        '-d',
-        device,
-        '-i',
-        number,
-        '-x',
-        gidIndex,
-        '-F',
-        '-p',
-        port,
-        '-s',
-        size,
-        '-n',
-        count,
-        ...flags,
-      ];
-      return { server: both, client: both };
-    });
+export function perftest({ workload, sizes }, place, options) {
+  if (!isInstalled('ib_send_bw')) return { absent: 'Install perftest to compare with it.' };
+  const { device, number, gidIndex } = place.port;
+  const common = ['-d', device, '-i', number, '-F', ...(gidIndex === undefined ? [] : ['-x', gidIndex])];
+  // The model has only the classic way of posting.
+  if (place.isModel) common.push('--use_old_post_send');
+
+  async function run(program, size, flags) {
+    const words = [program, ...common, '-s', size, ...flags];
+    const output = await runTool({ words, unmovedAbove: 32 * KiB }, place, options);
+    const row = new RegExp(`^ ${size} .*`, 'm').exec(output);
+    if (!row) throw new Error(`${program} printed no figures:\n${output}`);
+    return row[0].trim().split(/\s+/).map(Number);
   }
 
-  return {
-    absent: !isInstalled('ib_write_bw'),
-    async measure(job) {
-      if (job.workload === 'pingPong') {
-        const [, , , , p50, mean, , p99] = await run('ib_send_lat', job);
-        return { p50, p99, perSecond: 1e6 / (2 * mean) };
-      }
-      const depth = Math.min(job.depth, job.count);
+  async function latency() {
+    const [, , , , p50, , , p99] = await run('ib_send_lat', 64, ['-n', countFor(64, place) / 10]);
+    return { p50, p99 };
+  }
+
+  async function stream() {
+    const sample = {};
+    for (const size of sizes) {
       // For small messages its default signals once per queueful, and so drains the queue each time.
-      // Its warm-up hangs unless every send is signalled.
-      const signalling = job.size > 8 * KiB ? ['-Q', 1, '--perform_warm_up'] : ['-Q', Math.ceil(depth / 4)];
-      const flags = ['-t', depth, '--noPeak', ...signalling];
-      const [, , , mebibytesPerSecond] = await run('ib_write_bw', job, flags);
-      return { perSecond: (mebibytesPerSecond * MiB) / job.size };
-    },
-  };
+      const queue = size > 4 * KiB ? ['-t', depthFor(size), '-Q', 1] : ['-t', 128, '-Q', 16];
+      const [, , , mebibytes] = await run('ib_send_bw', size, ['-N', '-n', countFor(size, place), ...queue]);
+      sample[size] = (mebibytes * MiB) / size;
+    }
+    return sample;
+  }
+
+  return { measure: { latency, stream }[workload] };
 }

@@ -1,0 +1,38 @@
+// Ceilings: work that any verified transfer must do, with no transport at all.
+import { createRequire } from 'node:module';
+import { setImmediate } from 'node:timers/promises';
+import { depthFor } from '../../units.js';
+import { buffersFor } from '../buffers.js';
+import { job, serving } from '../control.js';
+
+export function checksum() {
+  const hash = createRequire(import.meta.url)(job.bareChecksum);
+
+  /** Both ends hash their buffers, at the same time. */
+  function stream(size) {
+    const buffers = buffersFor(size);
+    return (count) => {
+      for (let at = 0; at < count; at++) hash(buffers[at % buffers.length]);
+    };
+  }
+
+  /** Only the reader hashes. */
+  function reads(size) {
+    if (serving) return () => {};
+    const hashPages = stream(size);
+    return (count) => hashPages(count * job.batch);
+  }
+
+  return { stream, reads };
+}
+
+/** Both ends allocate buffers and touch their pages. */
+export const allocate = () => ({
+  stream: (size) => async (count) => {
+    for (let at = 0; at < count; at++) {
+      if (at % depthFor(size) === 0) await setImmediate();
+      const bytes = Buffer.alloc(size);
+      for (let page = 0; page < size; page += 4096) bytes[page] = 1;
+    }
+  },
+});

@@ -1,0 +1,142 @@
+// What is measured. A row names a peer and gives it a job; `against` is the row that it is shown as a ratio to,
+// or the first of several that can run here. `chief` rows make up a quick run, and `on` limits a row to some places.
+import { KiB, MiB } from './units.js';
+
+const native = ['model', 'hardware'];
+const largest = Infinity;
+
+// V8 spends about 200 ms compiling, on a core that it shares with a spinning thread, so the warm-up is long.
+const pindown = (job) => ({ peer: 'node', job: { carrier: 'pindown', warm: 650, timed: 200, ...job } });
+const released = (job) => ({ ...pindown({ ...job, released: true }), chief: true });
+const net = { peer: 'node', job: { carrier: 'net', warm: 150, timed: 100 } };
+const noLink = (carrier, job) => ({
+  peer: 'node',
+  on: native,
+  job: { carrier, warm: 30, timed: 60, ...job },
+});
+const tools = { perftest: { peer: 'perftest' }, UCX: { peer: 'ucx' } };
+
+// The model gives a large payload its time on the wire and does not move it, since an adapter needs no CPU for
+// that. pindown's largest packet is 32 KiB, so only its chunks are left unmoved.
+const unmoved = { unmovedAbove: 32 * KiB };
+const bulk = (job) => pindown({ ...unmoved, timed: 150, ...job });
+const fresh = { fresh: true, warm: 400 };
+const unverified = { context: { verify: false } };
+const outOfCache = { footprint: 128 * MiB, largest: MiB };
+
+const hashingEnd = (end, context) => bulk({ hashingEnd: end, context });
+const pages = { footprint: 16 * MiB, batch: 256 };
+
+/** `sizes` become columns. A size given on the command line goes to the tables whose `range` has it. */
+export const tables = {
+  latency: {
+    title: '64 B, half a round trip, µs',
+    workload: 'latency',
+    columns: { p50: 'p50', p99: 'p99', cold: 'mean of the first 1,000' },
+    rows: {
+      pindown: { ...pindown(), against: 'UCX', chief: true },
+      released: { ...released(), against: 'UCX' },
+      'poll: busy': { ...pindown({ context: { poll: 'busy' } }), against: 'UCX' },
+      'poll: event': { ...pindown({ context: { poll: 'event' } }), against: 'UCX' },
+      request: { ...pindown({ requests: true }), against: 'pindown', chief: true },
+      'pindown/verbs': { peer: 'node', job: { carrier: 'verbs', warm: 450, timed: 200 }, against: 'UCX' },
+      ...tools,
+      'node:net': net,
+    },
+  },
+  rate: {
+    title: 'Thousand messages/s',
+    workload: 'stream',
+    // V8 keeps arrays of up to 64 bytes on its own heap, which flatters that size.
+    sizes: [64, 128, 4 * KiB],
+    range: [1, 32 * KiB],
+    scale: () => 1e-3,
+    rows: {
+      pindown: { ...pindown(), against: 'UCX', chief: true },
+      released: { ...released(), against: 'UCX' },
+      'without into': { ...pindown({ allocates: true }), against: 'UCX' },
+      ...tools,
+      'node:net': net,
+    },
+  },
+  bandwidth: {
+    title: 'GB/s',
+    workload: 'stream',
+    sizes: [64 * KiB, MiB, 64 * MiB],
+    range: [32 * KiB + 1, largest],
+    scale: (size) => size / 1e9,
+    rows: {
+      pindown: { ...bulk(), against: ['checksum', 'UCX'], chief: true },
+      released: { ...released(bulk().job), against: ['checksum', 'UCX'] },
+      'verify: false': { ...bulk(unverified), against: 'UCX', chief: true },
+      'new buffers': { ...bulk(fresh), against: 'node:net', chief: true },
+      'new buffers, verify: false': { ...bulk({ ...fresh, ...unverified }), against: 'node:net' },
+      '128 MiB of buffers': { ...bulk(outOfCache), against: ['checksum of 128 MiB', 'pindown'] },
+      '8 MiB of memlock': { ...bulk({ memlock: 8 * MiB }), against: 'pindown' },
+      ...tools,
+      'node:net': net,
+      checksum: noLink('checksum'),
+      'checksum of 128 MiB': noLink('checksum', outOfCache),
+      'allocate and touch': noLink('allocate', { warm: 60 }),
+    },
+  },
+  threads: {
+    title: 'One end hashes, on two cores: GB/s',
+    workload: 'replay',
+    sizes: [64 * MiB],
+    scale: (size) => size / 1e9,
+    on: native,
+    rows: {
+      receiver: { ...hashingEnd('receiver'), against: 'receiver, checksumThreads: 0', chief: true },
+      'receiver, checksumThreads: 0': hashingEnd('receiver', { checksumThreads: 0 }),
+      sender: { ...hashingEnd('sender'), against: 'sender, checksumThreads: 0' },
+      'sender, checksumThreads: 0': hashingEnd('sender', { checksumThreads: 0 }),
+    },
+  },
+  sharing: {
+    title: '40 kB sent after 512 MiB',
+    workload: 'overtaking',
+    columns: { short: '40 kB arrives, ms', long: '512 MiB arrives, ms', share: 'first ÷ second' },
+    on: native,
+    rows: { pindown: { ...bulk(), chief: true }, released: released(unmoved) },
+  },
+  reads: {
+    title: 'Reads of 64 KiB pages, 256 at a time',
+    workload: 'reads',
+    columns: { bandwidth: 'GB/s', ownerCpu: 'owner, % of a core' },
+    rows: {
+      // Only the pages are left unmoved. Their checksums must arrive.
+      pindown: { ...bulk({ ...pages, unmovedAbove: 64 * KiB - 1 }), against: 'checksum', chief: true },
+      checksum: noLink('checksum', pages),
+    },
+  },
+  crowd: {
+    title: 'One busy connection, thousand messages/s',
+    workload: 'stream',
+    sizes: [64],
+    scale: () => 1e-3,
+    on: native,
+    rows: {
+      'among 1,000 idle': { ...pindown({ idleConnections: 1000 }), against: 'alone', chief: true },
+      alone: pindown(),
+    },
+  },
+  idle: {
+    title: 'Idle after traffic',
+    workload: 'rest',
+    columns: { cpu: 'the busier end, % of a core' },
+    rows: {
+      '1 connection': { ...pindown(), chief: true },
+      '1,001 connections': { ...pindown({ idleConnections: 1000 }), on: native },
+    },
+  },
+  timers: {
+    title: 'Longest gap of a 10 ms timer under load, ms',
+    workload: 'timerGaps',
+    sizes: [64, MiB, 64 * MiB],
+    rows: {
+      pindown: { ...bulk({ timed: 400 }), chief: true },
+      released: released({ ...unmoved, timed: 400 }),
+    },
+  },
+};
