@@ -24,12 +24,21 @@ function writeDeclarations() {
   }
 }
 
+const shimFor = (path) => `try {
+  module.exports = require('${path}');
+} catch {
+  // Jest has a require of its own, which cannot load an ES module. This reaches Node's.
+  const Module = require('node:module');
+  module.exports = new Module(__filename).require(require('node:path').join(__dirname, '${path}'));
+}
+`;
+
 /** Each shim loads the ES module, so `import` and `require` share one instance. */
 function writeShims() {
   write(join(commonJs, 'package.json'), '{ "type": "commonjs" }\n');
   for (const module of entryPoints) {
     const shim = join(commonJs, `${module}.js`);
-    write(shim, `module.exports = require('${relative(dirname(shim), join(dist, module))}.js');\n`);
+    write(shim, shimFor(`${relative(dirname(shim), join(dist, module))}.js`));
   }
 }
 

@@ -1,23 +1,13 @@
-// Installs as a user would, compiler and all, and runs the README's first example on a device.
+// Installs as a user would, and runs the README's first example.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
-import { root, run, temporaryFolder } from '../../scripts/shell.js';
-import { runOnDevice } from '../guest/device.js';
-import { execute, install, pack, snapshotRepository } from '../support/packaging.js';
+import { run, temporaryFolder } from '../../scripts/shell.js';
+import { addExample, install, outputOnDevice, packWithOwnBuild } from '../support/packaging.js';
+import { testWithoutCompiler } from './without-compiler.js';
 
-const repository = await snapshotRepository();
-const { tarball } = await pack(repository);
-
-async function assertExampleRuns(project) {
-  const [, example] = /^```js\n(.*?)^```/ms.exec(fs.readFileSync(join(root, 'README.md'), 'utf8'));
-  fs.writeFileSync(join(project, 'example.mjs'), example);
-  const output = [];
-  const options = { directory: project, memory: 2048, timeout: 180, onLine: (line) => output.push(line) };
-  assert.equal(await runOnDevice([process.execPath, 'example.mjs'], options), 0, output.join('\n'));
-  assert.notDeepEqual(output, []);
-}
+const { repository, tarball } = await packWithOwnBuild();
 
 /** A compiler whose only include folders are the system's, less the named entry. */
 function compilerWithout(hidden) {
@@ -35,28 +25,26 @@ function compilerWithout(hidden) {
   return compiler;
 }
 
-test('missing headers stop the install with the apt and dnf lines', async () => {
-  await assert.rejects(
-    install(tarball, { environment: { CXX: compilerWithout('infiniband') } }),
-    ({ stderr }) => {
-      assert.match(stderr, /apt(-get)? install .*libibverbs-dev/);
-      assert.match(stderr, /dnf install .*(rdma-core|libibverbs)-devel/);
-      return true;
-    },
-  );
+test('a forced build stops at missing headers, with the apt and dnf lines', async () => {
+  const environment = { PINDOWN_BUILD_FROM_SOURCE: '1', CXX: compilerWithout('infiniband') };
+  await assert.rejects(install(tarball, { environment }), ({ stderr }) => {
+    assert.match(stderr, /from source, because PINDOWN_BUILD_FROM_SOURCE is set/);
+    assert.match(stderr, /apt(-get)? install .*libibverbs-dev/);
+    assert.match(stderr, /dnf install .*(rdma-core|libibverbs)-devel/);
+    return true;
+  });
 });
 
 describe('installing into an empty folder', { concurrency: true }, () => {
-  test("the tarball runs the README's first example, and the command", async () => {
-    const project = await install(tarball);
-    await assertExampleRuns(project);
-    const { stdout } = await execute(project, ['node_modules/.bin/pindown', '--version']);
-    assert.ok(stdout.includes(JSON.parse(fs.readFileSync(join(root, 'package.json'), 'utf8')).version));
-  });
+  describe('the tarball, with no compiler', { concurrency: false }, () => testWithoutCompiler(tarball));
 
-  test("a git URL runs the README's first example", async () => {
-    // npm compiles twice here. The tarball covers the optimised build.
-    const environment = { CXXFLAGS: '-O0' };
-    await assertExampleRuns(await install(`git+file://${repository}`, { environment }));
+  test("a git URL builds from source, and runs the README's first example on a device", async () => {
+    // npm compiles twice here. Every other test covers the optimised build.
+    const directory = await install(`git+file://${repository}`, { environment: { CXXFLAGS: '-O0' } });
+    assert.ok(!fs.existsSync(join(directory, 'node_modules/pindown/prebuilds')));
+    assert.match(
+      await outputOnDevice('node example.mjs', { directory: addExample(directory) }),
+      /verified bytes/,
+    );
   });
 });

@@ -4,15 +4,17 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { root, run } from '../../scripts/shell.js';
-import { execute, install, pack, snapshotRepository } from '../support/packaging.js';
+import { execute, install, npmTool, packWithOwnBuild } from '../support/packaging.js';
+import { assertWithinClaims } from '../support/symbol-versions.js';
 
-const { tarball, paths } = await pack(await snapshotRepository());
-const unbuilt = await install(tarball, { flags: ['--ignore-scripts'] });
-const evaluate = async (source) => (await execute(unbuilt, [process.execPath, '--eval', source])).stdout;
+const { tarball, paths } = await packWithOwnBuild();
+const project = await install(tarball, { flags: ['--ignore-scripts'] });
+const evaluate = async (source) => (await execute(project, [process.execPath, '--eval', source])).stdout;
 
 test('the tarball holds only what is needed', () => {
   const needed = [
-    /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/check-headers\.\w+)$/,
+    /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/(check-headers|use-prebuilt)\.js)$/,
+    /^prebuilds\/linux-\w+\/\w+\.node$/,
     /^native\/[\w/-]+\.(cc|cpp|h)$/,
     /^dist\/[\w/-]+\.(js|d\.ts)$/,
     /^dist\/cjs\/package\.json$/,
@@ -48,7 +50,7 @@ test('the exported names are pinned, and import and require give the same object
 test('the exported types are pinned', () => {
   const described = run(process.execPath, [
     'test/package/describe-api.js',
-    join(unbuilt, 'node_modules/pindown/dist'),
+    join(project, 'node_modules/pindown/dist'),
   ]);
   assert.equal(described, fs.readFileSync(join(root, 'test/package/api.txt'), 'utf8'));
 });
@@ -62,15 +64,34 @@ test('the types compile in a strict project of either module system', () => {
     // @ts-expect-error
     createContext({ transport: 'udp' });
   `;
-  const files = ['user.mts', 'user.cts'].map((name) => join(unbuilt, name));
+  const files = ['user.mts', 'user.cts'].map((name) => join(project, name));
   for (const file of files) fs.writeFileSync(file, source);
   const settings = ['--noEmit', '--strict', '--module', 'node16', '--target', 'es2022', '--types', 'node'];
   assert.equal(run('npx', ['tsc', ...settings, ...files]), '');
 });
 
-test('with install scripts blocked, the first use says how to rebuild', async () => {
-  const failure = await evaluate(`
-    require('pindown').createContext().listen({ host: '127.0.0.1', port: 0 }).catch((error) => console.log(error.message));
-  `);
-  assert.match(failure, /npm rebuild pindown/);
+test('the addon asks no more of libibverbs than the README says', () => {
+  assertWithinClaims(join(root, 'build/Release/pindown.node'), ['IBVERBS']);
 });
+
+test('default Jest can require it, and move a message', async () => {
+  fs.copyFileSync(join(import.meta.dirname, 'fixtures/jest-user.cjs'), join(project, 'user.test.js'));
+  const { stderr } = await execute(project, [npmTool('jest', '30.5.2'), '--no-cache']);
+  assert.match(stderr, /Tests: +2 passed, 2 total/);
+});
+
+for (const format of ['esm', 'cjs']) {
+  test(`a bundle in ${format} format is told to mark pindown external, and then works`, async () => {
+    const loading =
+      format === 'esm' ? "import * as pindown from 'pindown'" : "const pindown = require('pindown')";
+    fs.writeFileSync(join(project, 'app.js'), `${loading}; console.log(Array.isArray(pindown.devices()));`);
+    const bundle = `out/app.${format === 'esm' ? 'mjs' : 'cjs'}`;
+    const options = ['--bundle', '--platform=node', `--format=${format}`, `--outfile=${bundle}`];
+    async function bundleAndRun(...flags) {
+      await execute(project, [npmTool('esbuild', '0.28.2'), 'app.js', ...options, ...flags]);
+      return (await execute(project, [process.execPath, bundle])).stdout;
+    }
+    await assert.rejects(bundleAndRun(), /RdmaError: pindown has been bundled.*--external:pindown/);
+    assert.equal(await bundleAndRun('--external:pindown'), 'true\n');
+  });
+}

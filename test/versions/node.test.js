@@ -1,43 +1,18 @@
-// The rxe suite against the installed tarball, compiled and run by each supported Node.
+// The rxe suite against the installed tarball, whose prebuilt binary each supported Node runs.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
-import { cacheFolder } from '../../scripts/cache.js';
-import { localHeaders } from '../../scripts/node-headers.js';
 import { root, run } from '../../scripts/shell.js';
 import { needsGuest, runOnHost } from '../guest/device.js';
 import { kernels } from '../guest/kernel.js';
-import { install, pack, snapshotRepository } from '../support/packaging.js';
+import { install, packRelease } from '../support/packaging.js';
+import { nodeMajors, prefixOf } from './runtimes.js';
 
-const { tarball } = await pack(await snapshotRepository());
+const { tarball } = await packRelease();
 
 /** The oldest Node runs on the oldest kernel. */
 const kernelFor = (major) => (needsGuest() ? ['--kernel', kernels.at(major === 20 ? 0 : -1)] : []);
-
-function prefixOf(major) {
-  const variable = `PINDOWN_NODE_${major}`;
-  if (process.env[variable]) return process.env[variable];
-  if (process.versions.node.startsWith(`${major}.`)) return join(process.execPath, '../..');
-  const prefix = join(cacheFolder, `node-${major}`);
-  try {
-    if (!fs.existsSync(join(prefix, 'bin/node'))) {
-      run('micromamba', [
-        'create',
-        '-y',
-        '-p',
-        prefix,
-        '--override-channels',
-        '-c',
-        'conda-forge',
-        `nodejs=${major}`,
-      ]);
-    }
-  } catch (cause) {
-    throw new Error(`Install micromamba, or set ${variable} to the folder that holds bin/node.`, { cause });
-  }
-  return prefix;
-}
 
 /** Puts the tests inside the installed package, where `pindown` and `dist/` mean the installed files. */
 function addTests(installed) {
@@ -52,13 +27,13 @@ function addTests(installed) {
   }
 }
 
-for (const major of [20, 22, 24]) {
+for (const major of nodeMajors) {
   test(`the tarball passes the rxe tests on Node ${major}`, async () => {
     const prefix = prefixOf(major);
     const node = join(prefix, 'bin/node');
     assert.match(run(node, ['--version']), new RegExp(`^v${major}\\.`));
-    const environment = { PATH: `${join(prefix, 'bin')}:${process.env.PATH}`, ...localHeaders(prefix) };
-    const directory = join(await install(tarball, { environment }), 'node_modules/pindown');
+    const environment = { PATH: `${join(prefix, 'bin')}:${process.env.PATH}` };
+    const directory = join(await install(tarball, { flags: ['--ignore-scripts'] }), 'node_modules/pindown');
     addTests(directory);
     assert.equal(
       await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...kernelFor(major)], {
