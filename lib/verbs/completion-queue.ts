@@ -1,4 +1,6 @@
+import { onAbort } from '../common/abort.js';
 import { checkInteger, checkOptions, checkSignal, wrongType } from '../common/arguments.js';
+import { List, type Linked } from '../common/list.js';
 import { RdmaError } from '../errors.js';
 import type { Abortable } from '../types.js';
 import { CompletionCell as Cell, type NativeCompletionQueue, addon } from '../binding/addon.js';
@@ -10,7 +12,8 @@ import { Resource } from './resource.js';
 import type { Completion } from './types.js';
 import type { Ledger } from './work-queue.js';
 
-interface Waiter {
+interface Waiter extends Linked<Waiter> {
+  stopWatching?: (() => void) | undefined;
   resolve(completion: Completion): void;
   reject(reason: unknown): void;
 }
@@ -28,7 +31,7 @@ export class CompletionQueue extends Resource {
   readonly #id: number;
   readonly #events: DeviceEvents;
   readonly #cells = new Float64Array(BATCH * Cell.cells);
-  readonly #waiters = new Set<Waiter>();
+  readonly #waiters = new List<Waiter>();
   #waitsThisTurn = 0;
   #failure: RdmaError | undefined;
 
@@ -73,29 +76,25 @@ export class CompletionQueue extends Resource {
     return new Promise((resolve, reject) => {
       const signal = checkSignal(checkOptions(options, ['signal']).signal);
       this.checkOpen();
-      this.#waiters.add(signal ? this.#abortable({ resolve, reject }, signal) : { resolve, reject });
+      this.#add({ previous: undefined, next: undefined, resolve, reject }, signal);
       if (++this.#waitsThisTurn < WAITS_PER_TURN) this.#serve();
       else if (this.#waitsThisTurn === WAITS_PER_TURN) setImmediate(() => this.#beginTurn());
     });
   }
 
-  #abortable(inner: Waiter, signal: AbortSignal): Waiter {
-    const onAbort = () => {
-      this.#waiters.delete(waiter);
-      this.#holdLoop();
-      inner.reject(signal.reason);
-    };
-    const waiter: Waiter = {
-      resolve(completion) {
-        signal.removeEventListener('abort', onAbort);
-        inner.resolve(completion);
-      },
-      reject(reason) {
-        signal.removeEventListener('abort', onAbort);
-        inner.reject(reason);
-      },
-    };
-    signal.addEventListener('abort', onAbort, { once: true });
+  #add(waiter: Waiter, signal: AbortSignal | undefined): void {
+    this.#waiters.add(waiter);
+    waiter.stopWatching =
+      signal &&
+      onAbort(signal, () => {
+        this.#remove(waiter).reject(signal.reason);
+        this.#holdLoop();
+      });
+  }
+
+  #remove(waiter: Waiter): Waiter {
+    this.#waiters.remove(waiter);
+    waiter.stopWatching?.();
     return waiter;
   }
 
@@ -106,11 +105,10 @@ export class CompletionQueue extends Resource {
 
   #serve(): void {
     try {
-      for (const waiter of this.#waiters) {
+      for (let waiter = this.#waiters.first; waiter !== undefined; waiter = this.#waiters.first) {
         const completion = this.poll(1)[0] ?? this.#armAndPoll();
         if (completion === undefined) break;
-        this.#waiters.delete(waiter);
-        waiter.resolve(completion);
+        this.#remove(waiter).resolve(completion);
       }
       this.#holdLoop();
     } catch (error) {
@@ -125,12 +123,11 @@ export class CompletionQueue extends Resource {
   }
 
   #holdLoop(): void {
-    this.#events.setWaiting(this.#id, this.#waiters.size > 0);
+    this.#events.setWaiting(this.#id, this.#waiters.first !== undefined);
   }
 
   #rejectWaiters(reason: unknown): void {
-    for (const waiter of this.#waiters) waiter.reject(reason);
-    this.#waiters.clear();
+    while (this.#waiters.first !== undefined) this.#remove(this.#waiters.first).reject(reason);
     this.#holdLoop();
   }
 
