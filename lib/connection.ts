@@ -1,4 +1,3 @@
-import type { Duplex } from 'node:stream';
 import { abortable } from './common/abort.js';
 import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './common/arguments.js';
 import type { RdmaError } from './errors.js';
@@ -6,8 +5,9 @@ import { iterate } from './common/iterate.js';
 import type { Peer } from './control/peer.js';
 import type { Session } from './protocol/session.js';
 import { ANY_TAG } from './protocol/matcher.js';
+import { ConnectionSocket } from './stream/socket.js';
 import { ConnectionStream } from './stream/stream.js';
-import type { Connection, Message } from './types.js';
+import type { Connection, Message, RdmaStream } from './types.js';
 
 const SEND_OPTIONS = ['tag', 'signal'] as const;
 const RECEIVE_OPTIONS = ['tag', 'into', 'signal'] as const;
@@ -28,7 +28,7 @@ export class SessionConnection implements Connection {
   readonly closed: Promise<RdmaError | undefined>;
   readonly #peer: Peer;
   readonly #session: Session;
-  #stream: Duplex | undefined;
+  #taken: { method: string; stream: RdmaStream } | undefined;
 
   constructor(peer: Peer) {
     this.#peer = peer;
@@ -79,17 +79,12 @@ export class SessionConnection implements Connection {
     await this.#session.flush(checkSignal(checkOptions(options, ['signal']).signal));
   }
 
-  stream(): Duplex {
-    if (this.#stream === undefined && this.#session.receiver.waiting) {
-      throw new TypeError(
-        'stream() takes over the whole connection, so wait for the pending receives first.',
-      );
-    }
-    return (this.#stream ??= new ConnectionStream(
-      this.#session,
-      this.#peer.control.socket,
-      this.#peer.settings.maxMessageSize,
-    ));
+  stream(): RdmaStream {
+    return this.#takeOver('stream', ConnectionStream);
+  }
+
+  socket(): RdmaStream {
+    return this.#takeOver('socket', ConnectionSocket);
   }
 
   async close(options?: unknown): Promise<void> {
@@ -122,8 +117,22 @@ export class SessionConnection implements Connection {
     );
   }
 
+  #takeOver(method: string, Kind: typeof ConnectionStream | typeof ConnectionSocket): RdmaStream {
+    if (this.#taken?.method === method) return this.#taken.stream;
+    this.#checkNotStreaming(method);
+    if (this.#session.receiver.waiting)
+      throw new TypeError(
+        `${method}() takes over the whole connection, so wait for the pending receives first.`,
+      );
+    const stream = new Kind(this.#session, this.#peer.control.socket, this.#peer.settings.maxMessageSize);
+    this.#taken = { method, stream };
+    return stream;
+  }
+
   #checkNotStreaming(method: string): void {
-    if (this.#stream !== undefined)
-      throw new TypeError(`${method}() cannot be used: stream() has taken over this connection.`);
+    if (this.#taken !== undefined)
+      throw new TypeError(
+        `${method}() cannot be used: ${this.#taken.method}() has taken over this connection.`,
+      );
   }
 }

@@ -9,6 +9,7 @@ export type {
   ContextOptions,
   DeviceInfo,
   Message,
+  RdmaStream,
   Server,
   Stats,
 } from './types.js';

@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { RdmaError } from './errors.js';
 
@@ -88,10 +89,37 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
   discard(options?: { tag?: number | undefined }): boolean;
   /** Resolves when the peer has verified everything sent before. */
   flush(options?: Abortable): Promise<void>;
-  /** Takes over the whole connection as a byte stream that behaves like a `net.Socket`. */
-  stream(): Duplex;
+  /** Takes over the whole connection as a stream of raw bytes, in which a cut-off is an error and never an end. */
+  stream(): RdmaStream;
+  /** Like `stream`, but it ends as a `net.Socket` does. For HTTP, TLS and other protocols that frame themselves. */
+  socket(): RdmaStream;
   close(options?: Abortable): Promise<void>;
   destroy(): void;
+}
+
+/** A connection as a `Duplex`, with the members of `net.Socket` that libraries use. */
+export interface RdmaStream extends Duplex {
+  readonly remoteAddress: string | undefined;
+  readonly remotePort: number | undefined;
+  readonly remoteFamily: string | undefined;
+  readonly localAddress: string | undefined;
+  readonly localPort: number | undefined;
+  readonly bytesRead: number;
+  readonly bytesWritten: number;
+  /** The local end of the TCP connection that set this one up. Empty once that has closed. */
+  address(): ReturnType<Socket['address']>;
+  /** Emits 'timeout' after this many milliseconds without traffic, and closes nothing. 0 turns it off. */
+  setTimeout(timeout: number, callback?: () => void): this;
+  /** Does nothing, since writes are never delayed. */
+  setNoDelay(noDelay?: boolean): this;
+  /** Does nothing, since the connection watches its peer already. */
+  setKeepAlive(enable?: boolean, initialDelay?: number): this;
+  /** Undoes `unref`. */
+  ref(): this;
+  /** Lets the process exit while this stream is open and has nothing to send. */
+  unref(): this;
+  /** Ends the writing side, and destroys the stream at 'finish'. */
+  destroySoon(): void;
 }
 
 export interface Message {

@@ -87,6 +87,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<addressOf>("addressOf"),
       function<prepareToWrite>("prepareToWrite"),
       function<memoryLimits>("memoryLimits"),
+      function<descriptorLimit>("descriptorLimit"),
       function<chargePinned>("chargePinned"),
       function<pinnedByProcess>("pinnedByProcess"),
       function<yieldProcessor>("yieldProcessor"),

@@ -20,7 +20,7 @@ size_t pageSize() {
   return static_cast<size_t>(sysconf(_SC_PAGESIZE));
 }
 
-double limitInBytes(rlim_t limit) {
+double toNumber(rlim_t limit) {
   return limit == RLIM_INFINITY ? HUGE_VAL : static_cast<double>(limit);
 }
 
@@ -52,11 +52,17 @@ napi_value memoryLimits(const Call& call) {
   const bool knowsHost = sysinfo(&host) == 0;
 
   auto limits = Napi::Object::New(call.env);
-  limits.Set("soft", limitInBytes(memlock.rlim_cur));
-  limits.Set("hard", limitInBytes(memlock.rlim_max));
+  limits.Set("soft", toNumber(memlock.rlim_cur));
+  limits.Set("hard", toNumber(memlock.rlim_max));
   limits.Set("exempt", memlock.rlim_cur != RLIM_INFINITY && mayExceed(memlock.rlim_cur));
   limits.Set("physical", knowsHost ? static_cast<double>(host.totalram) * host.mem_unit : HUGE_VAL);
   return limits;
+}
+
+napi_value descriptorLimit(const Call& call) {
+  rlimit descriptors{};
+  checkResult("getrlimit", getrlimit(RLIMIT_NOFILE, &descriptors));
+  return Napi::Number::New(call.env, toNumber(descriptors.rlim_cur));
 }
 
 napi_value prepareToWrite(const Call& call) {

@@ -141,6 +141,8 @@ export interface Addon {
   prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
   /** RLIMIT_MEMLOCK, whether CAP_IPC_LOCK lets the process pass it, and the host's memory. Sizes are in bytes. */
   memoryLimits(): { soft: number; hard: number; exempt: boolean; physical: number };
+  /** RLIMIT_NOFILE. */
+  descriptorLimit(): number;
 
   /**
    * Adds to the count of pinned bytes that all threads share, unless that would pass `limit`. A negative

@@ -1,63 +1,90 @@
-import { MESSAGE_OVERHEAD } from '../wire/frames.js';
+import { codeOf } from '../errors.js';
 import type { Session } from '../protocol/session.js';
 import { ANY_TAG } from '../protocol/matcher.js';
 import { List, type Linked } from '../common/list.js';
+import { Backlog } from './backlog.js';
 import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 
+/** What comes next in a stream. Null is the end. */
+export type Outcome = Buffer | null | Error;
+
+const NOTHING = Buffer.alloc(0);
+
 interface Pending extends Linked<Pending> {
-  /** Null is the end. */
-  outcome: Buffer | null | Error | undefined;
+  outcome: Outcome | undefined;
 }
 
 /** Receives ahead of a stream's reader, up to `maxUnreceived`, so that a peer who writes first is not held up. */
 export class StreamReader {
   readonly #session: Session;
-  readonly #limit: number;
+  readonly #maxMessageSize: number;
   readonly #arrived: () => void;
+  /** Receives in the order of their messages, which may finish in another. */
   readonly #pending = new List<Pending>();
-  #receiving = 0;
-  #held = 0;
-  #ended = false;
+  #pendingCount = 0;
+  readonly #backlog = new Backlog();
+  #end: null | Error | undefined;
+  /** The next message is larger than a stream sends. It waits at the peer until the application asks for it. */
+  #oversized = false;
 
   constructor(session: Session, maxMessageSize: number, arrived: () => void) {
     this.#session = session;
-    this.#limit = Math.max(maxMessageSize, SLICE_SIZE);
+    this.#maxMessageSize = maxMessageSize;
     this.#arrived = arrived;
     this.#fill();
   }
 
-  /** The next bytes, the end or the error, in order. Undefined means that it has not come yet. */
-  take(): Pending['outcome'] {
-    const { first } = this.#pending;
-    if (first?.outcome === undefined) return undefined;
-    this.#pending.remove(first);
-    if (first.outcome instanceof Buffer) this.#held -= MESSAGE_OVERHEAD + first.outcome.length;
-    this.#fill();
-    return first.outcome;
+  /** The next bytes, the end or the error, or undefined if it has not come. `asked` says that the application reads. */
+  take(asked: boolean): Outcome | undefined {
+    const bytes = this.#backlog.shift();
+    if (bytes !== undefined) {
+      this.#fill();
+      return bytes;
+    }
+    if (this.#oversized && asked && this.#pendingCount === 0 && this.#end === undefined) this.#receive(true);
+    return this.#end;
   }
 
   #fill(): void {
-    const session = this.#session;
-    while (!this.#ended && this.#receiving < SLICES_IN_FLIGHT && this.#held < session.terms.window) {
-      const pending: Pending = { previous: undefined, next: undefined, outcome: undefined };
-      this.#pending.add(pending);
-      this.#receiving++;
-      session.receive(ANY_TAG, undefined, this.#limit).then(
-        ({ tag, data }) => {
-          this.#settle(pending, tag === END_TAG && data.length === 0 ? null : data);
-        },
-        (error: unknown) => {
-          this.#settle(pending, error === session.cleanEnd && !session.closing ? null : (error as Error));
-        },
-      );
+    while (
+      this.#end === undefined &&
+      !this.#oversized &&
+      this.#pendingCount < SLICES_IN_FLIGHT &&
+      this.#backlog.size < this.#session.terms.window
+    ) {
+      this.#receive(false);
     }
   }
 
-  #settle(pending: Pending, outcome: Buffer | null | Error): void {
-    pending.outcome = outcome;
-    this.#receiving--;
-    if (outcome instanceof Buffer) this.#held += MESSAGE_OVERHEAD + outcome.length;
-    else this.#ended = true;
+  #receive(anySize: boolean): void {
+    const session = this.#session;
+    const pending: Pending = { previous: undefined, next: undefined, outcome: undefined };
+    this.#pending.add(pending);
+    this.#pendingCount++;
+    const limit = anySize ? Math.max(this.#maxMessageSize, SLICE_SIZE) : SLICE_SIZE;
+    session.receive(ANY_TAG, undefined, limit).then(
+      ({ tag, data }) => {
+        if (anySize) this.#oversized = false;
+        this.#settle(pending, tag === END_TAG && data.length === 0 ? null : data);
+      },
+      (error: unknown) => {
+        const postponed = !anySize && codeOf(error) === 'ERR_RDMA_TOO_LARGE';
+        this.#oversized ||= postponed;
+        const ended = error === session.cleanEnd && !session.closing;
+        this.#settle(pending, postponed ? NOTHING : ended ? null : (error as Error));
+      },
+    );
+  }
+
+  #settle(settled: Pending, outcome: Outcome): void {
+    settled.outcome = outcome;
+    for (let first = this.#pending.first; first?.outcome !== undefined; first = this.#pending.first) {
+      this.#pending.remove(first);
+      this.#pendingCount--;
+      if (this.#end !== undefined) continue;
+      if (first.outcome === null || first.outcome instanceof Error) this.#end = first.outcome;
+      else this.#backlog.push(first.outcome);
+    }
     this.#fill();
     this.#arrived();
   }

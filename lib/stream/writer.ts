@@ -6,7 +6,10 @@ import type { Session } from '../protocol/session.js';
 export const END_TAG = 2 ** 32 - 1;
 /** A stream's messages are no larger than this. */
 export const SLICE_SIZE = 2 ** 20;
+/** How many messages each direction of a stream moves at once. */
 export const SLICES_IN_FLIGHT = 4;
+/** Up to this size, joining a batch of writes is cheaper than a gathered send. */
+const MOST_JOINED = 8192;
 
 /** Regroups buffers into gather lists of at most one slice each. */
 function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
@@ -24,6 +27,17 @@ function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
   if (slice.length > 0) yield slice;
 }
 
+/** Sends a few bytes at once, if nothing is in their way. Returns how many it sent: all, or 0. */
+export function trySend(session: Session, buffers: readonly Uint8Array[]): number {
+  const size = buffers.reduce((total, { length }) => total + length, 0);
+  const [only] = buffers;
+  if (only === undefined || size === 0 || size > (buffers.length === 1 ? SLICE_SIZE : MOST_JOINED)) return 0;
+  // An empty buffer may have been detached, which the slower way reports.
+  if (buffers.some(({ length }) => length === 0)) return 0;
+  return session.trySend(buffers.length === 1 ? only : Buffer.concat(buffers), 0) ? size : 0;
+}
+
+/** Sends the buffers in order, and resolves when they may be reused. `wrote` counts the bytes as they go. */
 export async function sendSlices(
   session: Session,
   buffers: Uint8Array[],
@@ -51,7 +65,12 @@ export async function sendEnd(session: Session): Promise<void> {
     await session.sendEndMarker(END_TAG);
   } catch (error) {
     // A peer that has closed needs no end, and the flush still says whether it had the data.
-    if (codeOf(error) !== 'ERR_RDMA_CLOSED') throw error;
+    if (!isRefusal(error)) throw error;
   }
   await session.flush();
+}
+
+/** Whether a write failed because one end had closed the connection. */
+export function isRefusal(error: unknown): boolean {
+  return codeOf(error) === 'ERR_RDMA_CLOSED' || codeOf(error) === 'ERR_RDMA_CANCELLED';
 }

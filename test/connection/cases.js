@@ -7,7 +7,9 @@ import { messageCases } from './messages.js';
 import { streamCases } from './streams.js';
 import { suspensionCases } from './suspension.js';
 
-export function connectionCases(transport, guard = (body) => body) {
+const defaultGroups = [messageCases, endingCases, streamCases, suspensionCases];
+
+export function connectionCases(transport, guard = (body) => body, groups = defaultGroups) {
   function pairTest(name, ...rest) {
     const [body, options] = rest.reverse();
     test(
@@ -20,5 +22,5 @@ export function connectionCases(transport, guard = (body) => body) {
       ),
     );
   }
-  for (const cases of [messageCases, endingCases, streamCases, suspensionCases]) cases(pairTest);
+  for (const cases of groups) cases(pairTest);
 }

@@ -11,7 +11,7 @@ import { MiB, coded } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 
 /** Unlike iteration, this leaves the writing side open. */
-async function readAll(stream) {
+export async function readAll(stream) {
   const chunks = [];
   await once(
     stream.on('data', (chunk) => chunks.push(chunk)),

@@ -1,0 +1,280 @@
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
+import { finished } from 'node:stream/promises';
+import { checkInteger } from '../common/arguments.js';
+import { codeOf } from '../errors.js';
+import type { Session } from '../protocol/session.js';
+import { MAX_TIMEOUT } from '../settings.js';
+import { StreamReader } from './reader.js';
+import { equipWrapper } from './wrapper.js';
+import { sendEnd, sendSlices, trySend } from './writer.js';
+
+/** The callback of a write, or of an end. */
+export type Done = (error?: Error | null) => void;
+
+/** Node bounds a stream's buffer in bytes, which would let a peer fill it with thousands of one-byte Buffers. */
+const MOST_UNREAD_CHUNKS = 64;
+
+/** Node ends an iteration by destroying the stream with such an error. A signal's has a cause. */
+export function isEndOfIteration(error: Error | null | undefined): error is Error {
+  return error?.name === 'AbortError' && error.cause === undefined;
+}
+
+/** A connection as a Duplex with the members of `net.Socket` that libraries use. Subclasses say how it ends. */
+export abstract class SessionDuplex extends Duplex {
+  readonly remoteAddress: string | undefined;
+  readonly remotePort: number | undefined;
+  readonly remoteFamily: string | undefined;
+  readonly localAddress: string | undefined;
+  readonly localPort: number | undefined;
+  readonly localFamily: string | undefined;
+  readonly connecting = false;
+  bytesRead = 0;
+  bytesWritten = 0;
+  timeout: number | undefined;
+
+  // Node's libraries hang properties of their own on a socket, such as `session`, so these have unlikely names.
+  protected readonly rdmaSession: Session;
+  /** Set if `node:tls` or `node:http2` has wrapped this stream. */
+  protected wrapperClosed: Promise<void> | undefined;
+
+  readonly #control: Socket;
+  readonly #reader: StreamReader;
+  #wanted = true;
+  #consumed = false;
+  #unreadChunks = 0;
+  #readEnded = false;
+  #resumedBefore = false;
+  /** A failure that waits until the reader has had the bytes that came before it. */
+  #failure: Error | undefined;
+  #referenced = true;
+  /** Writes and closes under way, which keep the process alive even after `unref`. */
+  #operations = 0;
+  #idleTimer: NodeJS.Timeout | undefined;
+
+  constructor(session: Session, control: Socket, maxMessageSize: number) {
+    super({ allowHalfOpen: true });
+    this.rdmaSession = session;
+    this.#control = control;
+    this.remoteAddress = control.remoteAddress;
+    this.remotePort = control.remotePort;
+    this.remoteFamily = control.remoteFamily;
+    this.localAddress = control.localAddress;
+    this.localPort = control.localPort;
+    this.localFamily = control.localFamily;
+    this.#reader = new StreamReader(session, maxMessageSize, () => {
+      this.#idleTimer?.refresh();
+      this.#deliver();
+    });
+    session.beforeClose = () => {
+      this.#holdProcess(1);
+      return this.finishWriting();
+    };
+    void session.closed.then((error) => {
+      if (error?.code === 'ERR_RDMA_CLOSED') this.closedLocally(error);
+    });
+  }
+
+  address(): ReturnType<Socket['address']> {
+    return this.#control.address();
+  }
+
+  setTimeout(timeout: number, callback?: () => void): this {
+    this.timeout = checkInteger(Math.min(Math.ceil(timeout), MAX_TIMEOUT), 'timeout', 0);
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer =
+      timeout === 0 || this.destroyed
+        ? undefined
+        : setTimeout(() => this.emit('timeout'), this.timeout).unref();
+    if (callback !== undefined) this[timeout === 0 ? 'off' : 'once']('timeout', callback);
+    return this;
+  }
+
+  /** Writes are never delayed. */
+  setNoDelay(): this {
+    return this;
+  }
+
+  /** The connection watches its peer already. */
+  setKeepAlive(): this {
+    return this;
+  }
+
+  ref(): this {
+    this.#referenced = true;
+    this.#holdProcess(0);
+    return this;
+  }
+
+  unref(): this {
+    this.#referenced = false;
+    this.#holdProcess(0);
+    return this;
+  }
+
+  destroySoon(): void {
+    if (this.writable) this.end();
+    if (this.writableFinished) this.destroy();
+    else this.once('finish', () => this.destroy());
+  }
+
+  /** Iterating to the end destroys a stream. That waits a turn for a reply, and for good if the reply has ended. */
+  override destroy(error?: Error | null): this {
+    if (!this.readableEnded || this.destroyed) return super.destroy(error ?? undefined);
+    // Once the writing side has ended too, Node passes null, where a caller's own `destroy()` passes nothing.
+    if (error === null && this.writableEnded && !this.writableFinished) return this;
+    if (!isEndOfIteration(error)) return super.destroy(error ?? undefined);
+    setImmediate(() => {
+      if (!this.writableEnded) super.destroy(error);
+    });
+    return this;
+  }
+
+  override async [Symbol.asyncDispose](): Promise<void> {
+    if (this.readableEnded) this.destroy();
+    await super[Symbol.asyncDispose]();
+  }
+
+  override resume(): this {
+    if (!this.#resumedBefore && this.readableFlowing === false) this.wrapperClosed = equipWrapper(this);
+    this.#resumedBefore = true;
+    return super.resume();
+  }
+
+  override read(size?: number): unknown {
+    const chunk: unknown = super.read(size);
+    // Node's own reading ahead has a size of 0.
+    const unblocks = size !== 0 && (!this.#consumed || this.#unreadChunks >= MOST_UNREAD_CHUNKS);
+    if (size !== 0) this.#unreadChunks = 0;
+    this.#consumed ||= size !== 0;
+    if (unblocks || this.#failure !== undefined)
+      process.nextTick(() => {
+        this.#deliver();
+        if (this.#failure !== undefined) this.#failIfDrained();
+      });
+    return chunk;
+  }
+
+  override _read(): void {
+    this.#wanted = true;
+    this.#deliver();
+  }
+
+  override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
+    const buffers = writes.map(({ chunk }) => chunk);
+    const sent = trySend(this.rdmaSession, buffers);
+    if (sent > 0) {
+      this.#wrote(sent);
+      done();
+      return;
+    }
+    this.sendAll(buffers).then(
+      () => {
+        done();
+      },
+      (error: unknown) => {
+        this.writeFailed(error as Error, done);
+      },
+    );
+  }
+
+  override _final(done: Done): void {
+    this.#operate(sendEnd(this.rdmaSession)).then(
+      () => {
+        done();
+      },
+      (error: unknown) => {
+        this.endFailed(error as Error, done);
+      },
+    );
+  }
+
+  override _destroy(error: Error | null, done: Done): void {
+    clearTimeout(this.#idleTimer);
+    this.endConnection(error, done);
+  }
+
+  /** Closes or destroys the connection, because the stream has been destroyed. */
+  protected abstract endConnection(error: Error | null, done: Done): void;
+  protected abstract writeFailed(error: Error, done: Done): void;
+  protected abstract endFailed(error: Error, done: Done): void;
+  /** The error to give the reader for a failure of the connection. */
+  protected abstract readError(error: Error): Error;
+  /** The application has closed or destroyed the connection, and not the stream. */
+  protected abstract closedLocally(error: Error): void;
+
+  /** Resolves when the buffers may be reused. */
+  protected sendAll(buffers: Uint8Array[]): Promise<void> {
+    return this.#operate(
+      sendSlices(this.rdmaSession, buffers, (length) => {
+        this.#wrote(length);
+      }),
+    );
+  }
+
+  /** Ends the writing side, and resolves when nothing more will be sent. */
+  protected async finishWriting(): Promise<void> {
+    if (this.writableFinished || this.destroyed) return;
+    await Promise.allSettled([
+      finished(this.writableEnded ? this : this.end(), { readable: false, cleanup: true }),
+    ]);
+  }
+
+  #wrote(length: number): void {
+    this.bytesWritten += length;
+    this.#idleTimer?.refresh();
+  }
+
+  #operate(operation: Promise<void>): Promise<void> {
+    this.#holdProcess(1);
+    return operation.finally(() => {
+      this.#holdProcess(-1);
+    });
+  }
+
+  #holdProcess(change: number): void {
+    this.#operations += change;
+    if (this.#referenced || this.#operations > 0) this.#control.ref();
+    else this.#control.unref();
+  }
+
+  /** A reader that has paused, as `node:http` does, still has bytes of its own to get through. */
+  #failIfDrained(): void {
+    const paused = this.isPaused() && this.listenerCount('readable') === 0;
+    if (this.readableLength === 0 && !paused) this.destroy(this.#failure);
+  }
+
+  #readFailed(error: Error): void {
+    if (codeOf(error) === 'ERR_RDMA_CLOSED') {
+      void this.finishWriting().then(() => {
+        this.closedLocally(error);
+      });
+    } else {
+      this.#failure = this.readError(error);
+      this.#failIfDrained();
+    }
+  }
+
+  #deliver(): void {
+    while (this.#wanted && !this.#readEnded && !this.destroyed) {
+      if (this.readableLength === 0) this.#unreadChunks = 0;
+      if (this.#unreadChunks >= MOST_UNREAD_CHUNKS) return;
+      const outcome = this.#reader.take(this.#consumed || this.listenerCount('readable') > 0);
+      if (outcome === undefined) return;
+      if (outcome instanceof Error) {
+        this.#readEnded = true;
+        this.#readFailed(outcome);
+      } else if (outcome === null) {
+        this.#readEnded = true;
+        this.push(null);
+        // As on a socket, an end that has no data before it is seen without a reader.
+        this.read(0);
+      } else {
+        this.bytesRead += outcome.length;
+        this.#unreadChunks++;
+        this.#wanted = false;
+        if (this.push(outcome)) this.#wanted = true;
+      }
+    }
+  }
+}
