@@ -44,11 +44,11 @@ function readResults(folder) {
   return [...merged.values()];
 }
 
-async function runStage({ title, launch, files, kernel, memory, timeout, namePattern, onLine }) {
+async function runStage({ title, launch, files, kernel, memory, timeout, namePattern, atOnce, onLine }) {
   console.log(`\n== ${title}`);
   const began = performance.now();
   const resultsFolder = temporaryFolder();
-  const plan = JSON.stringify({ files, namePattern, timeout, resultsFolder });
+  const plan = JSON.stringify({ files, namePattern, timeout, resultsFolder, atOnce });
   const breakdowns = [];
   try {
     const status = await launch([process.execPath, 'test/runner/supervise.js', plan], {

@@ -4,13 +4,14 @@ import { root } from '../../scripts/shell.js';
 
 /**
  * Each is a folder of test/. `timeout` is the seconds that one test may take, and `memory` a guest's MiB.
+ * `atOnce` files run side by side, since most tests on the host spend their time waiting. The `longest` start first.
  * A suite 'beside-device' runs on the host, and boots guests itself if it needs them.
  * To keep the default run short, it leaves out `heavyFiles`. It also runs each file on one kernel only:
  * `onOlderKernel` on that one, and the rest on the newer, side by side.
  */
 const suites = [
-  { name: 'unit', place: 'host', timeout: 300 },
-  { name: 'model', place: 'host', timeout: 120 },
+  { name: 'unit', place: 'host', timeout: 300, atOnce: 3, longest: ['schedules', 'protocol-properties'] },
+  { name: 'model', place: 'host', timeout: 120, atOnce: 3 },
   {
     name: 'rxe',
     place: 'device',
@@ -23,10 +24,11 @@ const suites = [
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },
 ];
 
-function filesOf({ name }) {
+function filesOf({ name, longest }) {
   const folder = join(root, 'test', name);
   const names = existsSync(folder) ? readdirSync(folder).sort() : [];
-  return names.filter((file) => file.endsWith('.test.js')).map((file) => join('test', name, file));
+  const files = names.filter((file) => file.endsWith('.test.js')).map((file) => join('test', name, file));
+  return [...new Set([...files.filter((file) => isAmong(longest, file)), ...files])];
 }
 
 /** A selector is a suite's name, a file's path, or a file's name up to its first dot. */

@@ -1,4 +1,4 @@
-// Runs test files one at a time, each in its own process under a watchdog. Starts wherever the tests must run.
+// Runs test files, each in its own process under a watchdog. Starts wherever the tests must run.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { appendFileSync } from 'node:fs';
@@ -8,14 +8,14 @@ import { command } from '../../scripts/shell.js';
 import { faultLibrary } from '../faults/paths.js';
 import { createFabric } from '../model/fabric.js';
 
-const { files, namePattern, timeout, resultsFolder } = JSON.parse(process.argv[2]);
+const { files, namePattern, timeout, resultsFolder, atOnce = 1 } = JSON.parse(process.argv[2]);
 const secondsToExit = 20;
 const summaryLine = /^(tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) [\d.]+$/;
 
-function record(file, { name, error, milliseconds }) {
+function record(file, print, { name, error, milliseconds }) {
   const duration = milliseconds >= 100 ? ` (${(milliseconds / 1000).toFixed(1)} s)` : '';
-  console.log(`  ${error === undefined ? 'ok  ' : 'FAIL'} ${name}${duration}`);
-  if (error !== undefined) console.log(error.replace(/^/gm, '       '));
+  print(`  ${error === undefined ? 'ok  ' : 'FAIL'} ${name}${duration}`);
+  if (error !== undefined) print(error.replace(/^/gm, '       '));
   const result = { file, name, passed: error === undefined };
   appendFileSync(join(resultsFolder, process.env.PINDOWN_TEST_HOST ?? '1'), `${JSON.stringify(result)}\n`);
 }
@@ -45,8 +45,9 @@ function killGroup(child) {
   }
 }
 
-async function supervise(file) {
-  console.log(file);
+async function supervise(file, print) {
+  const began = performance.now();
+  print(file);
   const fabric = file.startsWith('test/model/') ? createFabric() : undefined;
   const child = start(file, fabric);
   const stop = () => killGroup(child);
@@ -75,7 +76,7 @@ async function supervise(file) {
     if (onlyRepeatsItsTests || (event.skipped && namePattern !== undefined)) return;
     if (event.skipped) event.error = 'A skipped test counts as a failure.';
     anyFailed ||= event.error !== undefined;
-    record(file, event);
+    record(file, print, event);
   }
 
   allowNextTest();
@@ -87,7 +88,7 @@ async function supervise(file) {
       unfinished.push(event.name);
       allowNextTest();
     } else if (event.type === 'test:diagnostic' && !summaryLine.test(event.message)) {
-      console.log(`       ${event.message}`);
+      print(`       ${event.message}`);
     }
   });
 
@@ -98,10 +99,21 @@ async function supervise(file) {
   if (unfinished.length > 0 || signal || (status !== 0 && !anyFailed)) {
     verdict ??= `The process ended with ${signal ?? `status ${status}`}.`;
     if (unfinished.length > 1) verdict += ` ${unfinished.length - 1} later tests did not run.`;
-    record(file, { name: unfinished[0] ?? 'the file as a whole', error: verdict });
+    record(file, print, { name: unfinished[0] ?? 'the file as a whole', error: verdict });
+  }
+  print(`  in ${((performance.now() - began) / 1000).toFixed(1)} s`);
+}
+
+/** Files that run side by side each print at their end, so that their lines do not mix. */
+async function superviseEach(waiting) {
+  for (const file of waiting) {
+    const lines = [];
+    await supervise(file, atOnce > 1 && files.length > 1 ? (line) => lines.push(line) : console.log);
+    if (lines.length > 0) console.log(lines.join('\n'));
   }
 }
 
 await command(async () => {
-  for (const file of files) await supervise(file);
+  const waiting = files.values();
+  await Promise.all(Array.from({ length: atOnce }, () => superviseEach(waiting)));
 });
