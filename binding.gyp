@@ -59,6 +59,7 @@
         'native/held_bytes.cpp',
         'native/memory_region.cpp',
         'native/names.cpp',
+        'native/own_thread.cpp',
         'native/pinned_count.cpp',
         'native/process_memory.cpp',
         'native/protection_domain.cpp',

@@ -1,11 +1,13 @@
 import type { DeviceInfo } from './types.js';
 import { addon, type NativeDevice } from './binding/addon.js';
+import { descriptorShortage, deviceFailure, deviceNames } from './binding/device-list.js';
+import { queryDevice } from './binding/ports.js';
 
 function describe(name: string): DeviceInfo[] {
   let device: NativeDevice | undefined;
   try {
     device = new (addon().Device)(name);
-    const { guid, ports } = device.query();
+    const { guid, ports } = queryDevice(device);
     return [
       {
         name,
@@ -20,7 +22,8 @@ function describe(name: string): DeviceInfo[] {
         })),
       },
     ];
-  } catch {
+  } catch (cause) {
+    if (descriptorShortage(cause) !== undefined) throw deviceFailure(name, cause);
     // A container often sees devices in sysfs that it was not given.
     return [];
   } finally {
@@ -28,7 +31,7 @@ function describe(name: string): DeviceInfo[] {
   }
 }
 
-/** The RDMA devices that this process can open. Empty on a host without any. */
+/** The RDMA devices that this process can open. Empty on a host without any. Throws ERR_RDMA_NO_DEVICE if it has run out of descriptors. */
 export function devices(): DeviceInfo[] {
-  return addon().deviceNames().flatMap(describe);
+  return deviceNames().flatMap(describe);
 }

@@ -1,5 +1,7 @@
 #include "device.h"
 
+#include <endian.h>
+
 #include <cerrno>
 
 #include "device_attributes.h"
@@ -37,6 +39,7 @@ Napi::Function Device::define(Napi::Env env) {
   using Self = Wrapper<Device>;
   return Self::define<construct>(env, {
                                           function<Self::method<&Device::query>>("query"),
+                                          function<Self::method<&Device::partitionKey>>("partitionKey"),
                                           function<Self::method<&Device::watch>>("watch"),
                                           function<Self::hotMethod<&Device::keepAlive>>("keepAlive"),
                                           function<close>("close"),
@@ -69,6 +72,14 @@ napi_value Device::close(const Call& call) {
 
 napi_value Device::query(const Call& call) {
   return describeDevice(call.env, context_.get());
+}
+
+napi_value Device::partitionKey(const Call& call) {
+  const auto port = call.argument(0, "port").integer<uint8_t>(UINT8_MAX);
+  const auto index = call.argument(1, "index").integer<int>(UINT16_MAX);
+  uint16_t key = 0;
+  checkResult("ibv_query_pkey", ibv_query_pkey(context(), port, index, &key));
+  return Napi::Number::New(call.env, be16toh(key));
 }
 
 napi_value Device::watch(const Call& call) {

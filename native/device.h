@@ -30,6 +30,7 @@ class Device {
   static napi_value construct(const Call& call);
   static napi_value close(const Call& call);
   napi_value query(const Call& call);
+  napi_value partitionKey(const Call& call);
   napi_value watch(const Call& call);
   napi_value keepAlive(const Call& call);
   void stopWatching();

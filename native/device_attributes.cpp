@@ -28,6 +28,11 @@ const char* gidTypeName(GidType type) {
   return type == GidType::roceV1 ? "roce-v1" : "ib";
 }
 
+const char* transportName(ibv_transport_type transport) {
+  if (transport == IBV_TRANSPORT_IB) return "ib";
+  return transport == IBV_TRANSPORT_IWARP ? "iwarp" : "other";
+}
+
 Napi::Object describeGid(Napi::Env env, const GidEntry& entry) {
   auto gid = Napi::Object::New(env);
   gid.Set("index", entry.index);
@@ -51,6 +56,10 @@ Napi::Object describePort(Napi::Env env, uint32_t number, const ibv_port_attr& a
   port.Set("lid", attributes.lid);
   port.Set("maxMessageSize", attributes.max_msg_sz);
   port.Set("gids", gids);
+  port.Set("needsGlobalRoute", (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0);
+  port.Set("partitionTableLength", attributes.pkey_tbl_len);
+  port.Set("speedCode", attributes.active_speed);
+  port.Set("widthCode", attributes.active_width);
   return port;
 }
 
@@ -80,6 +89,9 @@ Napi::Object describeDevice(Napi::Env env, ibv_context* context) {
   device.Set("maxCompletions", attributes.max_cqe);
   device.Set("maxReadsInitiated", attributes.max_qp_init_rd_atom);
   device.Set("maxReadsServed", attributes.max_qp_rd_atom);
+  device.Set("transport", transportName(context->device->transport_type));
+  device.Set("sysfsPath", static_cast<const char*>(context->device->ibdev_path));
+  device.Set("verbsPath", static_cast<const char*>(context->device->dev_path));
   device.Set("ports", describePorts(env, context, attributes.phys_port_cnt));
   return device;
 }

@@ -5,7 +5,7 @@
 
 namespace pindown {
 
-// The device's limits, ports and GID tables, as `DeviceAttributes` in lib/binding/addon.ts.
+// The device's limits, ports and GID tables, as `DeviceDetails` in lib/binding/addon.ts.
 Napi::Object describeDevice(Napi::Env env, ibv_context* context);
 
 }  // namespace pindown

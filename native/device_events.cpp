@@ -8,8 +8,15 @@ namespace pindown {
 namespace {
 
 // The descriptor of a removed device stays readable for ever, and every read fails.
-void stopIfBroken(Watcher& watcher) {
-  if (errno != EAGAIN && errno != EINTR) watcher.stop();
+bool stopIfBroken(Watcher& watcher) {
+  const bool broken = errno != EAGAIN && errno != EINTR;
+  if (broken) watcher.stop();
+  return broken;
+}
+
+void reportEvent(const Watcher& watcher, ibv_event_type type, double subject) {
+  const Napi::Env env = watcher.env();
+  watcher.report({Napi::String::New(env, eventName(type)), Napi::Number::New(env, subject)});
 }
 
 double idOf(const ibv_cq* queue) {
@@ -48,7 +55,10 @@ std::shared_ptr<Watcher> watchCompletions(ibv_comp_channel* channel, const Napi:
   return Watcher::start(onCompletion, channel->fd, [channel](Watcher& watcher) {
     ibv_cq* queue = nullptr;
     void* context = nullptr;
-    if (ibv_get_cq_event(channel, &queue, &context) != 0) return stopIfBroken(watcher);
+    if (ibv_get_cq_event(channel, &queue, &context) != 0) {
+      stopIfBroken(watcher);
+      return;
+    }
     ibv_ack_cq_events(queue, 1);
     watcher.report({Napi::Number::New(watcher.env(), idOf(queue))});
   });
@@ -57,11 +67,14 @@ std::shared_ptr<Watcher> watchCompletions(ibv_comp_channel* channel, const Napi:
 std::shared_ptr<Watcher> watchEvents(ibv_context* context, const Napi::Function& onEvent) {
   return Watcher::start(onEvent, context->async_fd, [context](Watcher& watcher) {
     ibv_async_event event{};
-    if (ibv_get_async_event(context, &event) != 0) return stopIfBroken(watcher);
+    if (ibv_get_async_event(context, &event) != 0) {
+      // The kernel may have closed the descriptor without the event that says so.
+      if (stopIfBroken(watcher)) reportEvent(watcher, IBV_EVENT_DEVICE_FATAL, 0);
+      return;
+    }
     const double subject = subjectOf(event);
     ibv_ack_async_event(&event);
-    const Napi::Env env = watcher.env();
-    watcher.report({Napi::String::New(env, eventName(event.event_type)), Napi::Number::New(env, subject)});
+    reportEvent(watcher, event.event_type, subject);
   });
 }
 

@@ -1,9 +1,11 @@
 #include "queue_pair.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 
 #include "memory_region.h"
+#include "own_thread.h"
 #include "route.h"
 #include "wrapper.h"
 
@@ -31,6 +33,7 @@ Napi::Function QueuePair::define(Napi::Env env) {
   using Self = Wrapper<QueuePair>;
   return Self::define<construct>(env, {
                                           function<Self::method<&QueuePair::connect>>("connect"),
+                                          function<connectInBackground>("connectInBackground"),
                                           function<Self::hotMethod<&QueuePair::postSend>>("postSend"),
                                           function<Self::hotMethod<&QueuePair::postReceive>>("postReceive"),
                                           function<Self::method<&QueuePair::fail>>("fail"),
@@ -47,7 +50,8 @@ QueuePair::QueuePair(const Call& call)
       handle_(create()),
       chain_(*domain_, capacity_) {
   ibv_qp_attr attributes{};
-  attributes.pkey_index = 0;
+  const auto partition = call.argument(3, "shape").field("partitionIndex");
+  attributes.pkey_index = partition.isUndefined() ? 0 : partition.integer<uint16_t>(UINT16_MAX);
   attributes.port_num = port_;
   attributes.qp_access_flags = call.argument(3, "shape").field("access").integer<unsigned>(everyAccess);
   moveTo(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
@@ -70,7 +74,8 @@ ibv_qp* QueuePair::create() {
     }
     // No attribute gives a device's inline limit, so the only way to learn it is to be refused.
     if (capacity_.max_inline_data == 0) throw SystemError("ibv_create_qp", errno);
-    capacity_.max_inline_data = 0;
+    auto& size = capacity_.max_inline_data;
+    size = errno == EINVAL ? size - std::clamp(size / 4, std::min(size, 16U), size) : 0;
   }
 }
 
@@ -90,14 +95,23 @@ napi_value QueuePair::construct(const Call& call) {
 }
 
 napi_value QueuePair::connect(const Call& call) {
-  const auto attributes = readRoute(call.argument(0, "route"), port_);
+  moveToReady(readRoute(call.argument(0, "route"), port_));
+  return nullptr;
+}
+
+napi_value QueuePair::connectInBackground(const Call& call) {
+  const auto pair = Wrapper<QueuePair>::from({call.env, call.receiver, "this"});
+  const auto attributes = readRoute(call.argument(0, "route"), pair->port_);
+  return runOnOwnThread(call.env, [pair, attributes] { pair->moveToReady(attributes); });
+}
+
+void QueuePair::moveToReady(const ibv_qp_attr& attributes) {
   moveTo(IBV_QPS_RTR, attributes,
          IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
              IBV_QP_MIN_RNR_TIMER);
   moveTo(IBV_QPS_RTS, attributes,
          IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   acceptsSends_ = true;
-  return nullptr;
 }
 
 napi_value QueuePair::postSend(const Call& call) {

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <memory>
 
 #include "call.h"
@@ -24,11 +25,13 @@ class QueuePair {
  private:
   static napi_value construct(const Call& call);
   napi_value connect(const Call& call);
+  static napi_value connectInBackground(const Call& call);
   napi_value postSend(const Call& call);
   napi_value postReceive(const Call& call);
   napi_value fail(const Call& call);
   ibv_qp* create();
   void moveTo(ibv_qp_state state, ibv_qp_attr attributes, int mask);
+  void moveToReady(const ibv_qp_attr& attributes);
 
   std::shared_ptr<ProtectionDomain> domain_;
   std::shared_ptr<CompletionQueue> sendQueue_;
@@ -38,7 +41,7 @@ class QueuePair {
   ibv_qp_cap capacity_;
   Owned<ibv_qp, ibv_destroy_qp> handle_;
   WorkChain chain_;
-  bool acceptsSends_ = false;
+  std::atomic<bool> acceptsSends_ = false;
 };
 
 }  // namespace pindown

@@ -33,9 +33,32 @@ export interface DeviceAttributes {
   ports: PortAttributes[];
 }
 
+/** A port, with what only the library needs to know. */
+export interface PortDetails extends PortAttributes {
+  /** Whether its packets must carry a global route header (GRH), as on an InfiniBand virtual function. */
+  needsGlobalRoute: boolean;
+  partitionTableLength: number;
+  /** The speed of a lane and the number of lanes, in the codes of `ibv_port_attr`. */
+  speedCode: number;
+  widthCode: number;
+}
+
+/** A device, with what only the library needs to know. */
+export interface DeviceDetails extends DeviceAttributes {
+  /** 'ib' is the protocol of both InfiniBand and RoCE. */
+  transport: 'ib' | 'iwarp' | 'other';
+  /** Such as /sys/class/infiniband/mlx5_0. */
+  sysfsPath: string;
+  /** Such as /sys/class/infiniband_verbs/uverbs0. */
+  verbsPath: string;
+  ports: PortDetails[];
+}
+
 export interface NativeDevice {
   /** Reads ports and GID tables afresh. */
-  query(): DeviceAttributes;
+  query(): DeviceDetails;
+  /** One entry of a port's partition table. */
+  partitionKey(port: number, index: number): number;
   /**
    * Reports through the event loop. `onCompletion` gets the id of an armed completion queue.
    * `onEvent` gets a name such as 'IBV_EVENT_QP_FATAL', and the queue pair's number, completion queue's id or port.
@@ -73,6 +96,8 @@ export interface NativeCompletionQueue {
 
 export interface QueuePairShape {
   port: number;
+  /** An index into the port's partition table. Default 0. */
+  partitionIndex?: number | undefined;
   sendDepth: number;
   receiveDepth: number;
   maxSegments: number;
@@ -106,6 +131,11 @@ export interface NativeQueuePair {
   readonly maxInline: number;
   /** Moves through ready-to-receive to ready-to-send. */
   connect(route: QueuePairRoute): void;
+  /**
+   * The same on another thread: on RoCE the kernel waits up to a second for the peer's Ethernet address.
+   * A `close` meanwhile takes effect when this settles.
+   */
+  connectInBackground(route: QueuePairRoute): Promise<void>;
   /**
    * Posts the first `length` cells of a work list as one chain. If any range is not wholly inside a live
    * region of this domain, nothing is posted, and the error has the code 'ERR_RDMA_UNREGISTERED' and names the range.

@@ -1,18 +1,27 @@
 import { checkText } from '../common/arguments.js';
 import { RdmaError } from '../errors.js';
-import { type DeviceAttributes, type NativeDevice, addon } from '../binding/addon.js';
+import {
+  type DeviceAttributes,
+  type DeviceDetails,
+  type NativeDevice,
+  addon,
+  missingLibibverbs,
+} from '../binding/addon.js';
 import { DeviceEvents } from '../binding/device-events.js';
+import { deviceNames } from '../binding/device-list.js';
+import { queryDevice } from '../binding/ports.js';
 import { callNative } from './native-errors.js';
 import { Resource } from './resource.js';
 
 function findDevice(wanted: string | undefined): string {
-  const names = callNative(() => addon().deviceNames());
+  const names = deviceNames();
   const name = names.find((each) => wanted === undefined || each === wanted);
   if (name !== undefined) return name;
   throw new RdmaError(
     'ERR_RDMA_NO_DEVICE',
     names.length === 0
-      ? 'This host has no RDMA device. Run "npx pindown doctor" to see why, or how to set up soft-RoCE.'
+      ? (missingLibibverbs() ??
+          'This host has no RDMA device. Run "npx pindown doctor" to see why, or how to set up soft-RoCE.')
       : `There is no RDMA device named "${wanted ?? ''}". The devices are: ${names.join(', ')}.`,
   );
 }
@@ -33,7 +42,18 @@ export class Device extends Resource {
 
   /** The device's limits, ports and GID tables, as they are now. */
   query(): DeviceAttributes {
-    return callNative(() => this.native.query());
+    const device = this.details();
+    const { guid, maxWorkRequests, maxSegments, maxCompletions, maxReadsInitiated, maxReadsServed } = device;
+    const ports = device.ports.map((port) => {
+      const { number, state, linkLayer, mtu, lid, maxMessageSize, gids } = port;
+      return { number, state, linkLayer, mtu, lid, maxMessageSize, gids };
+    });
+    return { guid, maxWorkRequests, maxSegments, maxCompletions, maxReadsInitiated, maxReadsServed, ports };
+  }
+
+  /** @internal */
+  details(): DeviceDetails {
+    return callNative(() => queryDevice(this.native));
   }
 
   /** @internal */

@@ -1,5 +1,11 @@
 import { checkInteger, checkOptions, checkText } from '../common/arguments.js';
-import type { DeviceAttributes, GidAttributes, PortAttributes, QueuePairRoute } from '../binding/addon.js';
+import type {
+  DeviceAttributes,
+  DeviceDetails,
+  GidAttributes,
+  PortDetails,
+  QueuePairRoute,
+} from '../binding/addon.js';
 import { RETRIES, gidPreference } from '../binding/defaults.js';
 import type { Endpoint } from './types.js';
 
@@ -9,16 +15,18 @@ const MTUS = [256, 512, 1024, 2048, 4096];
 /** The near end of a queue pair. */
 export interface Origin {
   device: DeviceAttributes;
-  port: PortAttributes;
+  port: PortDetails;
   gid: GidAttributes | undefined;
 }
 
 const preference = (gid: GidAttributes) => 2 * gidPreference(gid) + Number(/^(0000:){5}ffff:/.test(gid.gid));
 
-export function checkOrigin(device: DeviceAttributes, portNumber: unknown, gidIndex: unknown): Origin {
-  const port = device.ports[checkInteger(portNumber, 'port', 1, device.ports.length) - 1] as PortAttributes;
+const needsGid = (port: PortDetails) => port.linkLayer === 'ethernet' || port.needsGlobalRoute;
+
+export function checkOrigin(device: DeviceDetails, portNumber: unknown, gidIndex: unknown): Origin {
+  const port = device.ports[checkInteger(portNumber, 'port', 1, device.ports.length) - 1] as PortDetails;
   if (gidIndex === undefined) {
-    const candidates = port.linkLayer === 'ethernet' ? port.gids : [];
+    const candidates = needsGid(port) ? port.gids : [];
     return { device, port, gid: candidates.toSorted((a, b) => preference(b) - preference(a))[0] };
   }
   const wanted = checkInteger(gidIndex, 'gidIndex', 0, 255);
@@ -43,7 +51,11 @@ export function checkRoute(
   if (!MTUS.includes(remoteMtu)) {
     throw new RangeError(`"remote.mtu" must be one of ${MTUS.join(', ')}, but is ${remoteMtu}.`);
   }
-  const needsGid = gid !== undefined || origin.port.linkLayer === 'ethernet';
+  if (gid === undefined && origin.port.linkLayer === 'infiniband' && origin.port.needsGlobalRoute) {
+    throw new TypeError(
+      `"remote.gid" is missing, and port ${origin.port.number} can send only to a GID. Create the other end's queue pair with { gidIndex: 0 }.`,
+    );
+  }
 
   const mostReads = Math.min(origin.device.maxReadsInitiated, origin.device.maxReadsServed, 255);
   const {
@@ -69,7 +81,7 @@ export function checkRoute(
     remoteSequence: checkInteger(sequence, 'remote.sequence', 0, MOST_24_BITS),
     remoteNumber,
     remoteLid: checkInteger(lid, 'remote.lid', 0, 0xffff),
-    remoteGid: needsGid ? checkText(gid, 'remote.gid') : undefined,
+    remoteGid: gid !== undefined || needsGid(origin.port) ? checkText(gid, 'remote.gid') : undefined,
     gidIndex: origin.gid?.index ?? 0,
     trafficClass: checkInteger(trafficClass, 'trafficClass', 0, 255),
     serviceLevel: checkInteger(serviceLevel, 'serviceLevel', 0, 15),

@@ -1,9 +1,13 @@
 import { randomInt } from 'node:crypto';
 import { checkInteger, checkOptions, wrongType } from '../common/arguments.js';
 import { checkAccess } from './access.js';
-import { type NativeQueuePair, addon } from '../binding/addon.js';
+import { type NativeQueuePair, type PortDetails, addon } from '../binding/addon.js';
 import { INLINE_SIZE } from '../binding/defaults.js';
+import { formatKey, readPartitions, whyUnsupported } from '../binding/ports.js';
+import { RdmaError } from '../errors.js';
+import { FABRIC_OPTIONS } from '../settings.js';
 import { CompletionQueue } from './completion-queue.js';
+import type { Device } from './device.js';
 import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
 import { callNative } from './native-errors.js';
 import { ProtectionDomain } from './protection-domain.js';
@@ -28,10 +32,24 @@ function checkQueue(queue: unknown, name: string): CompletionQueue {
   return queue;
 }
 
+/** The first entry of the table, unless the operator has named a partition. */
+function partitionIndex(device: Device, port: PortDetails): number {
+  const wanted = FABRIC_OPTIONS.pkey(undefined, 'pkey');
+  if (wanted === undefined || port.linkLayer !== 'infiniband') return 0;
+  const [found] = callNative(() => readPartitions(device.native, port, wanted));
+  if (found !== undefined) return found.index;
+  throw new RdmaError(
+    'ERR_RDMA_VERBS',
+    `${device.name}:${port.number} is not in partition ${formatKey(wanted)} (PINDOWN_PKEY). "npx pindown doctor" lists those that it is in.`,
+  );
+}
+
 function checkPairOptions(domain: ProtectionDomain, options: unknown) {
   const given = checkOptions(options, OPTIONS);
   const { sendQueue, receiveQueue = sendQueue, port = 1, gidIndex, access = [] } = given;
-  const device = domain.device.query();
+  const device = domain.device.details();
+  const obstacle = whyUnsupported(domain.device.name, device);
+  if (obstacle !== undefined) throw new RdmaError('ERR_RDMA_VERBS', obstacle);
   const { sendDepth = 128, receiveDepth = 128, maxSegments = Math.min(4, device.maxSegments) } = given;
   const origin = checkOrigin(device, port, gidIndex);
   return {
@@ -40,6 +58,7 @@ function checkPairOptions(domain: ProtectionDomain, options: unknown) {
     origin,
     shape: {
       port: origin.port.number,
+      partitionIndex: partitionIndex(domain.device, origin.port),
       sendDepth: checkInteger(sendDepth, 'sendDepth', 1, device.maxWorkRequests),
       receiveDepth: checkInteger(receiveDepth, 'receiveDepth', 1, device.maxWorkRequests),
       maxSegments: checkInteger(maxSegments, 'maxSegments', 1, device.maxSegments),

@@ -52,7 +52,7 @@ test("'tcp' and 'rdma' do not connect, and the error names both", async (t) => {
   const ports = [{ number: 1, state: 'active', mtu: 4096, lid: 1, maxMessageSize: 2 ** 30, gids }];
   t.mock.method(addon(), 'deviceNames', () => ['described0']);
   t.mock.method(addon(), 'Device', function () {
-    return { query: () => ({ ports }), close() {} };
+    return { query: () => ({ transport: 'ib', ports }), watch() {}, close() {} };
   });
   for (const [here, there] of [
     ['tcp', 'rdma'],

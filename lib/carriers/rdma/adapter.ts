@@ -1,30 +1,28 @@
 import type { Counters } from '../../common/counters.js';
 import type { Budget } from '../../memory/budget.js';
 import { DeviceMemory } from '../../memory/device-memory.js';
-import { addon, type NativeDevice, type NativeProtectionDomain } from '../../binding/addon.js';
-import { DeviceEvents } from '../../binding/device-events.js';
+import { addon, type NativeProtectionDomain } from '../../binding/addon.js';
+import type { OpenDevice } from './open-device.js';
 
+/** What an adapter's events ask of a link. */
 export interface AdapterUser {
   woken(): void;
-  /** Must lead to the user's leaving, by the next tick. */
+  /** Must lead to the closing of the link's queues within this turn of the event loop. */
   break(reason: string): void;
 }
 
-/** A device that a context has put to use: its protection domain and memory, and who its events go to. */
+/** A device that a context has put to use: its protection domain, and the memory registered in it. */
 export class Adapter {
+  readonly device: OpenDevice;
   readonly domain: NativeProtectionDomain;
   readonly memory: DeviceMemory;
-  readonly device: NativeDevice;
-  readonly events: DeviceEvents;
 
-  /** `died` is called when the device has failed, once its users have left. */
-  constructor(device: NativeDevice, budget: Budget, counters: Counters, caching: boolean, died: () => void) {
+  constructor(device: OpenDevice, budget: Budget, counters: Counters, caching: boolean) {
     this.device = device;
-    this.events = new DeviceEvents(device, (name) => {
-      if (name === 'IBV_EVENT_DEVICE_FATAL') process.nextTick(died);
-    });
-    this.domain = new (addon().ProtectionDomain)(device);
-    this.memory = new DeviceMemory(this.domain, budget, counters, caching);
+    // Two segments let a chunk straddle registrations, but some adapters take only one.
+    const maxSegments = Math.min(2, device.table.maxSegments);
+    this.domain = new (addon().ProtectionDomain)(device.native);
+    this.memory = new DeviceMemory(this.domain, budget, counters, caching, maxSegments);
   }
 
   close(): void {

@@ -1,23 +1,33 @@
-import { networkInterfaces } from 'node:os';
+import { setImmediate } from 'node:timers/promises';
 import type { Counters } from '../../common/counters.js';
-import { RdmaError, messageOf } from '../../errors.js';
+import { RdmaError, codeOf } from '../../errors.js';
 import { Budget } from '../../memory/budget.js';
 import type { DeviceMemory } from '../../memory/device-memory.js';
 import { Pins } from '../../memory/pins.js';
 import type { Settings } from '../../settings.js';
-import { addon, type NativeDevice } from '../../binding/addon.js';
+import { deviceFailure, deviceNames } from '../../binding/device-list.js';
+import type { OfferedPort } from '../../wire/ports.js';
 import { Adapter } from './adapter.js';
-import type { OfferedPort } from '../../wire/messages.js';
-import { offerPorts, type DevicePorts } from './offers.js';
+import { explainNoPort, offerPorts, ownAddresses, type Addresses } from './offers.js';
+import { OpenDevice, type DeviceObserver, type DeviceTable } from './open-device.js';
+import { PathPicker, type PortUsage } from './path-picker.js';
+
+/** No event tells of a device that is added, or of a software device that is removed. So they are looked for this often, in ms. */
+const RELIST_INTERVAL = 2000;
 
 /** The devices of one context, opened when first needed. */
-export class Adapters {
+export class Adapters implements DeviceObserver, PortUsage {
   readonly budget: Budget;
   readonly pins: Pins;
+  readonly picker = new PathPicker(this);
   readonly #settings: Settings;
   readonly #counters: Counters;
-  readonly #devices = new Map<string, NativeDevice>();
+  readonly #devices = new Map<string, OpenDevice>();
   readonly #adapters = new Map<string, Adapter>();
+  readonly #closing = new Set<Promise<unknown>>();
+  #names: string[] | undefined;
+  #addresses: Addresses | undefined;
+  #timer: NodeJS.Timeout | undefined;
 
   constructor(settings: Settings, counters: Counters) {
     this.budget = new Budget(settings.pinLimit);
@@ -30,72 +40,147 @@ export class Adapters {
     return Array.from(this.#adapters.values(), ({ memory }) => memory);
   }
 
-  /** Reads ports and GIDs afresh. Throws ERR_RDMA_NO_DEVICE if none can be used. */
+  /** The ports that may be used. Throws ERR_RDMA_NO_DEVICE if there is none. */
   ports(socketAddress?: string): [OfferedPort, ...OfferedPort[]] {
-    const allowed = this.#settings.devices;
-    const names = addon().deviceNames();
-    const devices: DevicePorts[] = [];
-    let failure: unknown;
-    for (const name of names.filter((each) => allowed?.some(({ name }) => name === each) ?? true)) {
+    const tables: DeviceTable[] = [];
+    const failures: RdmaError[] = [];
+    const names = this.#listDevices();
+    for (const name of names) {
+      if (this.#settings.devices?.every((allowed) => allowed.name !== name)) continue;
       try {
-        devices.push({ name, ports: this.#open(name).query().ports });
+        tables.push(this.#tableOf(name));
       } catch (error) {
-        failure = error;
+        failures.push(deviceFailure(name, error));
       }
     }
-    const addresses = Object.values(networkInterfaces()).flatMap((each) => each ?? []);
-    const [first, ...others] = offerPorts(devices, this.#settings, addresses, socketAddress);
-    if (first === undefined) throw this.#noDevice(names, devices, failure);
-    return [first, ...others];
+    this.#addresses ??= ownAddresses();
+    const [first, ...others] = offerPorts(tables, this.#settings, this.#addresses, socketAddress).map(
+      (port) => ({ ...port, links: this.linksOn(port) }),
+    );
+    if (first !== undefined) return [first, ...others];
+    this.refresh();
+    throw explainNoPort(names, tables, failures, this.#settings);
   }
 
+  /** Makes the next `ports` read everything afresh. It is for after a failure, as some drivers send no events. */
+  refresh(): void {
+    this.#names = this.#addresses = undefined;
+    for (const device of this.#devices.values()) device.forgetTable();
+  }
+
+  /** How many links use one of this host's ports. */
+  linksOn({ device, port }: OfferedPort): number {
+    return this.#devices.get(device)?.usersOf(port).size ?? 0;
+  }
+
+  isInUse(device: string): boolean {
+    return this.#adapters.has(device);
+  }
+
+  /** Opens a device without putting it to use. Throws ERR_RDMA_NO_DEVICE. */
+  open(name: string): OpenDevice {
+    try {
+      const device = this.#devices.get(name) ?? new OpenDevice(name, this.#settings.pkey, this);
+      this.#devices.set(name, device);
+      if (this.#timer === undefined) this.#timer = Adapters.#watch(new WeakRef(this));
+      return device;
+    } catch (error) {
+      throw deviceFailure(name, error);
+    }
+  }
+
+  /** Puts a device to use. Throws ERR_RDMA_NO_DEVICE. */
   get(name: string): Adapter {
     let adapter = this.#adapters.get(name);
-    if (adapter === undefined) {
-      adapter = new Adapter(this.#open(name), this.budget, this.#counters, this.#settings.cache, () => {
-        this.#close(name);
-      });
-      this.#adapters.set(name, adapter);
-      this.pins.addCache(adapter.memory.cache);
+    if (adapter !== undefined) return adapter;
+    try {
+      adapter = new Adapter(this.open(name), this.budget, this.#counters, this.#settings.cache);
+    } catch (error) {
+      throw deviceFailure(name, error);
     }
+    this.#adapters.set(name, adapter);
+    this.pins.addCache(adapter.memory.cache);
     return adapter;
+  }
+
+  portsChanged(): void {
+    this.#addresses = undefined;
+    this.picker.forget();
+  }
+
+  failed(device: OpenDevice): void {
+    if (this.#devices.get(device.name) !== device) return;
+    const close = this.#letGo(device);
+    this.#names = undefined;
+    // Its links close first.
+    this.#whileClosing(setImmediate().then(close));
   }
 
   /** Every link has been closed. The devices open again if they are needed. */
   close(): void {
-    for (const name of this.#devices.keys()) this.#close(name);
+    for (const device of this.#devices.values()) this.#whileClosing(this.#letGo(device)());
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+    this.refresh();
   }
 
-  #open(name: string): NativeDevice {
-    const device = this.#devices.get(name) ?? new (addon().Device)(name);
-    this.#devices.set(name, device);
-    return device;
+  /** Resolves when the devices that were let go have closed. Work on other threads holds one for up to a second. */
+  async closed(): Promise<void> {
+    await Promise.all([...this.#closing, this.pins.settled]);
   }
 
-  #close(name: string): void {
-    const adapter = this.#adapters.get(name);
-    if (adapter !== undefined) this.pins.removeCache(adapter.memory.cache);
-    adapter?.close();
-    this.#adapters.delete(name);
-    this.#devices.get(name)?.close();
-    this.#devices.delete(name);
+  // The timer must not keep an abandoned context alive.
+  static #watch(weak: WeakRef<Adapters>): NodeJS.Timeout {
+    const timer = setInterval(() => {
+      const adapters = weak.deref();
+      if (adapters === undefined) clearInterval(timer);
+      else adapters.#dropRemoved();
+    }, RELIST_INTERVAL);
+    return timer.unref();
   }
 
-  #noDevice(names: string[], devices: DevicePorts[], cause: unknown): RdmaError {
-    const { devices: [device] = [], gidIndex } = this.#settings;
-    let problem = `There is no RDMA device named ${device?.name ?? ''}; this host has ${names.join(', ') || 'none'}.`;
-    if (devices.length > 0) {
-      const states = devices.flatMap(({ name, ports }) =>
-        ports.map(({ number, state }) => `${name}:${number} is ${state}`),
-      );
-      const port = device?.port === undefined ? 'port' : `port numbered ${device.port}`;
-      problem = `No RDMA ${port} is active with a GID${gidIndex === undefined ? '' : ` at gidIndex ${gidIndex}`}: ${states.join(', ')}.`;
-    } else if (cause !== undefined) {
-      problem = `No RDMA device could be opened: ${messageOf(cause)}. Check the permissions on /dev/infiniband.`;
-    } else if (device === undefined) {
-      problem = 'This host has no RDMA device.';
+  #dropRemoved(): void {
+    this.#names = undefined;
+    for (const device of this.#devices.values())
+      if (device.removed) device.fail(`${device.name} was removed`);
+  }
+
+  #listDevices(): string[] {
+    try {
+      return (this.#names ??= deviceNames());
+    } catch (error) {
+      // Listing takes descriptors, which the open devices already have.
+      if (this.#devices.size === 0) throw error;
+      return [...this.#devices.keys()];
     }
-    const remedy = "Run `pindown doctor` for the fix, soft-RoCE included, or choose transport: 'tcp'.";
-    return new RdmaError('ERR_RDMA_NO_DEVICE', `${problem} ${remedy}`, { cause });
+  }
+
+  #tableOf(name: string): DeviceTable {
+    const device = this.open(name);
+    try {
+      return device.table;
+    } catch (error) {
+      // After a reset, the old handle fails for ever and a new one works.
+      if (codeOf(error) !== 'EIO' && codeOf(error) !== 'ENODEV') throw error;
+      device.fail(`${name} was reset`);
+      return this.open(name).table;
+    }
+  }
+
+  /** Forgets a device, and returns the function that closes it. */
+  #letGo(device: OpenDevice): () => Promise<void> {
+    const adapter = this.#adapters.get(device.name);
+    if (adapter !== undefined) this.pins.removeCache(adapter.memory.cache);
+    this.#adapters.delete(device.name);
+    this.#devices.delete(device.name);
+    return () => {
+      adapter?.close();
+      return device.close();
+    };
+  }
+
+  #whileClosing(closing: Promise<void>): void {
+    this.#closing.add(closing);
+    void closing.finally(() => this.#closing.delete(closing));
   }
 }

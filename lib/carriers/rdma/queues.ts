@@ -3,10 +3,12 @@ import { codeOf } from '../../errors.js';
 import { completionDepth, queueEstimate, type Geometry } from '../../memory/connection-buffers.js';
 import type { Settings } from '../../settings.js';
 import { addon, type NativeCompletionQueue, type NativeQueuePair } from '../../binding/addon.js';
-import { INLINE_SIZE, RETRIES } from '../../binding/defaults.js';
-import type { Adapter, AdapterUser } from './adapter.js';
+import { INLINE_SIZE } from '../../binding/defaults.js';
 import type { ControlMessage } from '../../wire/messages.js';
-import { formatGid, type Path } from './paths.js';
+import type { Adapter, AdapterUser } from './adapter.js';
+import type { PortUser } from './open-device.js';
+import type { Path } from './paths.js';
+import { createQueuePair, routeOf } from './routes.js';
 
 /** The two queue pairs of a link and their completion queue. */
 export class Queues {
@@ -34,55 +36,50 @@ export class Queues {
           if (codeOf(cause) === 'ENOMEM' && budget.reclaim(toEvict, true)) continue;
           this.close();
           throw codeOf(cause) === 'ENOMEM'
-            ? budget.shortage("a connection's queues", queueEstimate(geometry), cause)
+            ? budget.refuseConnection("a connection's queues", queueEstimate(geometry), cause)
             : cause;
         }
       }
     };
-    const queuePair = (sendDepth: number, receiveDepth: number, maxSegments: number, maxInline: number) => {
-      const shape = {
-        port: path.local.port.port,
-        sendDepth,
-        receiveDepth,
-        maxSegments,
-        maxInline,
-        access: 0,
-      };
-      return create(() => new (addon().QueuePair)(adapter.domain, this.completions, this.completions, shape));
-    };
-    const { device, events } = adapter;
+    const queuePair = (sendDepth: number, receiveDepth: number, maxSegments: number, maxInline: number) =>
+      create(() =>
+        createQueuePair(adapter.domain, this.completions, path, {
+          sendDepth,
+          receiveDepth,
+          maxSegments,
+          maxInline,
+        }),
+      );
+    const { device } = adapter;
+    const { events } = device;
     const id = events.nextId++;
-    const listener = { onCompletion: () => user.woken(), onFailure: (event: string) => user.break(event) };
-    const route = (listeners: typeof events.queuePairs, key: number) => {
-      listeners.set(key, listener);
-      this.#undo.push(() => listeners.delete(key));
-    };
-    route(events.completionQueues, id);
-    this.completions = create(() => new (addon().CompletionQueue)(device, completionDepth(geometry), id));
+    this.completions = create(
+      () => new (addon().CompletionQueue)(device.native, completionDepth(geometry), id),
+    );
     this.control = queuePair(geometry.sendSlots, geometry.receiveSlots, 1, INLINE_SIZE.packet);
-    this.bulk = queuePair(geometry.depth, geometry.depth, 2, 0);
-    for (const { number } of [this.control, this.bulk]) route(events.queuePairs, number);
+    this.bulk = queuePair(geometry.depth, geometry.depth, adapter.memory.maxSegments, 0);
+
+    const listener: PortUser = {
+      movable: path.movable,
+      onCompletion: () => user.woken(),
+      onFailure: (event) => user.break(event),
+    };
+    const numbers = [this.control.number, this.bulk.number];
+    const portUsers = device.usersOf(path.local.port.port).add(listener);
+    events.completionQueues.set(id, listener);
+    for (const number of numbers) events.queuePairs.set(number, listener);
+    this.#undo.push(() => {
+      portUsers.delete(listener);
+      events.completionQueues.delete(id);
+      for (const number of numbers) events.queuePairs.delete(number);
+    });
   }
 
-  connect(peer: ControlMessage<'queues'>, { trafficClass, serviceLevel }: Settings): void {
-    const { local, remote, mtu } = this.#path;
-    const oneFabric = local.gid.type === 'ib' && local.gid.gid.slice(0, 16) === remote.gid.gid.slice(0, 16);
-    const route = {
-      ...RETRIES,
-      rnrRetry: 6,
-      mtu,
-      trafficClass,
-      serviceLevel,
-      localSequence: this.sequence,
-      remoteSequence: peer.sequence,
-      remoteLid: remote.port.lid,
-      remoteGid: oneFabric ? undefined : formatGid(remote.gid.gid),
-      gidIndex: local.gid.index,
-      readsInitiated: 1,
-      readsServed: 1,
-    };
-    this.control.connect({ ...route, remoteNumber: peer.control });
-    this.bulk.connect({ ...route, remoteNumber: peer.bulk });
+  connect(peer: ControlMessage<'queues'>, settings: Settings): void {
+    const routeTo = (number: number) =>
+      routeOf(this.#path, settings, this.sequence, { number, sequence: peer.sequence });
+    this.control.connect(routeTo(peer.control));
+    this.bulk.connect(routeTo(peer.bulk));
   }
 
   /** Destroying a queue pair is what stops the adapter, so there is nothing to drain and no deadline to keep. */

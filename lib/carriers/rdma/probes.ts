@@ -1,0 +1,144 @@
+import { randomInt } from 'node:crypto';
+import { Deferred } from '../../common/deferred.js';
+import { wholePages } from '../../memory/registrar.js';
+import type { Settings } from '../../settings.js';
+import {
+  Access,
+  CompletionCell,
+  addon,
+  type NativeCompletionQueue,
+  type NativeMemoryRegion,
+  type NativeProtectionDomain,
+} from '../../binding/addon.js';
+import { explainStatus } from '../../binding/status.js';
+import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
+import type { Adapters } from './adapters.js';
+import type { OpenDevice } from './open-device.js';
+import type { Path } from './paths.js';
+import { createQueuePair, routeOf } from './routes.js';
+
+/** The most paths that are probed at once. */
+export const MAX_PROBES = 128;
+
+const LARGEST_MTU = 4096;
+/** Each try waits 0.27 s, so a lost packet costs little, and a dead path fails in about 2 s. */
+const ACK_TIMEOUT = 16;
+const SHAPE = { sendDepth: 1, receiveDepth: 1, maxSegments: 1, maxInline: 0 };
+
+const work = new WorkList();
+const cells = new Float64Array(CompletionCell.cells);
+
+/** A throwaway queue pair that tests one path. */
+export interface Probe {
+  readonly number: number;
+  connect(peer: { number: number; sequence: number }): Promise<void>;
+  /** Sends a packet as large as the path's MTU. Resolves when the peer's adapter has acknowledged it. */
+  send(): Promise<void>;
+}
+
+interface DeviceShare {
+  domain: NativeProtectionDomain;
+  completions: NativeCompletionQueue;
+  region: NativeMemoryRegion;
+}
+
+/**
+ * One end's probes of many paths. They have a protection domain of their own, so that a device which is only
+ * probed is not put to use, which would make `pin` register with it.
+ */
+export class Probes {
+  /** The first packet sequence number of each. */
+  readonly sequence = randomInt(2 ** 24);
+  readonly #adapters: Adapters;
+  readonly #settings: Settings;
+  readonly #shares = new Map<OpenDevice, DeviceShare>();
+  readonly #sends: Deferred<void>[] = [];
+  readonly #undo: (() => void)[] = [];
+
+  constructor(adapters: Adapters, settings: Settings) {
+    this.#adapters = adapters;
+    this.#settings = settings;
+  }
+
+  /** The probe can receive one packet as soon as it is connected. */
+  add(path: Path): Probe {
+    const device = this.#adapters.open(path.local.port.device);
+    const { domain, completions, region } = this.#shares.get(device) ?? this.#share(device);
+    this.#charge(2 * wholePages(1));
+    const pair = this.#own(createQueuePair(domain, completions, path, SHAPE));
+    const post = (method: 'postSend' | 'postReceive') => {
+      work.segment(region.id, 0, path.mtu);
+      const length = work.take();
+      pair[method](work.cells, length);
+    };
+    work.add(0);
+    post('postReceive');
+    return {
+      number: pair.number,
+      connect: async (peer) => {
+        const route = { ...routeOf(path, this.#settings, this.sequence, peer), timeout: ACK_TIMEOUT };
+        await device.track(pair.connectInBackground(route));
+      },
+      send: async () => {
+        const sent = new Deferred<void>();
+        work.add(this.#sends.push(sent), Opcode.send, SendFlag.signaled);
+        post('postSend');
+        await sent.promise;
+      },
+    };
+  }
+
+  /** Sends that are still under way never settle. */
+  close(): void {
+    for (const undo of this.#undo.splice(0).reverse()) undo();
+  }
+
+  #share(device: OpenDevice): DeviceShare {
+    const { events, native } = device;
+    const [id, depth] = [events.nextId++, 2 * MAX_PROBES];
+    this.#charge(2 * wholePages(LARGEST_MTU) + wholePages(depth * 128));
+    const domain = this.#own(new (addon().ProtectionDomain)(native));
+    const region = this.#own(domain.register(Buffer.alloc(LARGEST_MTU), Access.localWrite));
+    const completions = this.#own(new (addon().CompletionQueue)(native, depth, id));
+    // If the device fails, its sends never complete, which tells as much.
+    events.completionQueues.set(id, {
+      onCompletion: () => this.#poll(completions),
+      onFailure: () => undefined,
+    });
+    this.#undo.push(() => events.completionQueues.delete(id));
+    completions.arm();
+    const share = { domain, completions, region };
+    this.#shares.set(device, share);
+    return share;
+  }
+
+  #poll(completions: NativeCompletionQueue): void {
+    try {
+      completions.arm();
+      while (completions.poll(cells) > 0) {
+        const sent = this.#sends[(cells[CompletionCell.id] ?? 0) - 1];
+        const status = cells[CompletionCell.status] ?? 0;
+        if (status === 0) sent?.resolve();
+        else sent?.reject(new Error(explainStatus(status)));
+      }
+    } catch {
+      // Only a failed device refuses these calls.
+    }
+  }
+
+  /** mlx5 pins its queues, so they count too. */
+  #charge(bytes: number): void {
+    const { budget } = this.#adapters;
+    if (!budget.charge(bytes, 'reserved')) throw budget.shortage('probing a path', bytes, undefined);
+    this.#undo.push(() => {
+      budget.release(bytes, 'reserved');
+    });
+  }
+
+  #own<Made extends { close(): void }>(made: Made): Made {
+    this.#undo.push(() => {
+      made.close();
+    });
+    return made;
+  }
+}
