@@ -67,8 +67,7 @@ class OwningContext implements Context {
       get platform() {
         return addon();
       },
-      rdmaCarrier: ({ socket }, rebuild) =>
-        new RdmaCarrier(this.#adapters, settings, socket.localAddress, rebuild),
+      rdmaCarrier: ({ socket }, rebuild) => new RdmaCarrier(this.#adapters, settings, socket, rebuild),
       liveness: ({ socket }, { peerTimeout }) =>
         new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
       fellBack: (reason) => {
@@ -191,6 +190,7 @@ class OwningContext implements Context {
     const failure = (await closes).find((result) => result.status === 'rejected');
     this.#suspension.end();
     this.#adapters.close();
+    await this.#adapters.closed();
     if (failure !== undefined) throw failure.reason;
   }
 

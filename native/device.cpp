@@ -54,6 +54,13 @@ napi_value Device::names(const Call& call) {
 
 Device::Device(const std::string& name) : context_(openDevice(name)) {}
 
+Device::~Device() {
+  stopWatching();
+  // A reset device refuses to destroy its queues, and libibverbs would keep the channel's descriptor for
+  // them.
+  if (channel_) channel_->refcnt = 0;
+}
+
 ibv_comp_channel* Device::channel() {
   if (!channel_) channel_.reset(checkCreated("ibv_create_comp_channel", ibv_create_comp_channel(context())));
   return channel_.get();

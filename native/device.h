@@ -20,7 +20,7 @@ class Device {
   explicit Device(const std::string& name);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device() { stopWatching(); }
+  ~Device();
 
   [[nodiscard]] ibv_context* context() const { return context_.get(); }
   // All of the device's completion queues share it, so that they cost one descriptor.

@@ -19,7 +19,8 @@ function handshakeFailure(cause: unknown): RdmaError {
   );
 }
 
-function shakeHands(control: ControlSocket, role: Role, settings: Settings, secret: Uint8Array) {
+/** Resolves to the terms on which the two ends have agreed. */
+export function shakeHands(control: ControlSocket, role: Role, settings: Settings, secret: Uint8Array) {
   return new Promise<Agreement>((resolve, reject) => {
     new Handshake(control, role, settings, secret, {
       agreed(agreement) {

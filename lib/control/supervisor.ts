@@ -92,7 +92,7 @@ export class Supervisor {
   }
 
   linkFailed(reason: string): void {
-    const pause = this.state === 'recovering' ? RETRY_PAUSE : 0;
+    const pause = this.state === 'recovering' && this.recovery.tries > 0 ? RETRY_PAUSE : 0;
     this.#countFailure(reason);
     this.#beginAfter(pause);
   }

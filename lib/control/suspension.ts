@@ -1,6 +1,6 @@
 import { setTimeout } from 'node:timers/promises';
 import { Deferred } from '../common/deferred.js';
-import { RdmaError, messageOf } from '../errors.js';
+import { RdmaError } from '../errors.js';
 import type { Adapters } from '../carriers/rdma/adapters.js';
 import type { Peer } from './peer.js';
 
@@ -40,6 +40,7 @@ export class Suspension {
         carriers.rdma.release?.();
       }
       this.#adapters.close();
+      await this.#adapters.closed();
     });
   }
 
@@ -52,9 +53,9 @@ export class Suspension {
       } catch (cause) {
         for (const { carriers } of this.#peers) carriers.rdma.release?.();
         this.#adapters.close();
-        if (cause instanceof RdmaError) throw cause;
-        const text = `A device could not be opened again: ${messageOf(cause)}. Restore it, and call resume() again.`;
-        throw new RdmaError('ERR_RDMA_NO_DEVICE', text, { cause });
+        if (!(cause instanceof RdmaError) || cause.code !== 'ERR_RDMA_NO_DEVICE') throw cause;
+        const text = `A device could not be opened again. ${cause.message} Restore it, and call resume() again.`;
+        throw new RdmaError('ERR_RDMA_NO_DEVICE', text, { cause: cause.cause });
       }
       this.end();
       for (const peer of this.#peers) this.start(peer);

@@ -9,38 +9,21 @@ import {
   shape,
 } from '../common/schema.js';
 import { MAX_EAGER_SIZE, MAX_TIMEOUT, TRANSPORTS } from '../settings.js';
+import { MAX_GIDS, MAX_PORTS, offeredPort } from './ports.js';
 
 // The JSON messages of the control socket.
 
-export const MAX_PORTS = 64;
-export const MAX_GIDS = 16;
+/** The most paths in one survey. */
+export const MAX_PROBES = 128;
 
 const epoch = integer(0, 2 ** 48);
 /** From an end that is closing: it drops the messages that end after this position in the stream. */
 const taken = optional(integer(0));
 const uint24 = integer(0, 2 ** 24 - 1);
 
-const gid = shape({
-  index: integer(0, 255),
-  gid: matching(/^[0-9a-f]{32}$/),
-  type: oneOf('ib', 'roce-v1', 'roce-v2'),
-  /** Leading bits that name its subnet. */
-  prefix: integer(0, 128),
-  /** Whether it is this end's address on the TCP socket. */
-  socket: oneOf(true, false),
-});
-
-const port = shape({
-  device: text,
-  port: integer(1, 255),
-  mtu: oneOf<number>(256, 512, 1024, 2048, 4096),
-  lid: integer(0, 0xffff),
-  maxMessageSize: integer(4096),
-  gids: listOf(gid, MAX_GIDS),
-});
-
 /** A port and one of its GIDs, by their places in an offer. */
 const pathEnd = shape({ port: integer(0, MAX_PORTS - 1), gid: integer(0, MAX_GIDS - 1) });
+const pathName = shape({ dialer: pathEnd, listener: pathEnd });
 
 const MESSAGES = {
   versions: shape({ versions: listOf(integer(1), 64) }),
@@ -61,11 +44,24 @@ const MESSAGES = {
     tries: integer(0),
     received: integer(0),
     taken,
-    ports: listOf(port, MAX_PORTS),
+    ports: listOf(offeredPort, MAX_PORTS),
     reason: text,
   }),
   /** Without `ends`, the dialer has no path left to try. */
-  path: shape({ epoch, ends: optional(shape({ dialer: pathEnd, listener: pathEnd })) }),
+  path: shape({ epoch, ends: optional(pathName) }),
+  survey: shape({
+    epoch,
+    sequence: uint24,
+    probes: listOf(shape({ ends: pathName, number: uint24 }), MAX_PROBES),
+  }),
+  /** The listener's end of a survey's probe number `index`: a connected queue pair, or the reason why there is none. */
+  probe: shape({
+    epoch,
+    index: integer(0, MAX_PROBES - 1),
+    queuePair: optional(shape({ number: uint24, sequence: uint24 })),
+    reason: text,
+  }),
+  surveyed: shape({ epoch }),
   queues: shape({
     epoch,
     control: uint24,
@@ -85,8 +81,9 @@ type Messages = typeof MESSAGES;
 export type ControlMessage<Type extends keyof Messages = keyof Messages> = Type extends unknown
   ? { type: Type } & ReturnType<Messages[Type]>
   : never;
-export type OfferedPort = ReturnType<typeof port>;
-export type OfferedGid = ReturnType<typeof gid>;
+
+/** How the dialer names a path. */
+export type PathName = ReturnType<typeof pathName>;
 
 /** The messages that build a link, which are those that name an epoch. */
 export type SetupType = Extract<ControlMessage, { epoch: number }>['type'];

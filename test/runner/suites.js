@@ -11,7 +11,7 @@ import { root } from '../../scripts/shell.js';
  */
 const suites = [
   { name: 'unit', place: 'host', timeout: 300, atOnce: 3, longest: ['schedules', 'protocol-properties'] },
-  { name: 'model', place: 'host', timeout: 120, atOnce: 3 },
+  { name: 'model', place: 'host', timeout: 120, atOnce: 3, heavyFiles: ['profiles-connection'] },
   {
     name: 'rxe',
     place: 'device',

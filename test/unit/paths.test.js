@@ -256,7 +256,7 @@ test('a failed path is passed over for a minute', (t) => {
   const end = (last) =>
     host([device('x', [`ib fe80::1${last}`], { speedCode: 128 }), mlx5('y', `192.0.2.${last}/24`)]);
   const paths = ranked(end(1), end(2));
-  const picker = new PathPicker({ linksOn: () => 0, isInUse: () => false });
+  const picker = new PathPicker(() => false);
   picker.record(picker.pick(paths), false);
   assert.equal(routeOf(picker.pick(paths)), 'y[1] y[1]');
   assert.equal(routeOf(picker.pick(ranked(end(1), end(3)))), 'x[0] x[0]');

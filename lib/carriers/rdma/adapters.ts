@@ -10,16 +10,16 @@ import type { OfferedPort } from '../../wire/ports.js';
 import { Adapter } from './adapter.js';
 import { explainNoPort, offerPorts, ownAddresses, type Addresses } from './offers.js';
 import { OpenDevice, type DeviceObserver, type DeviceTable } from './open-device.js';
-import { PathPicker, type PortUsage } from './path-picker.js';
+import { PathPicker } from './path-picker.js';
 
 /** No event tells of a device that is added, or of a software device that is removed. So they are looked for this often, in ms. */
 const RELIST_INTERVAL = 2000;
 
 /** The devices of one context, opened when first needed. */
-export class Adapters implements DeviceObserver, PortUsage {
+export class Adapters implements DeviceObserver {
   readonly budget: Budget;
   readonly pins: Pins;
-  readonly picker = new PathPicker(this);
+  readonly picker = new PathPicker((device) => this.#adapters.has(device));
   readonly #settings: Settings;
   readonly #counters: Counters;
   readonly #devices = new Map<string, OpenDevice>();
@@ -55,7 +55,7 @@ export class Adapters implements DeviceObserver, PortUsage {
     }
     this.#addresses ??= ownAddresses();
     const [first, ...others] = offerPorts(tables, this.#settings, this.#addresses, socketAddress).map(
-      (port) => ({ ...port, links: this.linksOn(port) }),
+      (port) => ({ ...port, links: this.picker.linksOn(port) }),
     );
     if (first !== undefined) return [first, ...others];
     this.refresh();
@@ -66,15 +66,6 @@ export class Adapters implements DeviceObserver, PortUsage {
   refresh(): void {
     this.#names = this.#addresses = undefined;
     for (const device of this.#devices.values()) device.forgetTable();
-  }
-
-  /** How many links use one of this host's ports. */
-  linksOn({ device, port }: OfferedPort): number {
-    return this.#devices.get(device)?.usersOf(port).size ?? 0;
-  }
-
-  isInUse(device: string): boolean {
-    return this.#adapters.has(device);
   }
 
   /** Opens a device without putting it to use. Throws ERR_RDMA_NO_DEVICE. */
@@ -105,7 +96,6 @@ export class Adapters implements DeviceObserver, PortUsage {
 
   portsChanged(): void {
     this.#addresses = undefined;
-    this.picker.forget();
   }
 
   failed(device: OpenDevice): void {

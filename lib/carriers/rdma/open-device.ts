@@ -1,8 +1,18 @@
 import { existsSync } from 'node:fs';
-import { addon, type DeviceDetails, type NativeDevice, type PortDetails } from '../../binding/addon.js';
+import {
+  addon,
+  type DeviceDetails,
+  type NativeDevice,
+  type NativeQueuePair,
+  type PortDetails,
+  type QueuePairRoute,
+} from '../../binding/addon.js';
 import { DeviceEvents, type QueueListener } from '../../binding/device-events.js';
 import { queryDevice, readPartitions, type Partition } from '../../binding/ports.js';
 import { localityOf, type Locality } from './locality.js';
+
+/** Each queue pair that is being connected has a thread, which may sleep for a second. More than this many wait their turn. */
+const MOST_THREADS = 256;
 
 const PORT_CHANGES = /^IBV_EVENT_(PORT_\w+|[LG]ID_CHANGE|PKEY_CHANGE|CLIENT_REREGISTER)$/;
 
@@ -43,7 +53,9 @@ export class OpenDevice {
   readonly #observer: DeviceObserver;
   readonly #pkey: number | undefined;
   readonly #users = new Map<number, Set<PortUser>>();
-  readonly #connecting = new Set<Promise<unknown>>();
+  /** The latest work of each thread that may connect a queue pair. */
+  readonly #connecting: Promise<void>[] = [];
+  #threadsStarted = 0;
   #table: DeviceTable | undefined;
   #presencePath: string | undefined;
 
@@ -84,11 +96,14 @@ export class OpenDevice {
     return users;
   }
 
-  /** Notes work on another thread, which keeps the device open until it settles. */
-  track<Result>(work: Promise<Result>): Promise<Result> {
-    const settled: Promise<unknown> = Promise.allSettled([work]).then(() => this.#connecting.delete(settled));
-    this.#connecting.add(settled);
-    return work;
+  /** Connects one of its queue pairs off the event loop. */
+  connect(pair: NativeQueuePair, route: QueuePairRoute): Promise<void> {
+    const turn = this.#threadsStarted++ % MOST_THREADS;
+    const connected = (this.#connecting[turn] ?? Promise.resolve()).then(() =>
+      pair.connectInBackground(route),
+    );
+    this.#connecting[turn] = connected.catch(() => undefined);
+    return connected;
   }
 
   /** Breaks its links, for a failure that no event has announced. */

@@ -5,26 +5,23 @@ import { comparePaths, joinsNamesakes, likelihood, type Path, type PathEnd } fro
 /** For this many milliseconds a failed path is passed over. After that, a repaired one comes back into use. */
 const FAILURE_MEMORY = 60_000;
 
-const keyOfEnd = ({ port, gid }: PathEnd) => `${port.device}:${port.port} ${port.lid} ${gid.type} ${gid.gid}`;
+const keyOfPort = ({ device, port }: OfferedPort) => `${device}:${port}`;
+const keyOfEnd = ({ port, gid }: PathEnd) => `${keyOfPort(port)} ${port.lid} ${gid.type} ${gid.gid}`;
 /** The peer's addresses are part of it, so what is known of one peer says nothing of another. */
 const keyOf = ({ local, remote }: Path) => `${keyOfEnd(local)} ${keyOfEnd(remote)}`;
-
-/** What a picker needs to know of its context's devices. */
-export interface PortUsage {
-  linksOn(port: OfferedPort): number;
-  isInUse(device: string): boolean;
-}
 
 /** Picks the path for each of a context's links. It spreads them over equal paths, and remembers which have failed. */
 export class PathPicker {
   /** Surveys under way, by the peer's address. Connections to one peer share one. */
-  readonly surveys = new Map<string, Promise<unknown>>();
-  readonly #usage: PortUsage;
+  readonly surveys = new Map<string, Promise<string | undefined>>();
+  readonly #isInUse: (device: string) => boolean;
+  /** Links on each of this host's ports, those being built included. */
+  readonly #links = new Map<string, number>();
   /** When each path failed, oldest first. */
   readonly #failures = new Map<string, number>();
 
-  constructor(usage: PortUsage) {
-    this.#usage = usage;
+  constructor(isInUse: (device: string) => boolean) {
+    this.#isInUse = isInUse;
   }
 
   /**
@@ -43,14 +40,20 @@ export class PathPicker {
     return same ?? this.#leastLoaded(likelyAmong(equals, previous !== undefined));
   }
 
+  linksOn(port: OfferedPort): number {
+    return this.#links.get(keyOfPort(port)) ?? 0;
+  }
+
+  /** Counts a link on the path until the result is closed. */
+  occupy({ local: { port } }: Path): { close(): void } {
+    const count = (change: number) => void this.#links.set(keyOfPort(port), this.linksOn(port) + change);
+    count(1);
+    return { close: () => count(-1) };
+  }
+
   record(path: Path, works: boolean): void {
     this.#failures.delete(keyOf(path));
     if (!works) this.#failures.set(keyOf(path), performance.now());
-  }
-
-  /** For when a port has changed. */
-  forget(): void {
-    this.#failures.clear();
   }
 
   #expire(): void {
@@ -61,10 +64,15 @@ export class PathPicker {
   }
 
   #leastLoaded(paths: readonly Path[]): Path | undefined {
-    const load = ({ local, remote }: Path) => this.#usage.linksOn(local.port) + (remote.port.links ?? 0);
-    const inUse = ({ local }: Path) => Number(this.#usage.isInUse(local.port.device));
+    const load = ({ local }: Path) => this.linksOn(local.port);
+    // This count is only as fresh as the peer's offer, so it comes second.
+    const peerLoad = ({ remote }: Path) => remote.port.links ?? 0;
+    const inUse = ({ local }: Path) => Number(this.#isInUse(local.port.device));
     const compare = (one: Path, other: Path) =>
-      load(one) - load(other) || likelihood(other) - likelihood(one) || inUse(other) - inUse(one);
+      load(one) - load(other) ||
+      peerLoad(one) - peerLoad(other) ||
+      likelihood(other) - likelihood(one) ||
+      inUse(other) - inUse(one);
     const [best] = paths.toSorted(compare);
     if (best === undefined) return undefined;
     // Processes know nothing of each other's links, so chance spreads their first ones over the ports.

@@ -1,5 +1,7 @@
 import { isLinkLocal } from '../../binding/defaults.js';
 import { FULL_MEMBER } from '../../binding/ports.js';
+import { protocolError } from '../../errors.js';
+import type { PathName } from '../../wire/messages.js';
 import type { OfferedGid, OfferedPort } from '../../wire/ports.js';
 import type { Role } from '../../wire/seal.js';
 import { ASSUMED_MESSAGE_SIZE, isMappedIPv4 } from './offers.js';
@@ -152,6 +154,32 @@ export function likelihood(path: Path): number {
 /** The ranking of wire version 2, which only the dialer applies: best first, and among equals the likeliest. */
 export function rankPaths(paths: readonly Path[]): Path[] {
   return paths.toSorted((one, other) => comparePaths(one, other) || likelihood(other) - likelihood(one));
+}
+
+/** The dialer's name for a path between these offers. */
+export function nameOfPath(
+  path: Path,
+  local: readonly OfferedPort[],
+  remote: readonly OfferedPort[],
+): PathName {
+  const placeOf = ({ port, gid }: PathEnd, ports: readonly OfferedPort[]) => ({
+    port: ports.indexOf(port),
+    gid: port.gids.indexOf(gid),
+  });
+  return { dialer: placeOf(path.local, local), listener: placeOf(path.remote, remote) };
+}
+
+/** The one of the listener's paths that the dialer has named. Throws ERR_RDMA_PROTOCOL if there is none. */
+export function findPath(
+  paths: readonly Path[],
+  { dialer, listener }: PathName,
+  local: readonly OfferedPort[],
+  remote: readonly OfferedPort[],
+): Path {
+  const [here, there] = [local[listener.port]?.gids[listener.gid], remote[dialer.port]?.gids[dialer.gid]];
+  const named = paths.find((path) => path.local.gid === here && path.remote.gid === there);
+  if (named === undefined) throw protocolError('it named a path that was not offered');
+  return named;
 }
 
 /** Whether packets can go by LID alone. Any others carry a global route header, with the GID. */

@@ -12,13 +12,11 @@ import {
 } from '../../binding/addon.js';
 import { explainStatus } from '../../binding/status.js';
 import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
+import { MAX_PROBES } from '../../wire/messages.js';
 import type { Adapters } from './adapters.js';
 import type { OpenDevice } from './open-device.js';
 import type { Path } from './paths.js';
 import { createQueuePair, routeOf } from './routes.js';
-
-/** The most paths that are probed at once. */
-export const MAX_PROBES = 128;
 
 const LARGEST_MTU = 4096;
 /** Each try waits 0.27 s, so a lost packet costs little, and a dead path fails in about 2 s. */
@@ -77,7 +75,7 @@ export class Probes {
       number: pair.number,
       connect: async (peer) => {
         const route = { ...routeOf(path, this.#settings, this.sequence, peer), timeout: ACK_TIMEOUT };
-        await device.track(pair.connectInBackground(route));
+        await device.connect(pair, route);
       },
       send: async () => {
         const sent = new Deferred<void>();

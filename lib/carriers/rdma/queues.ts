@@ -6,7 +6,7 @@ import { addon, type NativeCompletionQueue, type NativeQueuePair } from '../../b
 import { INLINE_SIZE } from '../../binding/defaults.js';
 import type { ControlMessage } from '../../wire/messages.js';
 import type { Adapter, AdapterUser } from './adapter.js';
-import type { PortUser } from './open-device.js';
+import type { OpenDevice, PortUser } from './open-device.js';
 import type { Path } from './paths.js';
 import { createQueuePair, routeOf } from './routes.js';
 
@@ -18,6 +18,7 @@ export class Queues {
   /** Random, so that a packet left over from an earlier pair of the same number is refused. */
   readonly sequence = randomInt(2 ** 24);
   readonly #path: Path;
+  readonly #device: OpenDevice;
   readonly #undo: (() => void)[] = [];
 
   constructor(adapter: Adapter, user: AdapterUser, geometry: Geometry, path: Path) {
@@ -50,7 +51,7 @@ export class Queues {
           maxInline,
         }),
       );
-    const { device } = adapter;
+    const device = (this.#device = adapter.device);
     const { events } = device;
     const id = events.nextId++;
     this.completions = create(
@@ -75,11 +76,13 @@ export class Queues {
     });
   }
 
-  connect(peer: ControlMessage<'queues'>, settings: Settings): void {
-    const routeTo = (number: number) =>
-      routeOf(this.#path, settings, this.sequence, { number, sequence: peer.sequence });
-    this.control.connect(routeTo(peer.control));
-    this.bulk.connect(routeTo(peer.bulk));
+  async connect(peer: ControlMessage<'queues'>, settings: Settings): Promise<void> {
+    const connectTo = (pair: NativeQueuePair, number: number) =>
+      this.#device.connect(
+        pair,
+        routeOf(this.#path, settings, this.sequence, { number, sequence: peer.sequence }),
+      );
+    await Promise.all([connectTo(this.control, peer.control), connectTo(this.bulk, peer.bulk)]);
   }
 
   /** Destroying a queue pair is what stops the adapter, so there is nothing to drain and no deadline to keep. */

@@ -89,10 +89,10 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     return this.#chunkMemory.send.bytesOut + this.#chunkMemory.receive.bytesOut > this.chunks.chunkSize;
   }
 
-  connect(peer: ControlMessage<'queues'>): void {
+  connect(peer: ControlMessage<'queues'>): Promise<void> {
     this.packets.peerSlots = peer.slots;
     this.packets.packetSize = Math.min(peer.slotSize, this.#parts.buffers.geometry.slotSize);
-    this.#queues.connect(peer, this.#parts.settings);
+    return this.#queues.connect(peer, this.#parts.settings);
   }
 
   /**

@@ -1,0 +1,149 @@
+// Hosts with many ports: choosing, spreading, searching and moving.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { Probes } from '../../dist/carriers/rdma/probes.js';
+import { MiB, coded } from '../support/connected.js';
+import { connectX, connectXRoce, gpuServer, renumberedGpuServer } from './profiles.js';
+import { assertEchoes, twoHosts } from './two-hosts.js';
+
+const RAILS = Array.from({ length: 8 }, (_, rail) => `mlx5_${rail}`);
+
+/** Connections on each device that has any. */
+function tally(connections) {
+  const counts = {};
+  for (const { info } of connections) counts[info.device] = (counts[info.device] ?? 0) + 1;
+  return counts;
+}
+const evenly = (names, count) => Object.fromEntries(names.map((name) => [name, count]));
+const atOnce = (count, connect) => Promise.all(Array.from({ length: count }, () => connect()));
+const countProbes = (t) => t.mock.method(Probes.prototype, 'add').mock;
+
+test('16 connections use all eight rails and not the front end, without a survey', async (t) => {
+  const probes = countProbes(t);
+  const { near, connect } = await twoHosts(t, gpuServer());
+  const connections = await atOnce(8, connect);
+  while (connections.length < 16) connections.push(await connect());
+  assert.deepEqual(tally(connections), evenly(RAILS, 2));
+  for (const connection of connections) await assertEchoes(connection, MiB);
+  assert.deepEqual(
+    near.devices.map((device) => device.observe().bytesOut >= 2 * MiB),
+    [...Array(8).fill(true), false],
+  );
+  assert.equal(probes.callCount(), 0);
+});
+
+test('a process that is bound to a NUMA node keeps to its rails', async (t) => {
+  const { connect } = await twoHosts(t, gpuServer({ boundTo: 1 }), gpuServer());
+  assert.deepEqual(tally(await atOnce(8, connect)), evenly(RAILS.slice(4), 2));
+});
+
+test('a list in device allows those and no others', async (t) => {
+  const options = { device: ['mlx5_1', 'mlx5_6:1', 'absent0'] };
+  const { connect } = await twoHosts(t, gpuServer(), gpuServer(), { options, farOptions: {} });
+  assert.deepEqual(tally(await atOnce(4, connect)), { mlx5_1: 2, mlx5_6: 2 });
+});
+
+test('rails that are numbered differently are surveyed once, and all are used', async (t) => {
+  const probes = countProbes(t);
+  const { near, context, connect } = await twoHosts(t, gpuServer(), renumberedGpuServer());
+  const connections = await atOnce(8, connect);
+  while (connections.length < 16) connections.push(await connect());
+  assert.deepEqual(tally(connections), evenly(RAILS, 2));
+  // Eight by eight, and the front end by RoCE v1 and v2.
+  assert.equal(probes.callCount(), 66);
+  await Promise.all(connections.map((connection) => assertEchoes(connection, MiB)));
+  await context.close();
+  assert.equal(context.stats().pinnedBytes, 0);
+  assert.deepEqual(
+    near.devices.map((device) => device.observe().openHandles),
+    Array(9).fill(0),
+  );
+});
+
+test('default options find the one working pair among 8 × 8 ports', async (t) => {
+  const lonely = gpuServer({ rails: [10, 11, 12, 13, 14, 3, 16, 17], frontEnd: false });
+  const { near, context, connect } = await twoHosts(t, lonely, gpuServer());
+  const connection = await connect();
+  assert.equal(connection.info.device, 'mlx5_5');
+  await assertEchoes(connection);
+  // A device that was only probed is not in use.
+  const pin = await context.pin(Buffer.alloc(MiB));
+  assert.ok(near.devices.filter((device) => device.observe().regions.length > 0).length <= 2);
+  pin[Symbol.dispose]();
+});
+
+test('on RoCE too, where each dead pair holds a thread for a second, and the event loop turns meanwhile', async (t) => {
+  const server = (end, networkOf) =>
+    RAILS.flatMap((name, rail) =>
+      connectXRoce({ name, address: `192.0.2.${10 * end + rail}`, network: networkOf(rail) }),
+    );
+  const { connect } = await twoHosts(
+    t,
+    server(1, (rail) => `rail ${rail}`),
+    server(2, (rail) => (rail === 6 ? 'rail 2' : `other ${rail}`)),
+  );
+  let [last, longest] = [performance.now(), 0];
+  const timer = setInterval(() => {
+    longest = Math.max(longest, performance.now() - last);
+    last = performance.now();
+  }, 10);
+  t.after(() => clearInterval(timer));
+  const connection = await connect();
+  assert.equal(connection.info.device, 'mlx5_2');
+  assert.ok(longest < 900, `the loop stood still for ${longest} ms`);
+  await assertEchoes(connection);
+});
+
+test("when no pair works, 'auto' has time for TCP, and 'rdma' says what was tried", async (t) => {
+  const warn = t.mock.method(process, 'emitWarning', () => {});
+  const apart = [gpuServer({ frontEnd: false }), gpuServer({ rails: [8, 9, 10, 11, 12, 13, 14, 15] })];
+  const either = await twoHosts(t, ...apart, { options: { transport: 'auto' } });
+  const connection = await either.connect();
+  assert.equal(connection.info.transport, 'tcp');
+  await assertEchoes(connection);
+  assert.match(warn.mock.calls[0].arguments[0], /none of the 64 paths to the peer works/);
+  const { connect } = await twoHosts(t, ...apart);
+  await assert.rejects(
+    connect(),
+    coded('CONNECT', { message: /from mlx5_\d:1.*none of the 64 paths.*doctor HOST/ }),
+  );
+});
+
+for (const end of ['near', 'far']) {
+  test(`a rail that is cut at the ${end} end in mid-transfer loses nothing, and no timeout is waited for`, async (t) => {
+    const hosts = await twoHosts(t, gpuServer());
+    const connection = await hosts.connect();
+    const rail = hosts[end].device(connection.info.device);
+    rail.cut({ afterBytes: 12 * MiB });
+    const start = performance.now();
+    await assertEchoes(connection, 32 * MiB);
+    // The adapter's own retries would take over 7 s.
+    assert.ok(performance.now() - start < 5000);
+    assert.equal(rail.observe().up, false);
+    assert.ok(RAILS.includes(connection.info.device) && connection.info.device !== rail.name);
+    assert.equal(hosts.context.stats().reconnects, 1);
+  });
+}
+
+test('a connection with nowhere else to go sits out a flap', async (t) => {
+  const { near, context, connect } = await twoHosts(t, connectX());
+  const connection = await connect();
+  near.devices[0].cut();
+  setTimeout(() => near.devices[0].restore(), 100);
+  await assertEchoes(connection);
+  assert.equal(context.stats().reconnects, 0);
+});
+
+test('a peer of wire version 1 gets the path that it computes, and is followed off a cut rail', async (t) => {
+  const profile = gpuServer({ rails: [0, 1], frontEnd: false }).map((device) => ({
+    ...device,
+    gidTableLength: 1,
+    gids: (guid) => device.gids(guid).slice(0, 1),
+  }));
+  const { near, connect } = await twoHosts(t, profile, profile, { released: true });
+  const connections = await atOnce(2, connect);
+  assert.deepEqual(tally(connections), { mlx5_0: 2 });
+  near.device('mlx5_0').cut({ afterBytes: MiB });
+  for (const connection of connections) await assertEchoes(connection);
+  assert.deepEqual(tally(connections), { mlx5_1: 2 });
+});
