@@ -8,7 +8,7 @@ const leaves = ['errors', 'settings', 'types'];
 
 const mayImport = {
   cli: ['doctor', 'files', 'index'],
-  doctor: ['cli', 'index', 'verbs', 'carriers', 'memory', 'binding'],
+  doctor: ['cli', 'index', 'verbs', 'control', 'carriers', 'memory', 'binding'],
   files: ['index'],
   index: ['api'],
   api: ['stream', 'control', 'carriers', 'memory', 'protocol', 'wire', 'binding'],

@@ -1,6 +1,6 @@
 import { closeSync, openSync } from 'node:fs';
 import { RdmaError, codeOf, messageOf } from '../errors.js';
-import { addon } from './addon.js';
+import { addon, type NativeDevice } from './addon.js';
 
 const SHORTAGES: Record<string, string> = {
   EMFILE:
@@ -18,7 +18,7 @@ const REMEDIES: Record<string, string> = {
 };
 
 /** If descriptors have run out, says so. libibverbs reports that as a missing device, or under another code. */
-export function descriptorShortage(cause?: unknown): string | undefined {
+function descriptorShortage(cause?: unknown): string | undefined {
   const opened: number[] = [];
   try {
     while (opened.length < 3) opened.push(openSync('/', 'r'));
@@ -50,4 +50,21 @@ export function deviceNames(): string[] {
   const shortage = names.length === 0 ? descriptorShortage() : undefined;
   if (shortage !== undefined) throw new RdmaError('ERR_RDMA_NO_DEVICE', shortage);
   return names;
+}
+
+/** Opens each device for a moment, and reads it. Throws ERR_RDMA_NO_DEVICE if descriptors have run out. */
+export function readDevices<Result>(read: (name: string, device: NativeDevice) => Result): Result[] {
+  return deviceNames().flatMap((name) => {
+    let device: NativeDevice | undefined;
+    try {
+      device = new (addon().Device)(name);
+      return [read(name, device)];
+    } catch (cause) {
+      if (descriptorShortage(cause) !== undefined) throw deviceFailure(name, cause);
+      // A container often sees devices in sysfs that it was not given.
+      return [];
+    } finally {
+      device?.close();
+    }
+  });
 }

@@ -72,11 +72,12 @@ test('ports, GIDs and MTUs each get their own fix', (t) => {
     linkLayer: 'ethernet',
     mtu: 4096,
     lid: 0,
+    partitions: [],
     gids: [gid('0:0:0:0:0:ffff:c000:0201')],
   };
   const complaints = (...changes) => {
     const ports = changes.map((change, index) => ({ ...roce, ...change, number: index + 1 }));
-    return checkPorts(host, portsOf([{ name: 'mlx5_0', ports }]))
+    return checkPorts(host, portsOf([{ name: 'mlx5_0', ports }]), {})
       .filter(({ status }) => status !== 'ok')
       .map((finding) => `${finding.status} ${finding.check}: ${linesOf(finding).split('\n')[0]}`);
   };

@@ -54,7 +54,8 @@ function describeOffer(ports: readonly OfferedPort[]): string {
     .join(', ');
 }
 
-function explainNoPath({ own, peer }: Offers, tried: boolean): string {
+/** Why two offers give no link. `tried` says whether they had paths, which all failed. */
+export function explainNoPath({ own, peer }: Offers, tried: boolean): string {
   if (own.ports.length === 0) return own.reason;
   if (peer.ports.length === 0) return `the peer has no RDMA port to offer: ${peer.reason}`;
   if (tried) return own.reason || `the peer says: ${peer.reason}`;

@@ -1,27 +1,46 @@
+import { readSettings } from '../../settings.js';
+import { parseAddress } from '../address.js';
 import { type Command, UsageError, contextOptions } from '../command-line.js';
 import { ExitStatus } from '../exit-status.js';
 import { print, printJson } from '../output.js';
+import { givenSecret } from '../secret.js';
 import { examine } from './examine.js';
 import { Host } from './host.js';
+import { checkPaths } from './paths.js';
 import { render } from './render.js';
 
+/** `pindown doctor`. */
 export const doctor: Command = {
   name: 'doctor',
-  operands: '',
-  summary: 'check this host, and say how to fix it',
-  details: `Checks the addon, devices, permissions, ports, GIDs, MTU and memory limits, then
-makes a transfer within this host. It changes nothing. Run it as the user, and in
-the container, service or job, that will use RDMA.`,
-  options: [],
+  operands: '[HOST[:PORT]]',
+  summary: 'check this host, or its paths to another, and say how to fix them',
+  details: `Checks the addon, devices, permissions, ports, addresses, partitions, MTU and
+memory limits, then makes a transfer through each port. It changes nothing. Run it
+as the user, and in the container, service or job, that will use RDMA.
 
-  async run(options, operands, signal) {
-    if (operands.length > 0) throw new UsageError('"pindown doctor" takes only options.');
+With HOST, where "pindown bench" must be running, it tries every pair of ports
+between the two hosts instead, and says which work.`,
+  options: ['secret-file'],
+
+  async run(options, [target, ...extra], signal) {
+    if (extra.length > 0) throw new UsageError('"pindown doctor" takes one host at most.');
     const host = new Host('/');
-    const findings = await examine(host, contextOptions(options), signal);
+    const chosen = contextOptions(options);
+    const settings = readSettings(chosen);
+    if (target && settings.transport === 'tcp')
+      throw new UsageError('"pindown doctor HOST" tries RDMA ports, so the transport cannot be tcp.');
+    const report = target
+      ? await checkPaths(
+          parseAddress(target.toString()),
+          settings,
+          (await givenSecret(options)) ?? Buffer.alloc(0),
+          signal,
+        )
+      : { findings: await examine(host, chosen, signal) };
     const setting = host.setting(process.env);
-    const ok = findings.every(({ status }) => status !== 'problem');
-    if (options.json) printJson({ ok, setting, findings });
-    else print(render(findings, setting));
+    const ok = report.findings.every(({ status }) => status !== 'problem');
+    if (options.json) printJson({ ok, setting, ...report });
+    else print(render(report.findings, setting));
     return ok ? ExitStatus.success : ExitStatus.failure;
   },
 };

@@ -1,4 +1,3 @@
-import type { DeviceInfo } from '../../index.js';
 import type { Finding, Fix } from './finding.js';
 import type { Host } from './host.js';
 
@@ -52,7 +51,7 @@ function noDevice(host: Host): Finding {
 }
 
 /** Compares the devices that libibverbs offers with those that the kernel has. */
-export function checkDevices(host: Host, usable: readonly DeviceInfo[]): Finding {
+export function checkDevices(host: Host, usable: readonly { name: string }[]): Finding {
   const names = usable.map(({ name }) => name);
   const hidden = kernelDevices(host).filter((name) => !names.includes(name));
   if (hidden.length === 0) {
@@ -73,6 +72,7 @@ export function checkDevices(host: Host, usable: readonly DeviceInfo[]): Finding
   };
 }
 
+/** Whether this user may open each device's file. */
 export function checkPermissions(host: Host): Finding[] {
   const nodes = host
     .list('/sys/class/infiniband_verbs')

@@ -1,76 +1,116 @@
 import { messageOf } from '../../errors.js';
-import { type ContextOptions, devices } from '../../index.js';
+import type { ContextOptions } from '../../index.js';
 import { memlock } from '../../memory/limits.js';
-import { addon } from '../../binding/addon.js';
+import { readSettings, type Settings } from '../../settings.js';
+import { addon, missingLibibverbs } from '../../binding/addon.js';
+import { readDevices } from '../../binding/device-list.js';
+import { whyUnsupported } from '../../binding/ports.js';
+import { isAllowed } from '../../carriers/rdma/offers.js';
+import { readDeviceTable } from '../../carriers/rdma/open-device.js';
 import { checkDevices, checkPermissions } from './devices.js';
+import { checkChoice, checkTrafficClass } from './fabric.js';
 import type { Finding } from './finding.js';
 import type { Host } from './host.js';
 import { checkLoopback } from './loopback.js';
 import { checkMemlock } from './memlock.js';
 import { checkMlx4 } from './mlx4.js';
-import { type Port, checkPorts, isActive, portsOf } from './ports.js';
+import { type Port, checkPorts, isActive, isLimited, portsOf } from './ports.js';
+
+/** These concern one device or port, so another can stand in. */
+const PORT_CHECKS: Finding['check'][] = ['devices', 'port', 'gids', 'partitions', 'loopback'];
+
+const FORK_SAFETY: Finding = {
+  check: 'fork',
+  status: 'ok',
+  message: 'Pinned pages are kept out of child processes, so spawning is safe without RDMAV_FORK_SAFE.',
+};
 
 function checkAddon(): Finding {
   try {
     addon();
     return { check: 'addon', status: 'ok', message: `Loaded by Node ${process.version} on ${process.arch}.` };
   } catch (error) {
-    const fix = {
-      advice:
-        'Install what it is built from (with dnf: gcc-c++ make rdma-core-devel xxhash-devel), and build it:',
-      lines: ['sudo apt install build-essential libibverbs-dev libxxhash-dev', 'npm rebuild pindown'],
-    };
-    return {
-      check: 'addon',
-      status: 'problem',
-      message: messageOf(error).split('\n')[0] ?? '',
-      fixes: [fix],
-    };
+    return { check: 'addon', status: 'problem', message: messageOf(error).replace(/\s*\n\s*/g, ' ') };
   }
 }
 
-function noSuchDevice(device: string, ports: readonly Port[]): Finding {
+/** A name in the list that matches nothing is a problem, unless another one works. */
+function checkNames({ devices = [] }: Settings, ports: readonly Port[]): Finding[] {
   const fixes = [
-    { advice: `Choose one of ${ports.map(({ name }) => name).join(', ')}, or leave --device out.` },
+    {
+      advice: `Choose among ${ports.map(({ name }) => name).join(', ')}, or leave out --device and PINDOWN_DEVICE.`,
+    },
   ];
-  return { check: 'devices', status: 'problem', message: `There is no ${device}.`, fixes };
+  return devices
+    .filter((wanted) => !ports.some(({ device, number }) => isAllowed({ devices: [wanted] }, device, number)))
+    .map(({ name, port }) => ({
+      check: 'devices',
+      status: 'problem',
+      message: `There is no ${name}${port ? `:${port}` : ''}.`,
+      fixes,
+    }));
 }
 
-async function examineRdma(host: Host, device: string | undefined, signal: AbortSignal): Promise<Finding[]> {
-  const usable = devices();
-  const allPorts = portsOf(usable);
-  const ports = allPorts.filter(({ name }) => !device || name === device || name.startsWith(`${device}:`));
+function warnOnly(findings: Finding[], applies: (finding: Finding) => boolean): Finding[] {
+  return findings.map((each) =>
+    each.status === 'problem' && applies(each) ? { ...each, status: 'warning' } : each,
+  );
+}
+
+const worked = ({ check, status }: Finding) => check === 'loopback' && status === 'ok';
+
+async function examineRdma(host: Host, options: ContextOptions, signal: AbortSignal): Promise<Finding[]> {
+  const missing = missingLibibverbs();
+  if (missing !== undefined) {
+    const fixes = [{ advice: 'Or do without RDMA: give both ends --transport tcp.' }];
+    return [{ check: 'libibverbs', status: 'problem', message: missing, fixes }];
+  }
+  const settings = readSettings(options);
+  const devices = readDevices((name, device) => readDeviceTable(name, device, settings.pkey));
+  const allPorts = portsOf(devices);
   const findings = [
-    device && ports.length === 0 && allPorts.length > 0
-      ? noSuchDevice(device, allPorts)
-      : checkDevices(host, usable),
+    checkDevices(host, devices),
+    ...(allPorts.length > 0 ? checkNames(settings, allPorts) : []),
+  ];
+  const ports: Port[] = [];
+  for (const device of devices) {
+    const allowed = portsOf([device]).filter(({ number }) => isAllowed(settings, device.name, number));
+    const message = whyUnsupported(device.name, device);
+    const fixes = [{ advice: 'To do without RDMA, give both ends --transport tcp.' }];
+    if (message === undefined) ports.push(...allowed);
+    else if (allowed.length > 0) findings.push({ check: 'devices', status: 'problem', message, fixes });
+  }
+  findings.push(
     ...checkPermissions(host),
-    ...checkPorts(host, ports),
+    ...checkPorts(host, ports, settings),
+    ...checkChoice(devices, settings),
+    ...checkTrafficClass(ports, settings),
     checkMemlock(memlock()),
     ...checkMlx4(host, addon().pageSize),
-  ];
+    FORK_SAFETY,
+  );
   const active = ports.filter(isActive);
-  for (const { name } of active) findings.push(await checkLoopback(name, signal));
+  for (const port of active) {
+    const skipped = `${port.name} is only a limited member, which cannot reach itself.`;
+    findings.push(
+      isLimited(port)
+        ? { check: 'loopback', status: 'skipped', message: skipped }
+        : await checkLoopback({ ...options, transport: 'rdma', device: port.name }, signal),
+    );
+  }
   if (active.length === 0)
-    findings.push({ check: 'loopback', status: 'skipped', message: 'No RDMA port is active.' });
-  return findings;
+    findings.push({ check: 'loopback', status: 'skipped', message: 'No RDMA port can be used.' });
+  return findings.some(worked) ? warnOnly(findings, ({ check }) => PORT_CHECKS.includes(check)) : findings;
 }
 
 /** Checks what the given transport needs. */
-export async function examine(
-  host: Host,
-  { transport, device }: ContextOptions,
-  signal: AbortSignal,
-): Promise<Finding[]> {
+export async function examine(host: Host, options: ContextOptions, signal: AbortSignal): Promise<Finding[]> {
   const loaded = checkAddon();
   if (loaded.status !== 'ok') return [loaded];
-  if (transport === 'tcp') return [loaded, await checkLoopback(undefined, signal)];
-  const findings = await examineRdma(host, device?.toString(), signal);
-  const works = findings.some(({ check, status }) => check === 'loopback' && status === 'ok');
-  if (transport !== 'auto' || works) return [loaded, ...findings];
+  const { transport } = readSettings(options);
+  if (transport === 'tcp') return [loaded, await checkLoopback({ transport }, signal)];
+  const findings = await examineRdma(host, options, signal);
+  if (transport !== 'auto' || findings.some(worked)) return [loaded, ...findings];
   // With TCP to fall back on, what stops RDMA only slows pindown.
-  const softened = findings.map((each): Finding =>
-    each.status === 'problem' ? { ...each, status: 'warning' } : each,
-  );
-  return [loaded, ...softened, await checkLoopback(undefined, signal)];
+  return [loaded, ...warnOnly(findings, () => true), await checkLoopback({ transport: 'tcp' }, signal)];
 }

@@ -1,5 +1,7 @@
+/** What the process runs under. */
 export type Setting = 'shell' | 'systemd' | 'docker' | 'kubernetes' | 'slurm';
 
+/** One way to mend what a finding reports. */
 export interface Fix {
   /** Where it applies. Without one, it is for the host, whatever runs there. */
   setting?: Setting;
@@ -8,8 +10,24 @@ export interface Fix {
   lines?: string[];
 }
 
+/** The outcome of one check. */
 export interface Finding {
-  check: 'addon' | 'devices' | 'permissions' | 'port' | 'gids' | 'mtu' | 'memlock' | 'mlx4' | 'loopback';
+  check:
+    | 'addon'
+    | 'libibverbs'
+    | 'devices'
+    | 'permissions'
+    | 'port'
+    | 'gids'
+    | 'partitions'
+    | 'mtu'
+    | 'choice'
+    | 'class'
+    | 'memlock'
+    | 'mlx4'
+    | 'fork'
+    | 'loopback'
+    | 'paths';
   /** A problem stops pindown from working; a warning slows it. */
   status: 'ok' | 'warning' | 'problem' | 'skipped';
   message: string;

@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { codeOf, messageOf } from '../../errors.js';
-import type { Context } from '../../index.js';
-import { withContext } from '../endpoint.js';
+import { type Context, type ContextOptions, createContext } from '../../index.js';
 import { formatBytes } from '../format.js';
 import { makeSecret } from '../secret.js';
 import type { Finding } from './finding.js';
@@ -25,15 +24,17 @@ async function exchange(context: Context, signal: AbortSignal): Promise<void> {
   await context.close({ signal });
 }
 
-/** A real transfer within this process, through `device` or, without one, over TCP. */
-export async function checkLoopback(device: string | undefined, interrupt: AbortSignal): Promise<Finding> {
+/** A real transfer within this process, through `options.device` or, without one, over TCP. */
+export async function checkLoopback(
+  options: ContextOptions & { device?: string },
+  interrupt: AbortSignal,
+): Promise<Finding> {
   const check = 'loopback';
-  const carrier = device ?? 'TCP';
+  const carrier = options.device ?? 'TCP';
+  const context = createContext(options);
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   try {
-    await withContext(device ? { device } : { transport: 'tcp' }, (context) =>
-      exchange(context, AbortSignal.any([interrupt, timeout])),
-    );
+    await exchange(context, AbortSignal.any([interrupt, timeout]));
     const message = `${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${carrier}.`;
     return { check, status: 'ok', message };
   } catch (error) {
@@ -52,5 +53,7 @@ export async function checkLoopback(device: string | undefined, interrupt: Abort
       message: `A transfer over ${carrier} failed. ${reason}`,
       fixes: [fix],
     };
+  } finally {
+    await context[Symbol.asyncDispose]();
   }
 }

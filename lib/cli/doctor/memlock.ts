@@ -39,6 +39,7 @@ function shellFix(hard: number): Fix {
   };
 }
 
+/** Whether the process may pin enough memory. */
 export function checkMemlock({
   soft,
   hard,

@@ -1,20 +1,30 @@
 import { SocketAddress } from 'node:net';
-import type { DeviceInfo } from '../../index.js';
+import { isLinkLocal } from '../../binding/defaults.js';
+import { FULL_MEMBER, formatKey, rateOf } from '../../binding/ports.js';
+import type { Locality } from '../../carriers/rdma/locality.js';
+import type { DeviceTable } from '../../carriers/rdma/open-device.js';
+import type { Settings } from '../../settings.js';
 import type { Finding, Fix } from './finding.js';
 import type { Host } from './host.js';
 
 const LARGEST_MTU = 4096;
 
-/** A port, named as --device takes it. */
-export type Port = DeviceInfo['ports'][number] & { name: string };
+/** A port. Its `name` is as --device takes it. */
+export type Port = DeviceTable['ports'][number] & Locality & { name: string; device: string };
 
-export function portsOf(devices: readonly DeviceInfo[]): Port[] {
-  return devices.flatMap(({ name, ports }) =>
-    ports.map((port) => ({ ...port, name: `${name}:${port.number}` })),
+/** Every port of these devices. */
+export function portsOf(devices: readonly DeviceTable[]): Port[] {
+  return devices.flatMap(({ name, ports, numaNode, far }) =>
+    ports.map((port) => ({ ...port, numaNode, far, device: name, name: `${name}:${port.number}` })),
   );
 }
 
+/** Whether a port can carry traffic. */
 export const isActive = ({ state }: Port) => state === 'active';
+
+/** Whether an InfiniBand port is a full member of none of its partitions. */
+export const isLimited = ({ partitions }: Port) =>
+  partitions.length > 0 && partitions.every(({ key }) => key < FULL_MEMBER);
 
 const interfaceOf = ({ gids }: Port) => gids.find(({ netdev }) => netdev)?.netdev ?? 'INTERFACE';
 
@@ -44,8 +54,12 @@ function checkGids(port: Port): Finding {
   const { name, linkLayer, lid, gids } = port;
   const check = 'gids';
   if (linkLayer === 'infiniband')
-    return { check, status: 'ok', message: `${name} is reached by LID ${lid}.` };
-  const routable = gids.filter(({ type, gid }) => type === 'roce-v2' && !gid.startsWith('fe80'));
+    return {
+      check,
+      status: 'ok',
+      message: `${name} is reached by LID ${lid}${port.needsGlobalRoute ? ', with a global route header' : ''}.`,
+    };
+  const routable = gids.filter((gid) => gid.type === 'roce-v2' && !isLinkLocal(gid));
   if (routable.length > 0) {
     const list = routable.map(({ gid, index }) => `${addressOf(gid)} (index ${index})`).join(', ');
     return { check, status: 'ok', message: `${name} has RoCE v2 GIDs for ${list}.` };
@@ -93,11 +107,54 @@ function checkMtu(host: Host, port: Port): Finding {
   };
 }
 
-export function checkPorts(host: Host, ports: readonly Port[]): Finding[] {
+function checkPartitions(port: Port, pkey: number | undefined): Finding[] {
+  const { name, linkLayer, partitions } = port;
+  const check = 'partitions';
+  if (linkLayer !== 'infiniband') return [];
+  const fixes = [
+    { advice: 'Ask whoever runs the subnet manager to make this port a full member of your partition.' },
+  ];
+  if (partitions.length === 0) {
+    if (pkey === undefined) return [];
+    const message = `${name} is not in partition ${formatKey(pkey)}. Without --pkey and PINDOWN_PKEY, doctor lists those that it is in.`;
+    return [{ check, status: 'problem', message, fixes }];
+  }
+  const list = partitions
+    .map(({ key }) => `${formatKey(key)} (${key < FULL_MEMBER ? 'limited' : 'full'} member)`)
+    .join(', ');
+  return isLimited(port)
+    ? [
+        {
+          check,
+          status: 'warning',
+          message: `${name} is in ${list}, so it reaches only full members.`,
+          fixes,
+        },
+      ]
+    : [{ check, status: 'ok', message: `${name} is in ${list}.` }];
+}
+
+function describePort(port: Port): string {
+  const { name, linkLayer, numaNode, far, state } = port;
+  const facts = [
+    linkLayer === 'ethernet' ? 'RoCE' : 'InfiniBand',
+    isActive(port) && rateOf(port) > 0 && `${rateOf(port)} Gb/s`,
+    numaNode !== undefined && `NUMA node ${numaNode}${far ? ', far from this process' : ''}`,
+  ];
+  return `${name} (${facts.filter(Boolean).join(', ')}) is ${state}.`;
+}
+
+/** The state, addresses, partitions and MTU of each port. */
+export function checkPorts(host: Host, ports: readonly Port[], { pkey }: Pick<Settings, 'pkey'>): Finding[] {
   return ports.flatMap((port): Finding[] => {
-    const message = `${port.name} (${port.linkLayer === 'ethernet' ? 'RoCE' : 'InfiniBand'}) is ${port.state}.`;
+    const message = describePort(port);
     if (isActive(port))
-      return [{ check: 'port', status: 'ok', message }, checkGids(port), checkMtu(host, port)];
+      return [
+        { check: 'port', status: 'ok', message },
+        checkGids(port),
+        ...checkPartitions(port, pkey),
+        checkMtu(host, port),
+      ];
     // Adapters often have a second port that nobody has cabled.
     const status = ports.some(isActive) ? 'warning' : 'problem';
     return [{ check: 'port', status, message, fixes: [howToActivate(port)] }];

@@ -50,6 +50,7 @@ function renderFinding(
   ];
 }
 
+/** The findings as text, with the fixes for `here` first. */
 export function render(findings: readonly Finding[], here: Setting): string {
   const width = isTerminal(process.stdout) ? Math.min(process.stdout.columns || WIDEST, WIDEST) : Infinity;
   const tally = (status: Finding['status']) =>

@@ -1,0 +1,43 @@
+import { offerPorts, ownAddresses } from '../../carriers/rdma/offers.js';
+import type { DeviceTable } from '../../carriers/rdma/open-device.js';
+import { allPaths, comparePaths, rankPaths } from '../../carriers/rdma/paths.js';
+import type { Settings } from '../../settings.js';
+import type { Finding } from './finding.js';
+import { isActive, type Port } from './ports.js';
+
+// What the host's ports mean together.
+
+/** Where there are several ports, says which ones connections to a host like this one would use. */
+export function checkChoice(devices: readonly DeviceTable[], settings: Settings): Finding[] {
+  const offer = offerPorts(devices, settings, ownAddresses(), undefined);
+  const ranked = rankPaths(allPaths(offer, offer, 'dialer'));
+  const [best] = ranked;
+  if (offer.length < 2 || best === undefined) return [];
+  const chosen = new Set(
+    ranked.filter((path) => comparePaths(path, best) === 0).map(({ local }) => local.port),
+  );
+  const list = (wanted: boolean) =>
+    offer
+      .filter((port) => chosen.has(port) === wanted)
+      .map(({ device, port }) => `${device}:${port}`)
+      .join(', ');
+  const spare = chosen.size < offer.length ? ` Only if that fails do they use ${list(false)}.` : '';
+  return [
+    {
+      check: 'choice',
+      status: 'ok',
+      message: `Connections ${chosen.size > 1 ? 'are spread over' : 'use'} ${list(true)}.${spare}`,
+    },
+  ];
+}
+
+/** The host cannot tell what its switches expect, so this only informs. */
+export function checkTrafficClass(ports: readonly Port[], { trafficClass }: Settings): Finding[] {
+  if (!ports.some((port) => isActive(port) && port.linkLayer === 'ethernet')) return [];
+  const advice =
+    trafficClass === 0
+      ? " A lossless network protects only the class that it was set up for, often 106: give both ends your network's with --traffic-class or PINDOWN_TRAFFIC_CLASS."
+      : '';
+  const message = `RoCE packets have traffic class ${trafficClass} (DSCP ${trafficClass >> 2}).${advice}`;
+  return [{ check: 'class', status: 'ok', message }];
+}
