@@ -56,6 +56,7 @@
         'native/failure.cpp',
         'native/fork_guard.cpp',
         'native/gid_table.cpp',
+        'native/hash_threads.cpp',
         'native/held_bytes.cpp',
         'native/memory_region.cpp',
         'native/names.cpp',

@@ -1,21 +1,47 @@
 import { abortable } from './common/abort.js';
-import { checkByteViews, checkBytes, checkInteger, checkOptions, checkSignal } from './common/arguments.js';
-import type { RdmaError } from './errors.js';
+import {
+  checkByteViews,
+  checkBytes,
+  checkInteger,
+  checkOptions,
+  checkSignal,
+  wrongType,
+} from './common/arguments.js';
+import { unsupported, type RdmaError } from './errors.js';
 import { iterate } from './common/iterate.js';
 import type { Peer } from './control/peer.js';
 import type { Session } from './protocol/session.js';
 import { ANY_TAG } from './protocol/matcher.js';
+import { ByteList } from './protocol/bulk/byte-list.js';
+import type { Destination } from './protocol/receive.js';
+import { readConnectionStats } from './stats.js';
+import { Channel } from './wire/frames.js';
 import { ConnectionSocket } from './stream/socket.js';
 import { ConnectionStream } from './stream/stream.js';
-import type { Connection, Message, RdmaStream } from './types.js';
+import type { Connection, ConnectionStats, Message, RdmaStream } from './types.js';
 
 const SEND_OPTIONS = ['tag', 'signal'] as const;
 const RECEIVE_OPTIONS = ['tag', 'into', 'signal'] as const;
+const REQUEST_CONCURRENCY = 64;
 const SENT = Promise.resolve();
 
 /** The common case, which needs no new view. One that has bytes cannot be detached. */
 function isReadyBytes(value: unknown): value is Uint8Array {
   return value instanceof Uint8Array && value.length > 0;
+}
+
+function checkData(data: unknown, name: string): readonly Uint8Array[] {
+  if (isReadyBytes(data)) return [data];
+  if (!Array.isArray(data)) return checkByteViews(data, name);
+  return Array.from(data, (part, index) => checkByteViews(part, `${name}[${index}]`)).flat();
+}
+
+function checkInto(into: unknown): Uint8Array | undefined {
+  return into === undefined || isReadyBytes(into) ? into : checkBytes(into, 'into');
+}
+
+function checkReply(reply: unknown): readonly Uint8Array[] {
+  return reply === undefined ? [] : checkData(reply, 'reply');
 }
 
 function checkTag(tag: unknown, absent: number): number {
@@ -45,20 +71,18 @@ export class SessionConnection implements Connection {
       const tag = checkTag(checked.tag, 0);
       const signal = checkSignal(checked.signal);
       if (isReadyBytes(data) && this.#session.trySend(data, tag)) return SENT;
-      const views = Array.isArray(data)
-        ? Array.from(data, (part, index) => checkByteViews(part, `data[${index}]`)).flat()
-        : checkByteViews(data, 'data');
-      return this.#session.send(views, tag, signal);
+      return this.#session.send(checkData(data, 'data'), tag, signal);
     } catch (error) {
       return Promise.reject(error as Error);
     }
   }
 
+  receive(options?: unknown): Promise<Message & { size: number }>;
   receive(options?: unknown): Promise<Message> {
     try {
       this.#checkNotStreaming('receive');
       const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
-      const view = into === undefined || isReadyBytes(into) ? into : checkBytes(into, 'into');
+      const view: Destination = Array.isArray(into) ? new ByteList(checkData(into, 'into')) : checkInto(into);
       return this.#session.receive(
         checkTag(tag, ANY_TAG),
         view,
@@ -68,6 +92,44 @@ export class SessionConnection implements Connection {
     } catch (error) {
       return Promise.reject(error as Error);
     }
+  }
+
+  request(data: unknown, options?: unknown): Promise<Buffer> {
+    try {
+      const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
+      const views = checkData(data, 'data');
+      this.#checkRequests();
+      const limit = this.#peer.settings.maxMessageSize;
+      return this.#session.requests.call(
+        Channel.requests,
+        views,
+        checkTag(tag, 0),
+        checkInto(into),
+        limit,
+        checkSignal(signal),
+      );
+    } catch (error) {
+      return Promise.reject(error as Error);
+    }
+  }
+
+  async serve(handler: unknown, options?: unknown): Promise<void> {
+    if (typeof handler !== 'function') throw wrongType('handler', 'a function', handler);
+    const { concurrency = REQUEST_CONCURRENCY, signal } = checkOptions(options, ['concurrency', 'signal']);
+    const serving = {
+      concurrency: checkInteger(concurrency, 'concurrency', 1),
+      limit: this.#peer.settings.maxMessageSize,
+      handle: (request: Message) => (handler as (request: Message) => unknown)(request),
+      toViews: checkReply,
+    };
+    if (signal instanceof AbortSignal && signal.aborted) return;
+    const checked = checkSignal(signal);
+    this.#checkRequests();
+    await this.#session.services[Channel.requests].serve(serving, checked);
+  }
+
+  stats(): ConnectionStats {
+    return readConnectionStats(this.#peer);
   }
 
   discard(options?: unknown): boolean {
@@ -120,13 +182,17 @@ export class SessionConnection implements Connection {
   #takeOver(method: string, Kind: typeof ConnectionStream | typeof ConnectionSocket): RdmaStream {
     if (this.#taken?.method === method) return this.#taken.stream;
     this.#checkNotStreaming(method);
-    if (this.#session.receiver.waiting)
+    if (this.#session.receiver.pending > 0)
       throw new TypeError(
         `${method}() takes over the whole connection, so wait for the pending receives first.`,
       );
     const stream = new Kind(this.#session, this.#peer.control.socket, this.#peer.settings.maxMessageSize);
     this.#taken = { method, stream };
     return stream;
+  }
+
+  #checkRequests(): void {
+    if (!this.#session.terms.features.has('requests')) throw unsupported('request() or serve()');
   }
 
   #checkNotStreaming(method: string): void {

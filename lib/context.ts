@@ -21,6 +21,7 @@ import { Peer, type ContextServices } from './control/peer.js';
 import type { Role } from './wire/seal.js';
 import { Suspension } from './control/suspension.js';
 import type { DeviceMemory } from './memory/device-memory.js';
+import { ChunkHasher } from './protocol/bulk/hasher.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './settings.js';
 import { readStats } from './stats.js';
@@ -64,6 +65,7 @@ class OwningContext implements Context {
       settings,
       counters: this.#counters,
       clock: systemClock,
+      hasher: new ChunkHasher(addon, settings.checksumThreads),
       get platform() {
         return addon();
       },
@@ -189,6 +191,7 @@ class OwningContext implements Context {
     await Promise.allSettled(unfinished);
     const failure = (await closes).find((result) => result.status === 'rejected');
     this.#suspension.end();
+    this.#services.hasher.close();
     this.#adapters.close();
     await this.#adapters.closed();
     if (failure !== undefined) throw failure.reason;

@@ -1,3 +1,4 @@
+/** The `code` of an RdmaError. docs/troubleshooting.md explains each. */
 export type RdmaErrorCode =
   | 'ERR_RDMA_NO_DEVICE'
   | 'ERR_RDMA_CONNECT'
@@ -11,7 +12,10 @@ export type RdmaErrorCode =
   | 'ERR_RDMA_BUFFER_CHANGED'
   | 'ERR_RDMA_PIN_LIMIT'
   | 'ERR_RDMA_UNREGISTERED'
-  | 'ERR_RDMA_VERBS';
+  | 'ERR_RDMA_VERBS'
+  | 'ERR_RDMA_UNSUPPORTED'
+  | 'ERR_RDMA_NOT_EXPOSED'
+  | 'ERR_RDMA_REMOTE';
 
 interface ErrorDetails {
   cause?: unknown;
@@ -43,6 +47,14 @@ export function protocolError(fault: string): RdmaError {
   return new RdmaError(
     'ERR_RDMA_PROTOCOL',
     `The peer broke the protocol: ${fault}. Check that the other end is pindown and that nothing alters its traffic.`,
+  );
+}
+
+/** For what needs the help of a peer that is too old to give it. */
+export function unsupported(what: string): RdmaError {
+  return new RdmaError(
+    'ERR_RDMA_UNSUPPORTED',
+    `The peer runs a release of pindown that has no ${what}. Upgrade it. Messages still work.`,
   );
 }
 

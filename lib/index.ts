@@ -5,11 +5,13 @@ export type {
   Abortable,
   Bytes,
   Connection,
+  ConnectionStats,
   Context,
   ContextOptions,
   DeviceInfo,
   Message,
   RdmaStream,
+  Reply,
   Server,
   Stats,
 } from './types.js';

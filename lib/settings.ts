@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { inspect } from 'node:util';
 import { checkBoolean, checkChoice, checkInteger, checkOptions, checkText } from './common/arguments.js';
 
@@ -21,6 +22,7 @@ const OPTIONS = [
   'maxUnreceived',
   'peerTimeout',
   'poll',
+  'checksumThreads',
 ] as const;
 
 export const TRANSPORTS = ['rdma', 'auto', 'tcp'] as const;
@@ -79,6 +81,11 @@ export const FABRIC_OPTIONS = {
   serviceLevel: fabricOption('PINDOWN_SERVICE_LEVEL', parseNumber, upTo(15)),
 };
 
+/** Half of the CPUs, which leaves some for the application. With three more, hashing outruns a 400 Gb/s link. */
+function defaultChecksumThreads(): number {
+  return Math.min(3, Math.floor(availableParallelism() / 2));
+}
+
 /** Checks the options of a context and fills in the defaults, which are written only here. */
 export function readSettings(options: unknown) {
   const {
@@ -96,6 +103,7 @@ export function readSettings(options: unknown) {
     maxUnreceived = 16 * 2 ** 20,
     peerTimeout = 30_000,
     poll = 'adaptive',
+    checksumThreads = defaultChecksumThreads(),
   } = checkOptions(options, OPTIONS);
   return {
     transport: FABRIC_OPTIONS.transport(transport, 'transport') ?? 'rdma',
@@ -112,6 +120,7 @@ export function readSettings(options: unknown) {
     maxUnreceived: checkInteger(maxUnreceived, 'maxUnreceived', 1),
     peerTimeout: checkInteger(peerTimeout, 'peerTimeout', 1, MAX_TIMEOUT),
     poll: checkChoice(poll, 'poll', ['adaptive', 'event', 'busy']),
+    checksumThreads: checkInteger(checksumThreads, 'checksumThreads', 0, 256),
   };
 }
 

@@ -1,6 +1,7 @@
 import type { Counters } from './common/counters.js';
 import type { Adapters } from './carriers/rdma/adapters.js';
-import type { Stats } from './types.js';
+import type { Peer } from './control/peer.js';
+import type { ConnectionStats, Stats } from './types.js';
 
 /** A snapshot of a context's counters and levels. */
 export function readStats(counters: Counters, { budget, memories }: Adapters): Stats {
@@ -15,5 +16,26 @@ export function readStats(counters: Counters, { budget, memories }: Adapters): S
     messages: { sent: counters.messagesSent, received: counters.messagesReceived, eager, rendezvous },
     bytes: { sent: counters.bytesSent, received: counters.bytesReceived, copied: counters.bytesCopied },
     verification: { mismatches, repaired },
+  };
+}
+
+function stateOf({ session, supervisor: { state } }: Peer): ConnectionStats['state'] {
+  if (state === 'connecting') return 'recovering';
+  return state === 'open' && (session.closing || session.refusal !== undefined) ? 'closing' : state;
+}
+
+/** A snapshot of what one connection is doing, and waiting for. */
+export function readConnectionStats(peer: Peer): ConnectionStats {
+  const { sender, receiver, requests, link } = peer.session;
+  const { obstacle } = sender;
+  return {
+    state: stateOf(peer),
+    pending: { sends: sender.pending, receives: receiver.pending, requests: requests.pending, reads: 0 },
+    unreceived: { messages: receiver.messages.arrivals.size, bytes: receiver.messages.bytes },
+    ...(obstacle && { sendsWaitFor: obstacle }),
+    messages: { sent: sender.sent.messages, received: receiver.received.messages },
+    bytes: { sent: sender.sent.bytes, received: receiver.received.bytes },
+    reconnects: peer.reconnects,
+    pinnedBytes: link?.pinnedBytes ?? 0,
   };
 }

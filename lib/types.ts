@@ -2,8 +2,10 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { RdmaError } from './errors.js';
 
+/** Memory to send from or receive into: a Buffer, typed array, DataView, ArrayBuffer or SharedArrayBuffer. */
 export type Bytes = ArrayBufferView | ArrayBuffer | SharedArrayBuffer;
 
+/** The options of `createContext`. A misspelt one is a TypeError. */
 export interface ContextOptions {
   /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
   transport?: 'rdma' | 'auto' | 'tcp' | undefined;
@@ -33,18 +35,24 @@ export interface ContextOptions {
   peerTimeout?: number | undefined;
   /** Default 'adaptive': spin briefly after activity, then sleep. */
   poll?: 'adaptive' | 'event' | 'busy' | undefined;
+  /** Extra threads that checksum large transfers. By default half the CPUs that the process may use, and at most 3. */
+  checksumThreads?: number | undefined;
 }
 
+/** An option of everything that can wait. An aborted call rejects with the signal's reason. */
 export interface Abortable {
   signal?: AbortSignal | undefined;
 }
 
+/** Owns servers, connections and pinned memory. `await using` destroys whatever is still open. */
 export interface Context extends AsyncDisposable {
+  /** Listens on a TCP port, as `node:net` does. With a `secret`, only dialers that have it are accepted. */
   listen(options: {
     host?: string | undefined;
     port: number;
     secret?: string | Uint8Array | undefined;
   }): Promise<Server>;
+  /** Tries once to reach a listener, for `timeout` milliseconds (10,000). Rejects with ERR_RDMA_CONNECT or ERR_RDMA_AUTH. */
   connect(
     options: {
       host: string;
@@ -59,19 +67,27 @@ export interface Context extends AsyncDisposable {
   evict(bytes?: Bytes): void;
   /** Releases every registration, queue and device descriptor, as a checkpoint needs. */
   suspend(options?: { timeout?: number | undefined } & Abortable): Promise<void>;
+  /** Takes the devices again after `suspend`. If it rejects, the context stays suspended and it can be called again. */
   resume(): Promise<void>;
+  /** A snapshot of the counters of all its connections, and of its pinned memory. */
   stats(): Stats;
+  /** Closes its servers and its open connections, and rejects if one of those has lost a message. */
   close(options?: Abortable): Promise<void>;
 }
 
+/** Hands out the connections whose handshakes have succeeded, by `accept` or `for await`. */
 export interface Server extends AsyncIterable<Connection>, AsyncDisposable {
+  /** Where it listens, which tells the port if that was 0. */
   address(): { address: string; family: string; port: number };
+  /** The next connection. Rejects with ERR_RDMA_CLOSED once the server is closed. */
   accept(options?: Abortable): Promise<Connection>;
   /** Stops accepting. Accepted connections live on. */
   close(): Promise<void>;
 }
 
+/** One end of a reliable connection. `for await` receives its messages until the peer closes it. */
 export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
+  /** What carries the connection, and who is at the other end. */
   readonly info: {
     transport: 'rdma' | 'tcp';
     device?: string | undefined;
@@ -82,9 +98,30 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
   };
   /** Resolves to undefined after a clean end, and otherwise to the reason. Never rejects. */
   readonly closed: Promise<RdmaError | undefined>;
-  /** Resolves when `data` may be reused. An array arrives as one message. */
+  /**
+   * Sends a message, and resolves when `data` may be reused. An array arrives as one message. A small message is
+   * copied, and only `flush` tells that it arrived. A large one waits for the peer's `receive`.
+   */
   send(data: Bytes | readonly Bytes[], options?: { tag?: number | undefined } & Abortable): Promise<void>;
+  /** Receives one message into several buffers, filling each in turn. */
+  receive(
+    options: { tag?: number | undefined; into: readonly Bytes[] } & Abortable,
+  ): Promise<{ tag: number; size: number }>;
+  /** The earliest message with this tag, or with any. One that does not fit rejects with ERR_RDMA_TOO_LARGE, and stays queued. */
   receive(options?: { tag?: number | undefined; into?: Bytes | undefined } & Abortable): Promise<Message>;
+  /** Has the peer's `serve` handle `data`, and resolves to its reply. If the handler throws, rejects with ERR_RDMA_REMOTE. */
+  request(
+    data: Bytes | readonly Bytes[],
+    options?: { tag?: number | undefined; into?: Bytes | undefined } & Abortable,
+  ): Promise<Buffer>;
+  /**
+   * Answers the peer's requests, `concurrency` (64) at a time. A request's `signal` fires when its caller gives up.
+   * Resolves at a clean end or when its own `signal` fires, and rejects if the connection fails.
+   */
+  serve(
+    handler: (request: Message & { signal: AbortSignal }) => Reply | Promise<Reply>,
+    options?: { concurrency?: number | undefined } & Abortable,
+  ): Promise<void>;
   /** Drops the earliest queued match, and says whether there was one. */
   discard(options?: { tag?: number | undefined }): boolean;
   /** Resolves when the peer has verified everything sent before. */
@@ -93,8 +130,32 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
   stream(): RdmaStream;
   /** Like `stream`, but it ends as a `net.Socket` does. For HTTP, TLS and other protocols that frame themselves. */
   socket(): RdmaStream;
+  /** A snapshot of what it is doing, and of what it is waiting for. */
+  stats(): ConnectionStats;
+  /** Delivers what was sent and ends the connection. Rejects if a message whose `send` had resolved may be lost. */
   close(options?: Abortable): Promise<void>;
+  /** Ends the connection at once. Pending calls reject with ERR_RDMA_CLOSED, and the peer gets ERR_RDMA_PEER_LOST. */
   destroy(): void;
+}
+
+/** What a handler of `serve` answers with. Undefined is an empty reply. */
+export type Reply = Bytes | readonly Bytes[] | undefined;
+
+/** The result of `connection.stats()`. Messages and bytes are those of `send` and `receive`. */
+export interface ConnectionStats {
+  state: 'open' | 'recovering' | 'suspended' | 'closing' | 'closed';
+  /** Calls that have not settled. */
+  pending: { sends: number; receives: number; requests: number; reads: number };
+  /** Queued here, with no receive for them. */
+  unreceived: { messages: number; bytes: number };
+  /** Why the oldest send does not move: the peer has no receive for it, the peer's queue is full, or the link is busy or down. */
+  sendsWaitFor?: 'receive' | 'window' | 'link' | undefined;
+  messages: { sent: number; received: number };
+  bytes: { sent: number; received: number };
+  /** Broken links that were rebuilt. */
+  reconnects: number;
+  /** Its own buffers and queues, and the memory that its transfers are using now. */
+  pinnedBytes: number;
 }
 
 /** A connection as a `Duplex`, with the members of `net.Socket` that libraries use. */
@@ -122,12 +183,14 @@ export interface RdmaStream extends Duplex {
   destroySoon(): void;
 }
 
+/** What `receive` resolves to. */
 export interface Message {
   tag: number;
   /** With `into`, a byte view of it. */
   data: Buffer;
 }
 
+/** An RDMA adapter, as `devices()` lists it. */
 export interface DeviceInfo {
   name: string;
   guid: string;

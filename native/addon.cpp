@@ -80,6 +80,7 @@ void exportVerbs(Napi::Env env, Napi::Object exports) {
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new ThreadState{});
   exportVerbs(env, exports);
+  exports.Set(ChecksumThreads::className, ChecksumThreads::define(env));
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
   exports.DefineProperties({
       function<nameStatus>("statusName"),

@@ -148,6 +148,12 @@ export interface NativeQueuePair {
   close(): void;
 }
 
+export interface NativeChecksumThreads {
+  /** As `checksum` of each buffer, with its four other arguments in `cells`. The calling thread takes part, and returns last. */
+  checksums(buffers: readonly Uint8Array[], cells: Float64Array): BigUint64Array;
+  close(): void;
+}
+
 export interface Addon {
   /** Empty on a host without RDMA. */
   deviceNames(): string[];
@@ -165,6 +171,8 @@ export interface Addon {
 
   /** XXH3-64 of `bytes[start, end)`, seeded with `number * 0x9e3779b97f4a7c15 + offset` modulo 2^64. */
   checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
+  /** Starts this many threads, or as many as the system allows. */
+  ChecksumThreads: new (count: number) => NativeChecksumThreads;
   addressOf(bytes: Uint8Array): bigint;
   readonly pageSize: number;
   /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */

@@ -7,14 +7,25 @@ const ZEROS = Buffer.alloc(4096);
 export class WatchedBytes {
   readonly bytes: Uint8Array;
   readonly length: number;
+  /** Where it begins in its message. */
+  readonly start: number;
   #resizable: boolean | undefined;
   // Shrinking and growing again restores the length but zeroes the tail, and with it the last byte that was not zero.
   #sentinelAt = -1;
   #sentinel = 0;
 
-  constructor(bytes: Uint8Array) {
+  constructor(bytes: Uint8Array, start: number) {
+    this.start = start;
     this.bytes = bytes;
     this.length = bytes.length;
+  }
+
+  get end(): number {
+    return this.start + this.length;
+  }
+
+  range(start: number, end: number): Uint8Array {
+    return end - start === this.bytes.length ? this.bytes : this.bytes.subarray(start, end);
   }
 
   /** Found only when asked, which a small message never does. */

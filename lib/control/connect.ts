@@ -1,7 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import { abortable, onAbort } from '../common/abort.js';
 import { report } from '../common/diagnostics.js';
-import { RdmaError, messageOf } from '../errors.js';
+import { RdmaError, codeOf, messageOf } from '../errors.js';
 import type { Settings } from '../settings.js';
 import type { Role } from '../wire/seal.js';
 import { ControlSocket } from './control-socket.js';
@@ -112,7 +112,9 @@ export async function dial(
   } catch (error) {
     if (!(error instanceof RdmaError) || error === signal?.reason || error.code !== 'ERR_RDMA_CONNECT')
       throw error;
-    const remedy = 'Check that pindown listens there, and run `pindown doctor` on both hosts.';
+    const remedy = /^E[MN]FILE$/.test(codeOf(error.cause) ?? '')
+      ? 'This process is out of file descriptors: close some, or raise `ulimit -n`.'
+      : 'Check that pindown listens there, and run `pindown doctor` on both hosts.';
     const text = `Could not connect to ${host} port ${port}: ${error.message.replace(/\.$/, '')}. ${remedy}`;
     throw new RdmaError('ERR_RDMA_CONNECT', text, { cause: error.cause });
   } finally {

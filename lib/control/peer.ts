@@ -5,8 +5,8 @@ import { Deferred } from '../common/deferred.js';
 import { report } from '../common/diagnostics.js';
 import { MAX_TEXT } from '../common/schema.js';
 import { RdmaError, messageOf, protocolError } from '../errors.js';
-import type { SessionServices } from '../protocol/session-state.js';
-import { Session, type SessionHost } from '../protocol/session.js';
+import type { SessionHost, SessionServices } from '../protocol/session-state.js';
+import { Session } from '../protocol/session.js';
 import type { Settings } from '../settings.js';
 import type { Connection } from '../types.js';
 import { isSetupMessage, type ControlMessage } from '../wire/messages.js';
@@ -36,6 +36,8 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   readonly info: Connection['info'];
   /** Resolves when the first link is up, and rejects if the connection ends before that. */
   readonly established = new Deferred<void>();
+  /** Broken links that were rebuilt. */
+  reconnects = 0;
   readonly #services: ContextServices;
 
   constructor(services: ContextServices, control: ControlSocket, agreement: Agreement) {
@@ -107,7 +109,10 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     const first = this.supervisor.transport === undefined;
     if (first && info.transport === 'tcp' && this.settings.transport === 'auto')
       this.#services.fellBack(obstacle);
-    if (repaired) this.#services.counters.reconnects++;
+    if (repaired) {
+      this.reconnects++;
+      this.#services.counters.reconnects++;
+    }
     if (first) report('connect', this.info);
     report('link-up', this.info);
     this.established.resolve();
@@ -119,6 +124,10 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
 
   replaceLink(reason: string): void {
     this.supervisor.linkFailed(reason);
+  }
+
+  rebuildLink(): void {
+    this.supervisor.rebuild();
   }
 
   sendGoodbye(): void {

@@ -210,7 +210,7 @@ export class ChunkMemory {
 
 /** A copy into read-only pages would crash, and one into new pages would take a fault for each. */
 function prepareCopy(lease: Lease, bytes: Uint8Array, offset: number): void {
-  if (addon().prepareToWrite(bytes, offset, offset + lease.length)) return;
+  if (addon().prepareToWrite(bytes, offset, Math.min(bytes.length, offset + lease.length))) return;
   lease.release();
   throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
 }

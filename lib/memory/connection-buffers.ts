@@ -27,7 +27,7 @@ const LEAST: Geometry = {
 };
 // Connections get less as the budget fills, so that 8 MiB holds over a hundred. Sizes are multiples of 4 KiB.
 const GEOMETRIES: readonly Geometry[] = [
-  { slotSize: 32 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 16, upTo: 1 / 128 },
+  { slotSize: 32 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 64, upTo: 1 / 128 },
   { slotSize: 8 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 16, upTo: 1 / 8 },
   { slotSize: 4 * KiB, receiveSlots: 8, sendSlots: 4, stagingSize: 16 * KiB, depth: 8, upTo: 1 / 4 },
   LEAST,
@@ -107,6 +107,11 @@ export class ConnectionBuffers implements Holder {
     this.geometry = geometry;
     this.#budget = budget;
     this.rebuild = rebuild;
+  }
+
+  /** The bytes that it pins, its queues included. */
+  get cost(): number {
+    return costOf(this.geometry);
   }
 
   /** The bytes that `shrink` would give back. */

@@ -1,22 +1,23 @@
 import { RdmaError, protocolError } from '../errors.js';
 import { FrameReader, type FrameListener } from '../wire/frame-reader.js';
-import { FrameType, type ControlFrame } from '../wire/frames.js';
+import { Channel, FrameType, type ControlFrame, type RequestChannel } from '../wire/frames.js';
 import type { Span } from '../wire/span.js';
-import { Arrival } from './arrival.js';
 import { MAX_REPEATS } from './bulk/chunk-receiver.js';
 import { closedError, type Closing } from './closing.js';
 import type { LinkListener } from './link.js';
 import type { Receiver } from './receiver.js';
 import type { Sender } from './sender.js';
+import type { RequestService } from './service.js';
 import type { SessionState } from './session-state.js';
 
 /** The parts of a session that the peer's input goes to. */
 interface Parts extends SessionState {
-  readonly host: { replaceLink(reason: string): void };
+  readonly services: Record<RequestChannel, RequestService>;
   readonly sender: Sender;
   readonly receiver: Receiver;
   readonly ending: Closing;
   cleanEnd: RdmaError | undefined;
+  stopServing(reason: RdmaError, failure: undefined): void;
   pump(): void;
   crash(cause: unknown): void;
 }
@@ -38,7 +39,7 @@ export class Dispatcher implements LinkListener, FrameListener {
     try {
       const { received } = packets;
       if (!packets.accept(link.packets, slot, length, this.#reader)) this.#packetDamaged();
-      else if (this.#damagedPackets > 0 && (packets.received > received || sender.delivered)) {
+      else if (this.#damagedPackets > 0 && (packets.received > received || sender.flushes.delivered)) {
         counters.repaired++;
         this.#damagedPackets = 0;
       }
@@ -50,7 +51,7 @@ export class Dispatcher implements LinkListener, FrameListener {
   chunkArrived(length: number): void {
     const { link, receiver } = this.#session;
     try {
-      if (link !== undefined) receiver.chunks.landed(link, length);
+      if (link !== undefined) receiver.chunks.landed(length);
     } catch (cause) {
       this.#session.crash(cause);
     }
@@ -62,15 +63,35 @@ export class Dispatcher implements LinkListener, FrameListener {
 
   batchEnded(): void {
     const session = this.#session;
-    if (session.link === undefined) return;
-    session.packets.reuseSlots();
-    session.pump();
-    session.packets.flush();
+    const { link, packets, sender, receiver, hasher } = session;
+    if (link === undefined) return;
+    try {
+      packets.reuseSlotsSoon();
+      session.pump();
+      // The peer gets its grants before this end hashes, and its notices after each step, so that both hash at once.
+      packets.flush();
+      if (!sender.chunks.busy && !receiver.chunks.busy) return;
+      if (sender.chunks.busy) sender.chunks.notice(hasher.step);
+      if (receiver.chunks.busy) receiver.chunks.verify(link, hasher.step);
+      session.pump();
+      packets.flush();
+      if (sender.chunks.busy || receiver.chunks.busy) link.wake();
+    } catch (cause) {
+      session.crash(cause);
+    }
   }
 
-  eagerArrived(tag: number, size: number, span: Span, start: number): void {
-    this.#session.ending.checkNotEnded();
-    this.#session.receiver.arrived(new Arrival(tag, size, -1, span, start));
+  eagerArrived(
+    channel: Channel,
+    tag: number,
+    id: number,
+    size: number,
+    span: Span,
+    start: number,
+    inPacket: boolean,
+  ): void {
+    this.#checkWelcome(channel);
+    this.#session.receiver.eagerArrived(channel, tag, id, size, span, start, inPacket);
   }
 
   controlArrived(frame: ControlFrame): void {
@@ -78,14 +99,14 @@ export class Dispatcher implements LinkListener, FrameListener {
     // A grant or a notice that is replayed from an earlier link speaks of chunks that went down with it.
     switch (frame.type) {
       case FrameType.announce:
-        ending.checkNotEnded();
+        this.#checkWelcome(frame.channel);
         receiver.announced(frame);
         break;
       case FrameType.grant:
         if (frame.epoch === link?.epoch) sender.chunks.granted(sender.undecided(frame.number), frame);
         break;
       case FrameType.sent:
-        if (frame.epoch === link?.epoch) receiver.chunks.noticed(link, frame);
+        if (frame.epoch === link?.epoch) receiver.chunks.noticed(frame);
         break;
       case FrameType.done:
         sender.decided(frame.number, 'done');
@@ -97,7 +118,12 @@ export class Dispatcher implements LinkListener, FrameListener {
         receiver.withdrawn(frame.number);
         break;
       case FrameType.window:
-        sender.windowReturned(frame.freed);
+        sender.windowReturned(frame);
+        break;
+      case FrameType.cancel:
+        if (frame.channel === Channel.messages || frame.channel === Channel.replies)
+          throw protocolError('it cancelled what is no request');
+        this.#session.services[frame.channel].cancelled(frame.id);
         break;
       case FrameType.ping:
         packets.acknowledgeSoon();
@@ -113,11 +139,19 @@ export class Dispatcher implements LinkListener, FrameListener {
     }
   }
 
+  #checkWelcome(channel: Channel): void {
+    const { ending, terms } = this.#session;
+    ending.checkNotEnded();
+    if (channel !== Channel.messages && !terms.features.has('requests'))
+      throw protocolError('it made a request, which was not agreed');
+  }
+
   #endArrived(): void {
     const session = this.#session;
     session.ending.endArrived();
     session.cleanEnd ??= session.ending.refusal;
     if (session.cleanEnd === undefined || !session.receiver.idle) throw protocolError('it ended out of turn');
+    session.stopServing(session.cleanEnd, undefined);
     session.receiver.end(session.cleanEnd);
   }
 

@@ -2,8 +2,7 @@ import { abortable } from '../common/abort.js';
 import { Deferred } from '../common/deferred.js';
 import { List } from '../common/list.js';
 import { RdmaError } from '../errors.js';
-import { FrameType } from '../wire/frames.js';
-import type { Outbox } from './outbox.js';
+import type { PacketStream } from './packet-stream.js';
 
 /** The sends that were made between one flush and the next. */
 export class SendGroup {
@@ -42,15 +41,14 @@ export class Flushes {
   dataEnd = 0;
   /** The peer is closing, and drops the messages that end after this position. */
   taken = Infinity;
-  readonly #outbox: Outbox;
+  readonly #packets: PacketStream;
   readonly #waiting = new List<Flush>();
   /** The groups that have unsettled sends, oldest first. */
   readonly #groups = new List<SendGroup>();
   #current = new SendGroup(0);
-  #pinged = 0;
 
-  constructor(outbox: Outbox) {
-    this.#outbox = outbox;
+  constructor(packets: PacketStream) {
+    this.#packets = packets;
   }
 
   /** Whether the peer is known to have everything that was sent. */
@@ -92,9 +90,7 @@ export class Flushes {
       if (flush.group >= (this.#groups.first?.index ?? Infinity)) return;
       const position = flush.messagesEnd ?? this.#place(flush);
       if (!this.#isKnown(position)) {
-        if (this.#pinged >= position) return;
-        this.#pinged = this.#outbox.written;
-        this.#outbox.writeControl({ type: FrameType.ping });
+        this.#packets.requestAcknowledgement(position);
         return;
       }
       this.#settle(flush, flush.dataEnd > this.taken ? droppedAtClose() : undefined);
@@ -109,7 +105,7 @@ export class Flushes {
 
   /** Whether the fate of every message up to `position` is known. */
   #isKnown(position: number): boolean {
-    return this.#outbox.acknowledged >= position || this.taken !== Infinity;
+    return this.#packets.outbox.acknowledged >= position || this.taken !== Infinity;
   }
 
   #place(flush: Flush): number {

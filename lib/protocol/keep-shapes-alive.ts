@@ -1,18 +1,27 @@
-import { Arrival } from './arrival.js';
-import { SendGroup } from './flushes.js';
-import { Receive, Send } from './operations.js';
-import { Source } from './bulk/source.js';
+import { Channel, FrameType } from '../wire/frames.js';
+import { ByteList } from './bulk/byte-list.js';
+import { Grant } from './bulk/chunk-receiver.js';
+import { Chunk } from './bulk/chunk-sender.js';
 import { Transfer } from './bulk/transfer.js';
-import { WatchedBytes } from '../common/watched-bytes.js';
+import { Arrival } from './inbox.js';
+import { Receive } from './receive.js';
+import { Send } from './send.js';
+import { IncomingRequest } from './service.js';
 
 // When a full collection finds no instance of a class, V8 forgets its shape and discards all the code that was
 // compiled for it. Without these, a pause in the traffic would send the next burst through the interpreter.
 
-const bytes = new Uint8Array(1);
-const target = new WatchedBytes(bytes);
+const nothing = (): void => undefined;
+const data = Buffer.alloc(1);
+const bytes = new ByteList([data]);
+const receive = new Receive(Channel.messages, 0, undefined, 0, nothing, nothing);
+const transfer = new Transfer(new Arrival(Channel.messages, 0, 1, 0, -1, undefined, 0), receive, bytes);
+const range = { offset: 0, length: 1, failures: 0, damage: undefined };
+const grant = { type: FrameType.grant, failures: 0, id: 0, length: 0, number: 0, offset: 0, epoch: 0 };
 
 /** One of each object that is made for a message, kept for good. */
 export const keptShapes = [
-  new Send(new SendGroup(0), 0, new Source([bytes])),
-  new Transfer(new Arrival(0, 1, 0), new Receive(0, 0, target, 0), target),
+  new Chunk(new Send(Channel.messages, 0, 0, bytes), grant),
+  new Grant(transfer, range, { length: 1, staging: undefined, release: nothing }, bytes.parts),
+  new IncomingRequest({ tag: 0, data }),
 ];

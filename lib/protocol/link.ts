@@ -39,6 +39,8 @@ export interface ChunkLane {
   /** Without a lease, sends an empty chunk, which only uses up the peer's grant. */
   send(lease: Lease | undefined): void;
   receive(lease: Lease): void;
+  /** Follows each run of `send` or of `receive`, which the lane may hold until then. */
+  flush(): void;
 }
 
 /** Finds the memory that a chunk lane can work with. */
@@ -65,6 +67,10 @@ export interface Link {
   readonly packets: PacketLane;
   readonly chunks: ChunkLane;
   readonly memory: LeaseSource;
+  /** The memory that it has pinned for itself, and that its chunks are using. */
+  readonly pinnedBytes: number;
+  /** Asks for another `batchEnded` soon, even if nothing arrives. */
+  wake(): void;
 }
 
 export interface LinkListener {
@@ -76,8 +82,15 @@ export interface LinkListener {
   batchEnded(): void;
 }
 
+/** Hashes several chunks at once. `cells` has the start, end, number and offset of each. */
+export interface ChecksumThreads {
+  checksums(buffers: readonly Uint8Array[], cells: Float64Array): BigUint64Array;
+  close(): void;
+}
+
 /** What the protocol needs from the machine. */
 export interface Platform extends Hasher {
   readonly pageSize: number;
+  readonly ChecksumThreads: new (count: number) => ChecksumThreads;
   addressOf(bytes: Uint8Array): bigint;
 }

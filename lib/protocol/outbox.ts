@@ -1,16 +1,18 @@
 import { protocolError } from '../errors.js';
 import {
   CONTROL_FRAME_SIZE,
-  EAGER_HEADER_SIZE,
+  eagerHeaderSize,
   padded,
   writeControlFrame,
   writeEagerHeader,
+  type Channel,
   type ControlFrame,
 } from '../wire/frames.js';
 import { Span } from '../wire/span.js';
 
 const FIRST_CAPACITY = 4096;
-const KEPT_CAPACITY = 2 * 2 ** 20;
+/** An idle connection keeps no more than this. */
+const KEPT_CAPACITY = 32 * 1024;
 
 /** The outgoing stream of frames, kept until the peer acknowledges it so that a new link can replay it. */
 export class Outbox {
@@ -18,6 +20,8 @@ export class Outbox {
   acknowledged = 0;
   sent = 0;
   written = 0;
+  /** How many of the held bytes may be due to the application's own aborts. */
+  excused = 0;
   #everSent = 0;
   #base = 0;
   #span = Span.allocate(FIRST_CAPACITY);
@@ -26,19 +30,29 @@ export class Outbox {
     return this.written - this.sent;
   }
 
+  /** How many bytes it has to keep. */
+  get held(): number {
+    return this.written - this.acknowledged;
+  }
+
+  get oversized(): boolean {
+    return this.#span.length > KEPT_CAPACITY;
+  }
+
   writeControl(frame: ControlFrame): void {
     const at = this.#extend(CONTROL_FRAME_SIZE);
     writeControlFrame(this.#span, at, frame);
   }
 
   /** Starts a small message, which calls to `writePayload` then complete. Returns where its payload begins. */
-  writeEager(tag: number, size: number): number {
-    const at = this.#extend(EAGER_HEADER_SIZE + padded(size));
-    const { bytes } = this.#span;
-    writeEagerHeader(this.#span, at, tag, size);
-    const payload = at + EAGER_HEADER_SIZE;
-    for (let pad = size; pad % 8 !== 0; pad++) bytes[payload + pad] = 0;
-    return payload;
+  writeEager(channel: Channel, tag: number, id: number, size: number): number {
+    const header = eagerHeaderSize(channel);
+    const length = header + padded(size);
+    const at = this.#extend(length);
+    // The last word holds the padding.
+    this.#span.view.setFloat64(at + length - 8, 0);
+    writeEagerHeader(this.#span, at, channel, tag, id, size);
+    return at + header;
   }
 
   writePayload(payload: Uint8Array, at: number): void {
@@ -46,15 +60,14 @@ export class Outbox {
   }
 
   /** Copies the next `length` unsent bytes. */
-  take(target: Buffer, at: number, length: number): void {
-    const start = this.sent - this.#base;
-    this.#span.copyTo(start, target, at, length);
+  take(target: Span, at: number, length: number): void {
+    this.#span.copyWordsTo(this.sent - this.#base, target, at, length);
     this.sent += length;
     if (this.sent > this.#everSent) this.#everSent = this.sent;
   }
 
   acknowledge(position: number): void {
-    if (position < this.acknowledged || position > this.#everSent || position % 8 !== 0) {
+    if (position < this.acknowledged || position > this.#everSent || (position & 7) !== 0) {
       throw protocolError(
         `it acknowledged byte ${position}, outside ${this.acknowledged} to ${this.#everSent}`,
       );
@@ -63,26 +76,40 @@ export class Outbox {
     if (position > this.sent) this.sent = position;
     if (position < this.written) return;
     this.#base = position;
-    if (this.#span.bytes.length > KEPT_CAPACITY) this.#span = Span.allocate(FIRST_CAPACITY);
+    this.excused = 0;
+  }
+
+  /** Allows for the frames that one abort brings about. */
+  excuseAbort(): void {
+    this.excused += 2 * CONTROL_FRAME_SIZE;
   }
 
   rewind(): void {
     this.sent = this.acknowledged;
   }
 
+  /** Gives back the room that a burst has needed, unless too much is unacknowledged. Returns whether it did. */
+  trim(): boolean {
+    if (this.held > FIRST_CAPACITY) return false;
+    this.#moveTo(Span.allocate(FIRST_CAPACITY));
+    return true;
+  }
+
   #extend(length: number): number {
-    if (this.written + length - this.#base > this.#span.bytes.length) this.#makeRoom(length);
+    if (this.written + length - this.#base > this.#span.length) {
+      const needed = this.held + length;
+      // Leaving at least half free keeps the copying to a constant cost for each byte.
+      const room = needed < 2 ** 20 ? needed * 4 : needed * 2;
+      this.#moveTo(needed * 2 > this.#span.length ? Span.allocate(room + (room >>> 3)) : this.#span);
+    }
     const at = this.written - this.#base;
     this.written += length;
     return at;
   }
 
-  #makeRoom(length: number): void {
-    const old = this.#span.bytes;
-    const needed = this.written - this.acknowledged + length;
-    // Leaving at least half free keeps the copying to a constant cost per byte.
-    if (needed * 2 > old.length) this.#span = Span.allocate(needed * 4);
-    old.copy(this.#span.bytes, 0, this.acknowledged - this.#base, this.written - this.#base);
+  #moveTo(span: Span): void {
+    this.#span.bytes.copy(span.bytes, 0, this.acknowledged - this.#base, this.written - this.#base);
+    this.#span = span;
     this.#base = this.acknowledged;
   }
 }

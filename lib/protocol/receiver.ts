@@ -1,26 +1,36 @@
+import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
 import { protocolError, type RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
-import { Arrival } from './arrival.js';
+import { Channel, FrameType, ReplyStatus, type AnnounceFrame } from '../wire/frames.js';
+import type { Span } from '../wire/span.js';
+import { watchAbort } from './aborts.js';
+
 import { ChunkReceiver } from './bulk/chunk-receiver.js';
-import { asBuffer, checkFit, destinationFor } from './destination.js';
-import { FrameType, type AnnounceFrame } from '../wire/frames.js';
-import { Matcher } from './matcher.js';
-import { Receive } from './operations.js';
 import { Transfer } from './bulk/transfer.js';
-import { WatchedBytes } from '../common/watched-bytes.js';
-import { Window } from './window.js';
+import { Arrival, Inbox } from './inbox.js';
+import { ANY_TAG } from './matcher.js';
+import { Receive, asBuffer, type Destination, type Scattered } from './receive.js';
 import type { SessionState } from './session-state.js';
+
+/** The most that the text of a failed request may take. */
+const MAX_FAILURE_TEXT = 4096;
 
 /** The receiving half of a session: pairs messages with receives, and settles those. */
 export class Receiver {
   readonly chunks: ChunkReceiver;
+  /** The application's messages. */
+  readonly messages: Inbox;
+  /** The receives for replies, by the id of their request. A reply never waits: without one, it is dropped. */
+  readonly replies = new Map<number, Receive>();
+  readonly received = { messages: 0, bytes: 0 };
+  /** Receives of messages whose transfers are under way. */
+  transferring = 0;
   readonly #session: SessionState;
-  readonly #window: Window;
-  readonly #matcher = new Matcher<Arrival, Receive>();
+  /** By channel. */
+  readonly #inboxes: readonly Inbox[];
   /** Large messages that the sender has had no verdict on. */
   readonly #undecided = new Map<number, Arrival | Transfer>();
-  readonly #transferOf = new Map<Receive, Transfer>();
   #nextNumber = 0;
   #nextOrder = 0;
   /** Set once no more messages will come, and given to receives that find none. */
@@ -28,64 +38,135 @@ export class Receiver {
   #declining = false;
 
   constructor(session: SessionState) {
+    const inbox = (channel: Channel) => new Inbox(channel, session.terms.window, session.packets.outbox);
     this.#session = session;
-    this.#window = new Window(session.terms.window, session.packets.outbox);
-    this.chunks = new ChunkReceiver(session, (transfer) => {
-      this.#finish(transfer);
-    });
+    this.messages = inbox(Channel.messages);
+    this.#inboxes = [this.messages, inbox(Channel.requests), inbox(Channel.exposures)];
+    this.chunks = new ChunkReceiver(session, (transfer) => this.#review(transfer));
   }
 
   get idle(): boolean {
     return this.#undecided.size === 0;
   }
 
-  /** Whether any receive is unsettled. */
-  get waiting(): boolean {
-    return this.#matcher.receives.first !== undefined || this.#transferOf.size > 0;
+  /** How many receives of messages are unsettled. */
+  get pending(): number {
+    return this.messages.receives.size + this.transferring;
   }
 
   get progress(): number {
-    return this.#window.used + this.chunks.progress;
+    return this.#inboxes.reduce((sum, { used }) => sum + used, this.chunks.progress);
   }
 
-  receive(
-    tag: number,
-    into: Uint8Array | undefined,
-    limit: number,
-    signal: AbortSignal | undefined,
-  ): Promise<Message> {
-    const message = this.#matcher.messageFor(tag);
-    if (message?.small === true && message.size <= (into?.length ?? limit)) {
-      this.#dequeue(message);
-      if (this.#window.due) this.#session.advance();
-      return Promise.resolve(this.#delivered(message, into));
+  receive(tag: number, into: Destination, limit: number, signal: AbortSignal | undefined): Promise<Message> {
+    const { messages } = this;
+    const message = messages.messageFor(tag);
+    if (message?.span !== undefined && message.size <= (into?.length ?? limit)) {
+      const { span, start } = message;
+      messages.dequeue(message);
+      const delivered = this.#copyOut(Channel.messages, message.tag, message.size, span, start, into);
+      if (messages.windowDue) this.#session.advance();
+      return Promise.resolve(delivered as Message);
     }
+    return new Promise((resolve, reject) => {
+      const receive = new Receive(Channel.messages, tag, into, limit, resolve, reject);
+      if (signal !== undefined) receive.stopWatching = this.#watch(receive, signal);
+      this.post(receive, message);
+    });
+  }
 
-    const receive = new Receive(this.#nextOrder++, tag, into && new WatchedBytes(into), limit);
-    if (signal !== undefined) {
-      receive.stopWatching = onAbort(signal, () => {
-        this.#abort(receive, signal.reason);
-        this.#session.advance();
-      });
-    }
+  /** Matches a receive with the earliest message for it, or leaves it waiting for one. */
+  post(receive: Receive, message = this.#inboxOf(receive).messageFor(receive.key)): void {
+    receive.order = this.#nextOrder++;
     if (this.#settleAtOnce(receive, message)) this.#session.advance();
-    else this.#matcher.receives.add(receive);
-    return receive.promise;
+    else this.#inboxOf(receive).receives.add(receive);
   }
 
-  discard(tag: number): boolean {
-    const message = this.#matcher.messageFor(tag);
-    if (message !== undefined) this.#drop(message);
+  /** Drops the earliest queued message with this tag, or the queued request with this id. */
+  discard(channel: Channel, key: number): boolean {
+    const inbox = this.#inboxes[channel];
+    const message = inbox?.messageFor(key);
+    if (inbox !== undefined && message !== undefined) this.#drop(inbox, message);
     return message !== undefined;
   }
 
-  announced({ number, tag, size }: AnnounceFrame): void {
+  /** Ends an unsettled receive without a message, as soon as the link has let go of its buffer. */
+  cancel(receive: Receive, reason: unknown): void {
+    if (receive.cancellation !== undefined) return;
+    receive.cancellation = { reason };
+    if (receive.number >= 0 || receive.channel === Channel.replies)
+      this.#session.packets.outbox.excuseAbort();
+    const transfer = this.#undecided.get(receive.number);
+    if (transfer instanceof Transfer) {
+      receive.stopWatching?.();
+      receive.stopWatching = watchAbort(this.#session, () => transfer.buffersOut > 0);
+      this.chunks.review(transfer);
+      return;
+    }
+    if (receive.channel === Channel.replies) this.replies.delete(receive.id);
+    else this.#inboxOf(receive).receives.remove(receive);
+    receive.reject(reason);
+  }
+
+  /** Ends the receives of a channel that have no message yet. */
+  rejectWaiting(channel: Channel, reason: unknown): void {
+    const receives = this.#inboxes[channel]?.receives;
+    for (let receive; (receive = receives?.first) !== undefined;) {
+      receives?.remove(receive);
+      receive.reject(reason);
+    }
+  }
+
+  /** A small message, whose bytes lie in `span`. Unless `lasting`, they do so only during the call. */
+  eagerArrived(
+    channel: Channel,
+    tag: number,
+    id: number,
+    size: number,
+    span: Span,
+    start: number,
+    lasting: boolean,
+  ) {
+    const inbox = this.#inboxes[channel];
+    inbox?.charge(size);
+    const receive = inbox?.receives.first;
+    // The common case needs no object for the message.
+    if (
+      inbox !== undefined &&
+      receive !== undefined &&
+      (receive.key === ANY_TAG || receive.key === tag) &&
+      size <= receive.room &&
+      (receive.into === undefined ||
+        (receive.into instanceof Uint8Array && receive.into.length >= receive.room))
+    ) {
+      const message = this.#copyOut(channel, tag, size, span, start, receive.into);
+      inbox.receives.remove(receive);
+      inbox.refund(size);
+      receive.id = id;
+      receive.resolve(message);
+      return;
+    }
+    const message = new Arrival(channel, tag, size, -1, id, span, start);
+    if (this.#arrived(inbox, message) && !lasting) inbox?.store(message);
+  }
+
+  announced({ channel, number, tag, size, id }: AnnounceFrame): void {
     if (number !== this.#nextNumber++ || size === 0) {
       throw protocolError(`it announced message ${number}, of ${size} bytes, out of turn`);
     }
-    const message = new Arrival(tag, size, number);
+    const inbox = this.#inboxes[channel];
+    const message = new Arrival(
+      channel,
+      tag,
+      size,
+      number,
+      channel === Channel.messages ? -1 : id,
+      undefined,
+      0,
+    );
+    inbox?.charge(0);
     this.#undecided.set(number, message);
-    this.arrived(message);
+    this.#arrived(inbox, message);
   }
 
   withdrawn(number: number): void {
@@ -96,24 +177,28 @@ export class Receiver {
       state.withdrawn = true;
       this.chunks.review(state);
     } else if (state !== undefined) {
-      this.#drop(state);
+      this.#drop(this.#inboxOf(state), state);
     }
   }
 
   pump(): void {
     const { link, paused } = this.#session;
-    if (link !== undefined && !paused) this.chunks.pump(link);
-    this.#window.returnIfDue();
+    if (link !== undefined && !paused) this.chunks.grant(link);
+    for (const inbox of this.#inboxes) inbox.returnWindow();
   }
 
-  /** No more messages will come. Those that are queued can still be received. */
+  vacateSlots(): void {
+    for (const inbox of this.#inboxes) inbox.vacateSlots();
+  }
+
+  /** No more messages will come. Those that are queued can still be received, but no request can be answered. */
   end(error: RdmaError): void {
     this.#end ??= error;
-    const { receives } = this.#matcher;
-    for (let receive = receives.first; receive !== undefined; receive = receives.first) {
-      receives.remove(receive);
-      receive.reject(error);
+    for (const channel of [Channel.messages, Channel.requests, Channel.exposures]) {
+      this.rejectWaiting(channel, error);
+      if (channel !== Channel.messages) while (this.discard(channel, ANY_TAG));
     }
+    for (const receive of this.replies.values()) this.cancel(receive, error);
   }
 
   /** Takes nothing more, not even what is queued. Transfers under way go on. */
@@ -121,32 +206,60 @@ export class Receiver {
     this.#declining = true;
     this.#end = error;
     this.end(error);
-    const { arrivals } = this.#matcher;
-    while (arrivals.first !== undefined) this.#drop(arrivals.first);
+    while (this.discard(Channel.messages, ANY_TAG));
   }
 
   /** The link is gone for good. */
   fail(error: RdmaError): void {
     this.end(error);
+    const transfers = [...this.#undecided.values()].filter((state) => state instanceof Transfer);
     this.#undecided.clear();
-    for (const transfer of this.#transferOf.values()) {
+    for (const transfer of transfers) {
       transfer.receive.cancellation ??= { reason: error };
       this.chunks.review(transfer);
     }
   }
 
-  arrived(message: Arrival): void {
-    this.#window.use(message.payload);
-    const matcher = this.#matcher;
-    for (let receive = matcher.receiveFor(message.tag); receive; receive = matcher.receiveFor(message.tag)) {
-      matcher.receives.remove(receive);
+  #inboxOf({ channel }: Receive | Arrival): Inbox {
+    return this.#inboxes[channel] as Inbox;
+  }
+
+  #watch(receive: Receive, signal: AbortSignal): () => void {
+    return onAbort(signal, () => {
+      this.cancel(receive, signal.reason);
+      this.#session.advance();
+    });
+  }
+
+  /** Without an inbox it is a reply. Returns whether the message has been queued. */
+  #arrived(inbox: Inbox | undefined, message: Arrival): boolean {
+    if (inbox === undefined) {
+      this.#replyArrived(message);
+      return false;
+    }
+    for (let receive; (receive = inbox.receiveFor(message.tag)) !== undefined;) {
+      inbox.receives.remove(receive);
       if (!this.#take(message, receive)) continue;
-      this.#window.free(message.payload);
+      inbox.refund(message.payload);
+      return false;
+    }
+    inbox.enqueue(message);
+    if (this.#declining) this.#drop(inbox, message);
+    return !this.#declining;
+  }
+
+  #replyArrived(message: Arrival): void {
+    const receive = this.replies.get(message.id);
+    if (receive === undefined) {
+      this.#decide(message, false);
       return;
     }
-    if (message.small) message.keep();
-    matcher.arrivals.add(message);
-    if (this.#declining) this.#drop(message);
+    this.replies.delete(message.id);
+    if (message.tag !== ReplyStatus.ok) {
+      receive.into = undefined;
+      receive.room = MAX_FAILURE_TEXT;
+    }
+    this.#take(message, receive);
   }
 
   /** Returns false if the receive has to wait for a message. */
@@ -155,90 +268,103 @@ export class Receiver {
       if (this.#end === undefined) return false;
       receive.reject(this.#end);
     } else if (this.#take(message, receive)) {
-      this.#dequeue(message);
+      this.#inboxOf(receive).dequeue(message);
     }
     return true;
   }
 
-  /** Returns false, having rejected the receive, if the message does not fit it. */
+  /** Returns false, having rejected the receive, if the message does not fit it and stays queued. */
   #take(message: Arrival, receive: Receive): boolean {
-    if (!message.small && !this.#undecided.has(message.number)) {
+    const { tag, size, span, start, number } = message;
+    const { channel } = receive;
+    receive.id = message.id;
+    if (span === undefined && !this.#undecided.has(number)) {
       // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
       receive.reject(this.#end);
       return true;
     }
     try {
-      checkFit(message, receive);
-      if (message.small) receive.resolve(this.#delivered(message, receive.into?.bytes));
-      else this.#start(new Transfer(message, receive, destinationFor(message, receive)));
+      receive.checkFit(message);
+      if (span !== undefined) receive.resolve(this.#copyOut(channel, tag, size, span, start, receive.into));
+      else this.#start(new Transfer(message, receive, receive.targetFor(message)));
       return true;
     } catch (error) {
+      // Nobody could ask for a request or a reply a second time.
+      if (channel !== Channel.messages) this.#decide(message, false);
       receive.reject(error);
-      return false;
+      return channel !== Channel.messages;
     }
   }
 
-  #delivered(message: Arrival, into: Uint8Array | undefined): Message {
-    if (into === undefined) return this.#counted(message.tag, message.keep());
-    message.copyTo(into);
-    return this.#counted(message.tag, asBuffer(into, message.size));
+  #copyOut(channel: Channel, tag: number, size: number, span: Span, start: number, into: Destination) {
+    if (channel === Channel.messages) this.#count(size);
+    if (into instanceof Uint8Array) {
+      span.copyTo(start, into, 0, size);
+      return { tag, data: asBuffer(into, size) };
+    }
+    if (into !== undefined) {
+      into.write(0, span.bytes.subarray(start, start + size));
+      return { tag, size };
+    }
+    // A pooled allocation would let the application detach other messages along with this one.
+    const data = Buffer.allocUnsafeSlow(size);
+    span.copyTo(start, data, 0, size);
+    return { tag, data };
   }
 
   #start(transfer: Transfer): void {
-    this.#undecided.set(transfer.message.number, transfer);
-    this.#transferOf.set(transfer.receive, transfer);
+    const { message, receive } = transfer;
+    this.#undecided.set((receive.number = message.number), transfer);
+    if (receive.channel === Channel.messages) this.transferring++;
     this.chunks.review(transfer);
   }
 
-  #finish({ message, receive, target, verified }: Transfer): void {
-    this.#transferOf.delete(receive);
-    if (verified === message.size) {
-      this.#decide(message, 'done');
-      receive.resolve(this.#counted(message.tag, asBuffer(target.bytes, message.size)));
-      return;
+  /** Called for a transfer that wants no more grants, whenever it has changed. */
+  #review(transfer: Transfer): void {
+    const { message, receive, target } = transfer;
+    const whole = transfer.verified === message.size && !transfer.stopping;
+    if (transfer.grantsOut === 0) this.#decide(message, whole);
+    // A cancelled receive need not wait for chunks that land in memory of the library's own.
+    else if (receive.cancellation === undefined || transfer.buffersOut > 0) return;
+    if (transfer.settled) return;
+    transfer.settled = true;
+    receive.number = -1;
+    if (receive.channel === Channel.messages) this.transferring--;
+
+    if (whole) {
+      const { tag, size } = message;
+      if (receive.channel === Channel.messages) this.#count(size);
+      const scattered: Scattered | undefined = receive.into === target ? { tag, size } : undefined;
+      receive.resolve(scattered ?? { tag, data: asBuffer(target.partAt(0).bytes, size) });
+    } else if (receive.cancellation !== undefined) {
+      receive.reject(receive.cancellation.reason);
+    } else if (receive.channel === Channel.replies) {
+      // The reply was withdrawn, and word of why follows it.
+      if (this.#end === undefined) this.replies.set(receive.id, receive);
+      else receive.reject(this.#end);
+    } else if (!this.#settleAtOnce(receive, this.#inboxOf(receive).messageFor(receive.key))) {
+      this.#inboxOf(receive).restore(receive);
     }
-    this.#decide(message, 'dropped');
-    if (receive.cancellation !== undefined) receive.reject(receive.cancellation.reason);
-    else if (!this.#settleAtOnce(receive, this.#matcher.messageFor(receive.tag)))
-      this.#matcher.restore(receive);
   }
 
-  #abort(receive: Receive, reason: unknown): void {
-    receive.stopWatching?.();
-    receive.cancellation ??= { reason };
-    const transfer = this.#transferOf.get(receive);
-    if (transfer === undefined) {
-      this.#matcher.receives.remove(receive);
-      receive.reject(reason);
-    } else {
-      receive.stopWatching = this.#session.startGrace();
-      this.chunks.review(transfer);
-    }
+  #drop(inbox: Inbox, message: Arrival): void {
+    inbox.dequeue(message);
+    this.#decide(message, false);
   }
 
-  #drop(message: Arrival): void {
-    this.#dequeue(message);
-    if (!message.small) this.#decide(message, 'dropped');
-  }
-
-  #dequeue(message: Arrival): void {
-    this.#matcher.arrivals.remove(message);
-    this.#window.free(message.payload);
-  }
-
-  #decide({ number }: Arrival, verdict: 'done' | 'dropped'): void {
+  /** Gives the sender of a large message its verdict, once. */
+  #decide({ number }: Arrival, done: boolean): void {
     if (!this.#undecided.delete(number)) return;
-    this.#session.packets.outbox.writeControl(
-      verdict === 'done'
-        ? { type: FrameType.done, number }
-        : { type: FrameType.dropped, number, closing: this.#declining },
-    );
+    const { outbox } = this.#session.packets;
+    if (done) outbox.writeControl({ type: FrameType.done, number });
+    else outbox.writeControl({ type: FrameType.dropped, number, closing: this.#declining });
   }
 
-  #counted(tag: number, data: Buffer): Message {
+  #count(size: number): void {
     const { counters } = this.#session;
     counters.messagesReceived++;
-    counters.bytesReceived += data.length;
-    return { tag, data };
+    counters.bytesReceived += size;
+    this.received.messages++;
+    this.received.bytes += size;
   }
 }

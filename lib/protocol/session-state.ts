@@ -1,6 +1,8 @@
 import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
 import type { Terms } from '../wire/terms.js';
+import type { RdmaError } from '../errors.js';
+import type { ChunkHasher } from './bulk/hasher.js';
 import type { Link, Platform } from './link.js';
 import type { PacketStream } from './packet-stream.js';
 
@@ -9,17 +11,29 @@ export interface SessionServices {
   readonly platform: Platform;
   readonly counters: Counters;
   readonly clock: Clock;
+  readonly hasher: ChunkHasher;
+}
+
+/** Whoever supplies the links. */
+export interface SessionHost {
+  /** Closes a link that has failed, detaches it, and later attaches another. */
+  replaceLink(reason: string): void;
+  /** The same for a link that has not failed. */
+  rebuildLink(): void;
+  /** Tells the peer, outside the link, that its whole stream has arrived. */
+  sendGoodbye(): void;
+  /** Closes the link for good. On return it touches no buffer. */
+  shutDown(error: RdmaError | undefined): void;
 }
 
 /** What the parts of one session share. */
 export interface SessionState extends SessionServices {
+  readonly host: SessionHost;
   readonly terms: Terms;
   readonly packets: PacketStream;
   readonly link: Link | undefined;
   /** No new work starts while this is set. */
   readonly paused: boolean;
-  /** Gives the peer a short grace to answer an abort. The result ends it. */
-  startGrace(): () => void;
   /** Carries on with whatever a change from outside the link has made possible. */
   advance(): void;
 }

@@ -4,32 +4,23 @@ import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Message } from '../types.js';
 import type { Terms } from '../wire/terms.js';
-import { FrameType } from '../wire/frames.js';
+import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
+import type { ChunkHasher } from './bulk/hasher.js';
 import { Closing, closedError } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
 import './keep-shapes-alive.js';
 import type { Link, Platform } from './link.js';
 import { PacketStream } from './packet-stream.js';
+import type { Destination } from './receive.js';
+import { Requests } from './requests.js';
+import { RequestService } from './service.js';
 import { Receiver } from './receiver.js';
 import { Sender } from './sender.js';
-import type { SessionServices, SessionState } from './session-state.js';
-
-/** The peer has 2 s of silence, or 10 s in all, to answer an abort. */
-const GRACE = { tick: 500, silentTicks: 4, mostTicks: 20 };
+import type { SessionHost, SessionServices, SessionState } from './session-state.js';
 
 interface Receipt {
   readonly received: number;
   readonly taken?: number | undefined;
-}
-
-/** Whoever supplies the links. */
-export interface SessionHost {
-  /** Closes the link, detaches it, and later attaches another. */
-  replaceLink(reason: string): void;
-  /** Tells the peer, outside the link, that its whole stream has arrived. */
-  sendGoodbye(): void;
-  /** Closes the link for good. On return it touches no buffer. */
-  shutDown(error: RdmaError | undefined): void;
 }
 
 /** One connection's protocol, which outlives any one link: takes the application's calls, and sees them to an end. */
@@ -38,10 +29,13 @@ export class Session implements SessionState {
   readonly platform: Platform;
   readonly counters: Counters;
   readonly clock: Clock;
+  readonly hasher: ChunkHasher;
   readonly host: SessionHost;
   readonly packets: PacketStream;
   readonly sender: Sender;
   readonly receiver: Receiver;
+  readonly requests: Requests;
+  readonly services: Record<RequestChannel, RequestService>;
   readonly ending = new Closing();
   /** What a link reports to. */
   readonly dispatcher: Dispatcher;
@@ -58,20 +52,31 @@ export class Session implements SessionState {
   #flushRefusal: RdmaError | undefined;
   #loss: RdmaError | undefined;
 
-  constructor(host: SessionHost, terms: Terms, { platform, counters, clock }: SessionServices) {
+  constructor(host: SessionHost, terms: Terms, { platform, counters, clock, hasher }: SessionServices) {
     this.host = host;
     this.terms = terms;
     this.platform = platform;
     this.counters = counters;
     this.clock = clock;
-    this.packets = new PacketStream();
+    this.hasher = hasher;
+    this.packets = new PacketStream(terms, clock, () => this.#vacateSlots());
     this.sender = new Sender(this);
     this.receiver = new Receiver(this);
+    this.requests = new Requests(this);
+    this.services = {
+      [Channel.requests]: new RequestService(this, Channel.requests),
+      [Channel.exposures]: new RequestService(this, Channel.exposures),
+    };
     this.dispatcher = new Dispatcher(this);
   }
 
   get closed(): Promise<RdmaError | undefined> {
     return this.#closed.promise;
+  }
+
+  /** Why nothing more can be sent. */
+  get refusal(): RdmaError | undefined {
+    return this.ending.refusal;
   }
 
   get over(): boolean {
@@ -85,31 +90,33 @@ export class Session implements SessionState {
 
   /** Grows whenever data gets through, in either direction. */
   get progress(): number {
-    return this.sender.progress + this.sender.chunks.progress + this.receiver.progress;
+    return this.sender.progress + this.receiver.progress;
   }
 
   /** Sends a small message if nothing is in its way, and returns whether it did. */
   trySend(data: Uint8Array, tag: number): boolean {
-    return this.ending.refusal === undefined && this.sender.trySend(data, tag);
+    return this.ending.refusal === undefined && this.sender.trySend(Channel.messages, data, tag, 0);
   }
 
   send(views: readonly Uint8Array[], tag: number, signal?: AbortSignal): Promise<void> {
     if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
-    return this.#advanced(this.sender.send(views, tag, signal));
+    return this.#advanced(this.sender.send(Channel.messages, views, tag, 0, signal).promise);
   }
 
   /** Sends an empty message that ends a byte stream. A closing peer may drop it, and nothing counts as lost. */
   sendEndMarker(tag: number): Promise<void> {
     if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
-    return this.#advanced(this.sender.send([], tag, undefined, true));
+    const send = this.sender.send(Channel.messages, [], tag, 0);
+    send.marker = true;
+    return this.#advanced(send.promise);
   }
 
-  receive(tag: number, into: Uint8Array | undefined, limit: number, signal?: AbortSignal): Promise<Message> {
+  receive(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {
     return this.receiver.receive(tag, into, limit, signal);
   }
 
   discard(tag: number): boolean {
-    return this.#advanced(this.receiver.discard(tag));
+    return this.#advanced(this.receiver.discard(Channel.messages, tag));
   }
 
   flush(signal?: AbortSignal): Promise<void> {
@@ -122,6 +129,7 @@ export class Session implements SessionState {
       this.closing = true;
       const error = closedError('was closed');
       if (!this.over) this.cleanEnd = error;
+      this.stopServing(error, undefined);
       this.receiver.decline(this.cleanEnd ?? this.ending.refusal ?? error);
       this.packets.announceClosing(this.terms.version);
       if (this.beforeClose !== undefined)
@@ -132,6 +140,16 @@ export class Session implements SessionState {
     }
     await this.closed;
     if (this.#loss !== undefined) throw this.#loss;
+  }
+
+  /** Makes `close` reject, for bytes that a layer above has accepted and could not send. */
+  noteLoss(error: RdmaError): void {
+    this.#loss ??= error;
+  }
+
+  /** No reply can be sent any more. Without a failure, the end is clean. */
+  stopServing(reason: RdmaError, failure: RdmaError | undefined): void {
+    for (const service of Object.values(this.services)) service.end(reason, failure);
   }
 
   destroy(): void {
@@ -145,7 +163,7 @@ export class Session implements SessionState {
   /** Ends the connection because the peer or the way to it is gone. */
   fail(error: RdmaError): void {
     // After the peer's end, all that can be missing is its word that it has ours.
-    this.#finish(this.ending.bothEnded && this.sender.delivered ? undefined : error);
+    this.#finish(this.ending.bothEnded && this.sender.flushes.delivered ? undefined : error);
   }
 
   /** Ends the connection because a step on the peer's input threw. */
@@ -173,14 +191,19 @@ export class Session implements SessionState {
   detach(): void {
     this.link = undefined;
     this.packets.detach();
-    this.sender.linkLost();
+    this.sender.chunks.reset();
     this.receiver.chunks.reset();
   }
 
   advance(): void {
     if (this.over) return;
-    this.pump();
-    this.packets.push();
+    try {
+      this.pump();
+      this.packets.push();
+      if (this.sender.chunks.busy) this.link?.wake();
+    } catch (cause) {
+      this.crash(cause);
+    }
   }
 
   /** Writes the frames that are due. */
@@ -194,24 +217,12 @@ export class Session implements SessionState {
     }
   }
 
-  // It counts ticks and not time, so that a pause of this process is not held against the peer.
-  // No tick counts without a link: the buffer is safe then, and that wait has a limit of its own.
-  startGrace(): () => void {
-    let [ticks, silentTicks, heard] = [0, 0, this.packets.heard];
-    const tick = () => {
-      stop = this.clock.after(GRACE.tick, tick);
-      if (this.link === undefined) return;
-      silentTicks = this.packets.heard === heard ? silentTicks + 1 : 0;
-      heard = this.packets.heard;
-      if (++ticks < GRACE.mostTicks && silentTicks < GRACE.silentTicks) return;
-      const text =
-        'The peer did not answer an abort in time, so the connection was destroyed to free the buffer.';
-      this.fail(new RdmaError('ERR_RDMA_PEER_LOST', text));
-    };
-    let stop = this.clock.after(GRACE.tick, tick);
-    return () => {
-      stop();
-    };
+  #vacateSlots(): void {
+    try {
+      this.receiver.vacateSlots();
+    } catch (cause) {
+      this.crash(cause);
+    }
   }
 
   #advanced<Result>(result: Result): Result {
@@ -226,14 +237,16 @@ export class Session implements SessionState {
     this.host.shutDown(failure);
     this.detach();
     if (failure !== undefined) {
-      if (!this.sender.delivered) this.#loss = failure;
+      if (!this.sender.flushes.delivered) this.#loss ??= failure;
       this.ending.refusal = this.#flushRefusal = failure;
     } else {
-      this.#loss = this.sender.flushes.dropped;
+      this.#loss ??= this.sender.flushes.dropped;
       this.#flushRefusal ??= this.#loss;
     }
+    const reason = this.ending.refusal ?? closedError('was closed');
+    this.stopServing(reason, failure);
     this.sender.end(failure);
-    this.receiver.fail(this.ending.refusal ?? closedError('was closed'));
+    this.receiver.fail(reason);
     this.#closed.resolve(failure);
   }
 }

@@ -15,10 +15,31 @@ export const FrameType = {
   ping: 9,
   closing: 10,
   end: 11,
+  // Version 2, with the feature 'requests'.
+  addressed: 12,
+  cancel: 13,
 } as const;
 type Type = typeof FrameType;
 
+/** Traffic on one channel never waits for another's. Version 1 has only `messages`. */
+export const Channel = {
+  messages: 0,
+  requests: 1,
+  /** The library's own requests, about exposed memory. */
+  exposures: 2,
+  replies: 3,
+} as const;
+export type Channel = (typeof Channel)[keyof typeof Channel];
+export type RequestChannel = typeof Channel.requests | typeof Channel.exposures;
+
+/** A reply's tag. One that has failed carries the reason as text. */
+export const ReplyStatus = { ok: 0, failed: 1, tooLarge: 2 } as const;
+/** Requests are numbered modulo this. */
+export const REQUEST_IDS = 2 ** 30;
+
 export const EAGER_HEADER_SIZE = 8;
+/** A small request or reply also names its channel and its id. */
+export const ADDRESSED_HEADER_SIZE = 16;
 export const CONTROL_FRAME_SIZE = 32;
 /** What each message costs in the window beyond its payload, so that empty ones count too. */
 export const MESSAGE_OVERHEAD = 128;
@@ -30,6 +51,9 @@ export const GRANT_IDS = 2 ** 16;
 /** A large message is ready to be sent. */
 export interface AnnounceFrame {
   type: Type['announce'];
+  channel: Channel;
+  /** The request that it makes or answers. */
+  id: number;
   number: number;
   tag: number;
   size: number;
@@ -60,6 +84,13 @@ export interface SentFrame {
   checksum: bigint;
 }
 
+/** The receiver has freed this much of a channel's window, in all. */
+export interface WindowFrame {
+  type: Type['window'];
+  channel: Channel;
+  freed: number;
+}
+
 /** Every frame but a small message. */
 export type ControlFrame =
   | AnnounceFrame
@@ -67,7 +98,8 @@ export type ControlFrame =
   | SentFrame
   | { type: Type['done' | 'withdraw']; number: number }
   | { type: Type['dropped']; number: number; closing: boolean }
-  | { type: Type['window']; freed: number }
+  | WindowFrame
+  | { type: Type['cancel']; channel: Channel; id: number }
   /** Its sender drops the messages that end after position `taken` in the stream. Version 1 does not say where. */
   | { type: Type['closing']; taken: number }
   | { type: Type['ping' | 'end'] };
@@ -77,9 +109,40 @@ export function padded(length: number): number {
   return (length + 7) & ~7;
 }
 
-export function writeEagerHeader({ view }: Span, at: number, tag: number, size: number): void {
-  view.setUint32(at, size * 256 + FrameType.eager, true);
+export function eagerHeaderSize(channel: Channel): number {
+  return channel === Channel.messages ? EAGER_HEADER_SIZE : ADDRESSED_HEADER_SIZE;
+}
+
+export function writeEagerHeader(
+  { view }: Span,
+  at: number,
+  channel: Channel,
+  tag: number,
+  id: number,
+  size: number,
+): void {
+  view.setUint32(
+    at,
+    size * 256 + (channel === Channel.messages ? FrameType.eager : FrameType.addressed),
+    true,
+  );
   view.setUint32(at + 4, tag, true);
+  if (channel === Channel.messages) return;
+  view.setUint32(at + 8, id, true);
+  view.setUint32(at + 12, channel, true);
+}
+
+function checkChannel(channel: number, least: Channel = Channel.messages): Channel {
+  if (channel < least || channel > Channel.replies) throw protocolError(`it used channel ${channel}`);
+  return channel as Channel;
+}
+
+export function eagerChannelAt({ view }: Span, at: number): Channel {
+  return checkChannel(view.getUint32(at + 12, true), Channel.requests);
+}
+
+export function eagerIdAt({ view }: Span, at: number): number {
+  return view.getUint32(at + 8, true);
 }
 
 export function frameTypeAt({ view }: Span, at: number): number {
@@ -101,6 +164,8 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
   view.setUint8(at, type);
   switch (type) {
     case FrameType.announce:
+      view.setUint8(at + 1, frame.channel);
+      view.setUint32(at + 24, frame.id, true);
       view.setUint32(at + 4, frame.tag, true);
       span.setUint53(at + 8, frame.number);
       span.setUint53(at + 16, frame.size);
@@ -129,7 +194,12 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
       span.setUint53(at + 8, frame.number);
       break;
     case FrameType.window:
+      view.setUint8(at + 1, frame.channel);
       span.setUint53(at + 8, frame.freed);
+      break;
+    case FrameType.cancel:
+      view.setUint8(at + 1, frame.channel);
+      view.setUint32(at + 4, frame.id, true);
       break;
     case FrameType.closing:
       span.setUint53(at + 8, frame.taken);
@@ -144,6 +214,8 @@ export function readControlFrame(span: Span, at: number): ControlFrame {
     case FrameType.announce:
       return {
         type,
+        channel: checkChannel(view.getUint8(at + 1)),
+        id: view.getUint32(at + 24, true),
         tag: view.getUint32(at + 4, true),
         number: span.getUint53(at + 8),
         size: span.getUint53(at + 16),
@@ -173,7 +245,13 @@ export function readControlFrame(span: Span, at: number): ControlFrame {
     case FrameType.withdraw:
       return { type, number: span.getUint53(at + 8) };
     case FrameType.window:
-      return { type, freed: span.getUint53(at + 8) };
+      return { type, channel: checkChannel(view.getUint8(at + 1)), freed: span.getUint53(at + 8) };
+    case FrameType.cancel:
+      return {
+        type,
+        channel: checkChannel(view.getUint8(at + 1), Channel.requests),
+        id: view.getUint32(at + 4, true),
+      };
     case FrameType.closing:
       return { type, taken: span.getUint53(at + 8) };
     case FrameType.ping:

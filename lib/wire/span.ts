@@ -1,17 +1,25 @@
 import { Buffer } from 'node:buffer';
 import { protocolError } from '../errors.js';
 
-/** Up to this length, a loop costs less than the view that `set` needs. */
-const SHORT = 32;
+// Up to these lengths, a loop costs less than the view that `set` needs.
+const SHORT = 160;
+const SHORT_WORDS = 320;
 
 /** Bytes of the library's own, which hold frames. Integers in them are little-endian. */
 export class Span {
   readonly bytes: Buffer;
   readonly view: DataView;
+  readonly length: number;
+  // Asking a view for these calls into V8's runtime.
+  readonly #buffer: ArrayBufferLike;
+  readonly #byteOffset: number;
 
   constructor(bytes: Buffer) {
     this.bytes = bytes;
-    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.length = bytes.length;
+    this.#buffer = bytes.buffer;
+    this.#byteOffset = bytes.byteOffset;
+    this.view = new DataView(this.#buffer, this.#byteOffset, this.length);
   }
 
   static allocate(length: number): Span {
@@ -20,9 +28,30 @@ export class Span {
 
   /** Copies `length` bytes, which the caller knows to be there. */
   copyTo(start: number, target: Uint8Array, at: number, length: number): void {
-    const { bytes } = this;
-    if (length > SHORT) target.set(new Uint8Array(bytes.buffer, bytes.byteOffset + start, length), at);
-    else for (let index = 0; index < length; index++) target[at + index] = bytes[start + index] ?? 0;
+    if (length > SHORT) {
+      target.set(new Uint8Array(this.#buffer, this.#byteOffset + start, length), at);
+      return;
+    }
+    const { view } = this;
+    let done = 0;
+    for (; done + 4 <= length; done += 4) {
+      const word = view.getInt32(start + done, true);
+      target[at + done] = word;
+      target[at + done + 1] = word >> 8;
+      target[at + done + 2] = word >> 16;
+      target[at + done + 3] = word >> 24;
+    }
+    for (; done < length; done++) target[at + done] = view.getUint8(start + done);
+  }
+
+  /** Like `copyTo`, for a length that 4 divides. */
+  copyWordsTo(start: number, target: Span, at: number, length: number): void {
+    if (length > SHORT_WORDS) {
+      this.copyTo(start, target.bytes, at, length);
+      return;
+    }
+    for (let done = 0; done < length; done += 4)
+      target.view.setInt32(at + done, this.view.getInt32(start + done, true), true);
   }
 
   /** Reads 64 bits that must hold a safe integer. */

@@ -61,7 +61,9 @@ export function compatibilityCases(transport, breakLink) {
       assert.deepEqual(await Promise.all([near.closed, far.closed]), [undefined, undefined]);
     });
 
-    across('withdrawn and discarded messages, and then a stream', async ({ near, far }) => {
+    across('withdrawn and discarded messages, and then a stream', async ({ near, far, fresh }) => {
+      await assert.rejects(fresh.request(pattern(1)), coded('UNSUPPORTED'));
+      await assert.rejects(fresh.serve(assert.fail), coded('UNSUPPORTED'));
       for (const [from, to] of [
         [near, far],
         [far, near],

@@ -106,6 +106,40 @@ export function messageCases(pairTest) {
     },
   );
 
+  pairTest('a message is scattered over several buffers, and large ones are not copied', async (pair) => {
+    const { near, far, farContext } = pair;
+    const shapes = [
+      [],
+      [3, 0, 5],
+      [16, 2 * MiB + 1, 7],
+      [100 * KiB, 1, 1, 9 * KiB, 50],
+      Array(3000).fill(101),
+    ];
+    for (const [tag, sizes] of shapes.entries()) {
+      const size = sizes.reduce((sum, each) => sum + each, 0);
+      const into = [...sizes, 4].map((each) => Buffer.alloc(each, 0xee));
+      assert.deepEqual(await transfer(near, far, pattern(size, tag), { into }, { tag }), { tag, size });
+      assertPattern(Buffer.concat(into.slice(0, -1)), size, tag);
+      assert.deepEqual(into.at(-1), Buffer.alloc(4, 0xee));
+    }
+
+    const into = [new Uint32Array(4), new ArrayBuffer(MiB), new DataView(new ArrayBuffer(MiB))];
+    const sent = near.send(pattern(2 * MiB + 16));
+    await assert.rejects(far.receive({ into: into.slice(1) }), coded('TOO_LARGE'));
+    const { copied } = farContext.stats().bytes;
+    await Promise.all([far.receive({ into }), sent]);
+    assertPattern(Buffer.concat(into.map((part) => Buffer.from(part.buffer ?? part))), 2 * MiB + 16);
+    if (far.info.transport === 'rdma') assert.equal(farContext.stats().bytes.copied - copied, 16);
+  });
+
+  pairTest('a short large message is not held up by a long one with another tag', async ({ near, far }) => {
+    const [long, into] = [pattern(24 * MiB), Buffer.alloc(24 * MiB)];
+    const first = transfer(near, far, long, { tag: 1, into }, { tag: 1 });
+    assertPattern((await transfer(near, far, pattern(40_000), { tag: 2 }, { tag: 2 })).data, 40_000);
+    assert.equal(into.readBigUInt64LE(into.length - 8), 0n);
+    assertPattern((await first).data, long.length);
+  });
+
   pairTest('a burst keeps its order, and its data is never reused', async ({ near, far }) => {
     const sizeOf = (index) => (index % 97 === 0 ? 50 * KiB : index % 300);
     const sends = Array.from({ length: 1500 }, (_, index) =>

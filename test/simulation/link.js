@@ -11,6 +11,7 @@ export class SimulatedLink {
   open = true;
   #end;
   #listener;
+  #woken = false;
   #packetsOut = [];
   #chunksOut = [];
   #granted = [];
@@ -50,6 +51,7 @@ export class SimulatedLink {
       receive: (lease) =>
         assert.ok(this.#granted.push(lease) + this.#chunksIn.length <= depth, 'the receive queue overflowed'),
     };
+    this.chunks.flush = () => {};
     this.memory = {
       lease(direction, bytes, ...rest) {
         const lease = chunkMemory[direction].lease(bytes, ...rest);
@@ -68,12 +70,16 @@ export class SimulatedLink {
     this.#listener = listener;
   }
 
+  wake() {
+    this.#woken = true;
+  }
+
   close() {
     this.open = false;
   }
 
   /** What could happen next. `damage(kind, bytes)` may alter what is on the wire. */
-  steps(damage) {
+  steps(damage, paused) {
     if (!this.open || this.#listener === undefined) return [];
     const listener = this.#listener;
     const steps = [];
@@ -81,12 +87,15 @@ export class SimulatedLink {
       handle();
       if (this.open) listener.batchEnded();
     };
-    if (this.peer.open && this.#packetsOut.length > 0) steps.push(completion(() => this.#movePacket(damage)));
+    if (this.peer.open && this.#packetsOut.length > 0)
+      steps.push(() => (this.#movePacket(damage), this.wake()));
     if (this.peer.open && this.#chunksOut.length > 0) steps.push(() => this.#moveChunk(damage));
+    if (paused) return steps;
     if (this.#packetsIn.length > 0) steps.push(completion(() => this.#readPackets()));
     if (this.#chunksIn.length > 0)
       steps.push(completion(() => listener.chunkArrived(this.#chunksIn.shift())));
     if (this.#chunksSent > 0) steps.push(completion(() => (this.#chunksSent--, listener.chunkSent())));
+    if (this.#woken) steps.push(completion(() => (this.#woken = false)));
     return steps;
   }
 
@@ -100,7 +109,7 @@ export class SimulatedLink {
   }
 
   #readPackets() {
-    for (const packet of this.#packetsIn.splice(0, 1 + this.#end.random.below(4))) {
+    for (const packet of this.#packetsIn.splice(0)) {
       this.#slotsRead.push(packet);
       if (this.open) this.#listener.packetArrived(new Span(packet), packet.length);
     }

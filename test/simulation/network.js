@@ -7,6 +7,7 @@ import { Peer } from '../../dist/control/peer.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
+import { ChunkHasher } from '../../dist/protocol/bulk/hasher.js';
 import { readSettings } from '../../dist/settings.js';
 import { FEATURES, VERSIONS } from '../../dist/wire/terms.js';
 import { addon } from '../../dist/binding/addon.js';
@@ -29,6 +30,8 @@ class End {
   mail = [];
   links = new Map();
   other;
+  /** Whether its event loop is blocked. Its adapter goes on. */
+  paused = false;
   #network;
   #probe;
 
@@ -49,6 +52,7 @@ class End {
       platform: addon(),
       counters: this.counters,
       clock: network.clock,
+      hasher: Object.assign(new ChunkHasher(addon, 0), { step: this.random.pick([1, 60_000]) }),
       rdmaCarrier: () => ({ ports: () => [], build: (negotiation) => this.#build(negotiation) }),
       liveness: () => liveness,
     };
@@ -83,7 +87,8 @@ class End {
   }
 
   steps(damage) {
-    const steps = this.link?.steps(damage) ?? [];
+    const steps = this.link?.steps(damage, this.paused) ?? [];
+    if (this.paused) return steps;
     if (this.mail.length > 0 && this.control.listener) steps.push(() => this.#readMail());
     if (this.#probe) steps.push(() => (this.#probe(), (this.#probe = undefined)));
     return steps;
@@ -134,6 +139,7 @@ export class Network {
       eagerLimit = random.pick([0, 100, 5000]),
       window = random.pick([1, 2000, 2 ** 24]),
       version = random.pick(VERSIONS),
+      memory,
       ...shape
     } = settings;
     const features = new Set(version > 1 ? FEATURES : []);
@@ -147,8 +153,13 @@ export class Network {
       peerPageSize: 4096,
     };
     this.#shape = shape;
-    const memory = () => ({ pinLimit: random.pick([16, 100, 600, 1e5]) * 1024, cache: random.chance(0.8) });
-    const [near, far] = (this.ends = ['dialer', 'listener'].map((role) => new End(this, role, memory())));
+    const anyMemory = () => ({
+      pinLimit: random.pick([16, 100, 600, 1e5]) * 1024,
+      cache: random.chance(0.8),
+    });
+    const [near, far] = (this.ends = ['dialer', 'listener'].map(
+      (role) => new End(this, role, memory ?? anyMemory()),
+    ));
     [near.other, far.other] = [far, near];
     for (const { supervisor } of this.ends) supervisor.setSuspended('local', undefined);
   }

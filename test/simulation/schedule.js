@@ -60,7 +60,9 @@ class Story {
   flush(side) {
     const flushed = track(side.end.session.flush(this.signal(side)));
     // It answers for the sends before it that had not rejected already.
-    side.waits.push(Object.assign(flushed, { sends: side.sends.filter(({ state }) => state !== 'rejected') }));
+    side.waits.push(
+      Object.assign(flushed, { sends: side.sends.filter(({ state }) => state !== 'rejected') }),
+    );
   }
 
   close(side) {
@@ -70,9 +72,9 @@ class Story {
   /** Notes the small messages that reach an end while it still takes them. The size tells which each is. */
   watchArrivals({ end: { session }, taken }) {
     const { eagerArrived } = session.dispatcher;
-    session.dispatcher.eagerArrived = function (tag, size, ...rest) {
-      if (!session.closing) taken.add(size % 64);
-      eagerArrived.call(this, tag, size, ...rest);
+    session.dispatcher.eagerArrived = function (channel, tag, id, size, ...rest) {
+      if (!session.closing && channel === 0) taken.add(size % 64);
+      eagerArrived.call(this, channel, tag, id, size, ...rest);
     };
   }
 

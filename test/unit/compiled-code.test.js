@@ -2,7 +2,16 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { startChild } from '../support/child.js';
 
-const madeForEachMessage = ['Arrival', 'Receive', 'Send', 'Source', 'Part', 'Transfer', 'WatchedBytes'];
+const madeForEachMessage = [
+  'Arrival',
+  'Receive',
+  'Send',
+  'ByteList',
+  'Chunk',
+  'Grant',
+  'Transfer',
+  'WatchedBytes',
+];
 
 test('a collection between bursts discards none of the code that makes messages', async () => {
   const nodeFlags = ['--trace-opt', '--trace-deopt', '--no-concurrent-recompilation'];

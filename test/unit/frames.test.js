@@ -15,13 +15,14 @@ const number = fc.oneof(small, fc.nat(20_000), fc.maxSafeNat());
 const uint32 = fc.oneof(small, fc.nat(20_000), fc.constant(2 ** 32 - 1));
 const checksum = fc.oneof(fc.constant(0n), fc.bigInt({ min: 0n, max: 2n ** 64n - 1n }));
 const FIELDS = {
-  announce: { number, tag: uint32, size: number },
+  announce: { channel: small, id: uint32, number, tag: uint32, size: number },
   grant: { id: small, epoch: number, number, offset: number, length: uint32, failures: small },
   sent: { grantId: small, epoch: number, length: uint32, pageBoundary: number, checksum },
   done: { number },
   dropped: { number, closing: fc.boolean() },
   withdraw: { number },
-  window: { freed: number },
+  window: { channel: small, freed: number },
+  cancel: { channel: fc.integer({ min: 1, max: 3 }), id: uint32 },
   ping: {},
   closing: { taken: number },
   end: {},
@@ -31,21 +32,29 @@ const controlFrame = fc.oneof(
     fc.record({ type: fc.constant(FrameType[name]), ...fields }),
   ),
 );
-const eagerFrame = fc.record({
-  tag: small,
-  data: fc.uint8Array({ maxLength: 90 }).map((bytes) => Buffer.from(bytes)),
-});
+const eagerFrame = fc
+  .record({
+    channel: small,
+    id: small,
+    tag: small,
+    data: fc.uint8Array({ maxLength: 90 }).map((bytes) => Buffer.from(bytes)),
+  })
+  .map((frame) => (frame.channel === 0 ? { ...frame, id: -1 } : frame));
 
 function write(outbox, frame) {
-  if (frame.data) outbox.writePayload(frame.data, outbox.writeEager(frame.tag, frame.data.length));
+  if (frame.data)
+    outbox.writePayload(
+      frame.data,
+      outbox.writeEager(frame.channel ?? 0, frame.tag, frame.id, frame.data.length),
+    );
   else outbox.writeControl({ checksum: 0n, ...frame });
 }
 
 function decode(stream, cuts) {
   const frames = [];
   const listener = {
-    eagerArrived: (tag, size, { bytes }, start) =>
-      frames.push({ tag, data: Buffer.from(bytes.subarray(start, start + size)) }),
+    eagerArrived: (channel, tag, id, size, { bytes }, start) =>
+      frames.push({ channel, id, tag, data: Buffer.from(bytes.subarray(start, start + size)) }),
     controlArrived: (frame) => frames.push(frame),
   };
   const reader = new FrameReader(listener, 100);
@@ -65,7 +74,7 @@ test('frames decode alike however the stream is cut, and a truncated one gives a
       const outbox = new Outbox();
       for (const frame of frames) write(outbox, frame);
       const stream = Buffer.alloc(outbox.unsent);
-      outbox.take(stream, 0, stream.length);
+      outbox.take(new Span(stream), 0, stream.length);
       const plain = frames.map((frame) => ({ ...frame }));
       assert.deepEqual(decode(stream, sizes), plain);
       const prefix = decode(stream.subarray(0, 8 * words), sizes);
@@ -132,6 +141,7 @@ const violations = {
   'a grant past the end of the message': [{ ...grant, offset: 9901 }],
   'too many grants': Array(100).fill(grant),
   'a verdict with a grant still out': [...Array(20).fill(grant), { type: FrameType.done }],
+  'a done before any byte has left': [{ type: FrameType.done }],
   'two verdicts': [{ type: FrameType.dropped }, { type: FrameType.done }],
   'a notice of a chunk that was not granted': [{ type: FrameType.sent, length: 1 }],
   'a notice longer than its grant': [

@@ -116,16 +116,3 @@ test('the window admits messages exactly until it is full, and again as they are
       await network.dispose();
     },
   ));
-
-test('a peer that does not answer an abort loses the connection, which frees the buffer', async () => {
-  const network = new Network(1, { eagerLimit: 0 });
-  const { session } = network.ends[0];
-  const controller = new AbortController();
-  const sent = session.send([pattern(100)], 0, controller.signal);
-  await network.settle();
-  controller.abort('stop');
-  network.clock.tick(2000);
-  await assert.rejects(sent, (reason) => reason === 'stop');
-  assert.equal((await session.closed).code, 'ERR_RDMA_PEER_LOST');
-  await network.dispose();
-});

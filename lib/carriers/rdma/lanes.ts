@@ -93,6 +93,7 @@ export class RdmaPacketLane implements PacketLane {
 export class RdmaChunkLane implements ChunkLane {
   readonly chunkSize: number;
   readonly depth: number;
+  readonly #work = { send: new WorkList(), receive: new WorkList() };
   readonly #post: Post;
 
   constructor(chunkSize: number, depth: number, post: Post) {
@@ -102,14 +103,22 @@ export class RdmaChunkLane implements ChunkLane {
   }
 
   send(lease: RegisteredLease | undefined): void {
-    work.add(WorkId.chunkOut, Opcode.send, SendFlag.signaled);
-    for (const { region, offset, length } of lease?.pieces ?? []) work.segment(region.id, offset, length);
-    this.#post('send', work.cells, work.take());
+    this.#work.send.add(WorkId.chunkOut, Opcode.send, SendFlag.signaled);
+    if (lease !== undefined) addPieces(this.#work.send, lease);
   }
 
   receive(lease: RegisteredLease): void {
-    work.add(WorkId.chunkIn);
-    for (const { region, offset, length } of lease.pieces) work.segment(region.id, offset, length);
-    this.#post('receive', work.cells, work.take());
+    this.#work.receive.add(WorkId.chunkIn);
+    addPieces(this.#work.receive, lease);
   }
+
+  flush(): void {
+    const { send, receive } = this.#work;
+    if (send.length > 0) this.#post('send', send.cells, send.take());
+    if (receive.length > 0) this.#post('receive', receive.cells, receive.take());
+  }
+}
+
+function addPieces(list: WorkList, { pieces }: RegisteredLease): void {
+  for (const { region, offset, length } of pieces) list.segment(region.id, offset, length);
 }

@@ -50,6 +50,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
   #listener: LinkListener | undefined;
   #state: 'proving' | 'up' | 'down' = 'proving';
   #packetsIn = 0;
+  #woken = false;
 
   constructor(parts: LinkParts) {
     const { epoch, settings, path, adapter, buffers } = parts;
@@ -85,6 +86,11 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     return { type: 'queues', epoch, control: control.number, bulk: bulk.number, sequence, slots, slotSize };
   }
 
+  get pinnedBytes(): number {
+    const { cost, borrowed } = this.#parts.buffers;
+    return cost + borrowed;
+  }
+
   get pipelined(): boolean {
     return this.#chunkMemory.send.bytesOut + this.#chunkMemory.receive.bytesOut > this.chunks.chunkSize;
   }
@@ -115,7 +121,8 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
 
   poll(): boolean {
     const count = this.#takeCompletions();
-    if (count === 0) return false;
+    if (count === 0 && !this.#woken) return false;
+    this.#woken = false;
     for (let at = 0; at < count * CompletionCell.cells && !this.#down; at += CompletionCell.cells) {
       const status = completions[at + CompletionCell.status] ?? 0;
       // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
@@ -125,6 +132,11 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     }
     if (!this.#down) this.#listener?.batchEnded();
     return true;
+  }
+
+  wake(): void {
+    this.#woken = true;
+    if (!this.#down) poller.wake(this);
   }
 
   drain(): void {

@@ -1,3 +1,4 @@
+import { afterMicrotasks } from '../../common/clock.js';
 import { protocolError } from '../../errors.js';
 import type { ChunkLane, Lease, LeaseSource, LinkListener, PacketLane } from '../../protocol/link.js';
 import { isIntact, sealPacket, type Hasher } from '../../wire/packets.js';
@@ -35,6 +36,7 @@ class TcpLink implements ProvedLink {
   readonly packets: PacketLane;
   readonly chunks: ChunkLane;
   readonly memory = copies;
+  readonly pinnedBytes = 0;
   listener: LinkListener | undefined;
   readonly #granted: StagedLease[] = [];
 
@@ -63,11 +65,16 @@ class TcpLink implements ProvedLink {
         });
       },
       receive: (lease: StagedLease) => void this.#granted.push(lease),
+      flush: nothingToDo,
     };
   }
 
   start(listener: LinkListener): void {
     this.listener = listener;
+  }
+
+  wake(): void {
+    afterMicrotasks(() => this.listener?.batchEnded());
   }
 
   recordArrived(kind: number, body: Buffer): void {

@@ -1,139 +1,201 @@
-import { RdmaError, protocolError } from '../../errors.js';
 import { List } from '../../common/list.js';
-import { Damage } from './damage.js';
+import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
+import { RdmaError, protocolError } from '../../errors.js';
 import { FrameType, GRANT_IDS, type SentFrame } from '../../wire/frames.js';
 import type { Lease, Link, Placement } from '../link.js';
-import { after, head, type Range, type Transfer } from './transfer.js';
-import { bufferChanged } from '../../common/watched-bytes.js';
 import type { SessionState } from '../session-state.js';
+import { areIntact } from './byte-list.js';
+import { Damage } from './damage.js';
+import type { HashJob } from './hasher.js';
+import { after, head, type Range, type Transfer } from './transfer.js';
 
 export const MAX_REPEATS = 3;
-/** Full chunks granted at a time: enough to cover a round trip, without pinning more than that needs. */
-const PIPELINE = 4;
+/** Full chunks granted at a time: enough for both ends to hash while others are on the wire. */
+const PIPELINE = 8;
 const LEAST_STRIDE = 16 * 1024;
 
-interface Grant {
-  readonly id: number;
+/** A range of a message that the peer has been asked for, and the memory that it will land in. */
+export class Grant implements HashJob {
   readonly transfer: Transfer;
   readonly range: Range;
   readonly lease: Lease;
+  /** The buffers that it is for. Several are reached by copying. */
+  readonly run: readonly WatchedBytes[];
   // The chunk and the sender's notice of it travel on different lanes, so either may come first.
-  landed: number | undefined;
-  notice: SentFrame | undefined;
+  landed = -1;
+  notice: SentFrame | undefined = undefined;
+  readonly bytes: Uint8Array;
+  readonly start: number;
+
+  constructor(transfer: Transfer, range: Range, lease: Lease, run: readonly WatchedBytes[]) {
+    this.transfer = transfer;
+    this.range = range;
+    this.lease = lease;
+    this.run = run;
+    // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
+    const part = run[0] as WatchedBytes;
+    this.bytes = lease.staging ?? part.bytes;
+    this.start = lease.staging === undefined ? range.offset - part.start : 0;
+  }
+
+  get end(): number {
+    return this.start + this.landed;
+  }
+
+  get number(): number {
+    return this.transfer.message.number;
+  }
+
+  get offset(): number {
+    return this.range.offset;
+  }
 }
 
 /** Grants the chunks of matched messages, verifies what lands, and asks again for what is short or damaged. */
 export class ChunkReceiver {
   progress = 0;
   readonly #session: SessionState;
-  readonly #finished: (transfer: Transfer) => void;
+  readonly #unwanting: (transfer: Transfer) => void;
   readonly #wanting = new List<Transfer>();
   readonly #grants: Grant[] = [];
   #bytesGranted = 0;
-  #grantsMade = 0;
+  /** The id of the first of the grants, and how many of them have had their chunks and their notices. */
+  #firstId = 0;
+  #landed = 0;
+  #noticed = 0;
 
-  /** `finished` is called once the link no longer touches a transfer that is whole or stopping. */
-  constructor(session: SessionState, finished: (transfer: Transfer) => void) {
+  /** `unwanting` is called whenever a transfer has changed and wants no more grants. */
+  constructor(session: SessionState, unwanting: (transfer: Transfer) => void) {
     this.#session = session;
-    this.#finished = finished;
+    this.#unwanting = unwanting;
   }
 
   get quiet(): boolean {
     return this.#grants.length === 0;
   }
 
+  /** Whether `verify` has something to do. */
+  get busy(): boolean {
+    return this.#landed > 0 && this.#grants[0]?.notice !== undefined;
+  }
+
   /** Takes up a transfer that is new or has changed. */
   review(transfer: Transfer): void {
     const wants = !transfer.stopping && transfer.missing.length > 0;
     if (wants !== this.#wanting.has(transfer)) {
-      if (!wants) this.#wanting.remove(transfer);
-      // One that is under way goes ahead of those that have not begun.
-      else this.#wanting.add(transfer, transfer.stride === Infinity ? undefined : this.#wanting.first);
+      if (wants) this.#wanting.add(transfer);
+      else this.#wanting.remove(transfer);
     }
-    if (wants || transfer.grantsOut > 0) return;
-    if (transfer.target.intact) {
-      for (const damage of transfer.damages) damage.report(this.#session.platform, transfer.target.bytes);
+    if (wants) return;
+    if (transfer.damages !== undefined && transfer.buffersOut === 0) {
+      for (const damage of transfer.damages) damage.report(this.#session.platform);
+      transfer.damages = undefined;
     }
-    this.#finished(transfer);
+    this.#unwanting(transfer);
   }
 
-  pump(link: Link): void {
-    for (let transfer = this.#wanting.first; transfer !== undefined; transfer = this.#wanting.first) {
-      if (this.#grants.length >= link.chunks.depth || this.#bytesGranted >= PIPELINE * link.chunks.chunkSize)
-        return;
+  /** The transfers take turns, a chunk at a time, so that a short message is not held up by a long one. */
+  grant(link: Link): void {
+    if (this.#wanting.first === undefined) return;
+    const { depth, chunkSize } = link.chunks;
+    const most = Math.max(PIPELINE * chunkSize, 2 * this.#session.hasher.step);
+    for (let transfer; (transfer = this.#wanting.first as Transfer | undefined) !== undefined;) {
+      if (this.#grants.length >= depth || this.#bytesGranted >= most) break;
       try {
-        if (!this.#grant(link, transfer)) return;
+        if (!this.#grantNext(link, transfer)) break;
       } catch (reason) {
         transfer.receive.cancellation = { reason };
       }
+      this.#wanting.remove(transfer);
       this.review(transfer);
     }
+    link.chunks.flush();
   }
 
-  landed(link: Link, length: number): void {
-    const grant = this.#grants.find(({ landed }) => landed === undefined);
-    if (grant === undefined) throw protocolError('it sent a chunk that was not granted');
+  landed(length: number): void {
+    const grant = this.#grants[this.#landed++];
+    if (grant === undefined || length > grant.range.length)
+      throw protocolError('it sent a chunk that was not granted');
     grant.landed = length;
-    this.#checkFirst(link);
   }
 
-  noticed(link: Link, notice: SentFrame): void {
-    const grant = this.#grants.find((each) => each.id === notice.grantId && each.notice === undefined);
-    if (grant === undefined || notice.length > grant.range.length) {
+  noticed(notice: SentFrame): void {
+    // Version 1 has no ids, and answers in order.
+    const at =
+      this.#session.terms.version < 2 ? this.#noticed : (notice.grantId - this.#firstId) & (GRANT_IDS - 1);
+    const grant = this.#grants[at];
+    if (grant === undefined || grant.notice !== undefined || notice.length > grant.range.length) {
       throw protocolError(`it reported a chunk of ${notice.length} bytes that was not granted`);
     }
     if (notice.length === 0 && !grant.transfer.withdrawn) throw protocolError('it sent an empty chunk');
     grant.notice = notice;
-    this.#checkFirst(link);
+    this.#noticed++;
   }
 
-  /** The link is gone, so whatever was granted on it is missing again. */
-  reset(): void {
-    for (let grant = this.#grants[0]; grant !== undefined; grant = this.#grants[0]) {
-      grant.transfer.missing.push(grant.range);
+  /** Checks the oldest chunks that are complete, until it has hashed `most` bytes. */
+  verify(link: Link, most: number): void {
+    const { hasher, terms } = this.#session;
+    const jobs: Grant[] = [];
+    let count = 0;
+    let size = 0;
+    for (let grant; size < most && count < this.#landed && (grant = this.#grants[count])?.notice; count++) {
+      const { transfer } = grant;
+      if (transfer.stopping) continue;
+      if (!areIntact(grant.run))
+        transfer.receive.cancellation = { reason: bufferChanged('into', transfer.message) };
+      else if (terms.verify) size += (jobs[jobs.length] = grant).landed;
+    }
+    const checksums = hasher.run(jobs, size);
+    for (let job = 0; count > 0; count--) {
+      const grant = this.#grants[0] as Grant;
+      const notice = grant.notice as SentFrame;
+      const matches = jobs[job] !== grant || checksums[job++] === notice.checksum;
+      if (!grant.transfer.stopping)
+        this.#accept(link, grant, notice, matches && grant.landed === notice.length);
+      this.#landed--;
+      this.#noticed--;
       this.#retire(grant);
     }
   }
 
-  #grant(link: Link, transfer: Transfer): boolean {
+  /** The link is gone, so whatever was granted on it is missing again. */
+  reset(): void {
+    this.#landed = this.#noticed = 0;
+    for (const { transfer, range } of this.#grants.toReversed()) transfer.missing.push(range);
+    for (let grant; (grant = this.#grants[0]) !== undefined;) this.#retire(grant);
+  }
+
+  #grantNext(link: Link, transfer: Transfer): boolean {
     const { message, target, missing } = transfer;
-    const range = missing.at(-1);
-    if (range === undefined) return true;
-    if (!target.intact) throw bufferChanged('into', message);
+    const range = missing[missing.length - 1] as Range;
     const { offset, failures } = range;
-    let placement: Placement = transfer.receive.into === undefined ? 'once' : 'cached';
-    if (target.resizable || failures > 1) placement = 'staged';
     transfer.stride = Math.min(transfer.stride, link.chunks.chunkSize);
-    const lease = link.memory.lease(
-      'receive',
-      target.bytes,
-      offset,
-      Math.min(range.length, transfer.stride),
-      placement,
-    );
+    const most = Math.min(range.length, transfer.stride);
+    const run = target.run(offset, most);
+    const part = run[0];
+    if (part === undefined || !areIntact(run)) throw bufferChanged('into', message);
+    let placement: Placement = transfer.receive.into === undefined ? 'once' : 'cached';
+    if (target.mustBeCopied(part) || failures > 1) placement = 'staged';
+    const wanted = Math.min(most, (run[run.length - 1] ?? part).end - offset);
+    const lease = link.memory.lease('receive', part.bytes, offset - part.start, wanted, placement);
     if (lease === undefined) return false;
 
     const { length } = lease;
     missing.pop();
     if (length < range.length) missing.push(after(range, length));
     transfer.grantsOut++;
+    if (lease.staging === undefined) transfer.buffersOut++;
     this.#bytesGranted += length;
-    // Version 1 has no ids, so a notice finds the first grant that has none.
-    const id = this.#session.terms.version < 2 ? 0 : this.#grantsMade++ % GRANT_IDS;
-    this.#grants.push({
-      id,
-      transfer,
-      range: head(range, length),
-      lease,
-      landed: undefined,
-      notice: undefined,
-    });
+    const id = this.#session.terms.version < 2 ? 0 : (this.#firstId + this.#grants.length) % GRANT_IDS;
+    this.#grants.push(new Grant(transfer, head(range, length), lease, run));
     link.chunks.receive(lease);
+    const { number } = message;
+    const { epoch } = link;
     this.#session.packets.outbox.writeControl({
       type: FrameType.grant,
       id,
-      epoch: link.epoch,
-      number: message.number,
+      epoch,
+      number,
       offset,
       length,
       failures,
@@ -141,52 +203,34 @@ export class ChunkReceiver {
     return true;
   }
 
-  #checkFirst(link: Link): void {
-    const grant = this.#grants[0];
-    if (grant?.notice === undefined || grant.landed === undefined) return;
-    const { transfer, range, notice } = grant;
-    if (notice.length < range.length) transfer.missing.push(after(range, notice.length));
-    transfer.stride = Math.max(
-      LEAST_STRIDE,
-      2 * (notice.length < range.length ? notice.length : transfer.stride),
-    );
-    if (!transfer.target.intact)
-      transfer.receive.cancellation ??= { reason: bufferChanged('into', transfer.message) };
-    else if (notice.length > 0) this.#verify(link, grant, notice);
-    this.#retire(grant);
-    this.#checkFirst(link);
-  }
-
-  #verify(link: Link, { transfer, range, lease, landed }: Grant, notice: SentFrame): void {
+  #accept(link: Link, { transfer, range, lease, run }: Grant, notice: SentFrame, whole: boolean): void {
     const { platform, terms, counters } = this.#session;
-    const { target, message } = transfer;
     const { offset, damage } = range;
     const { length } = notice;
+    if (length < range.length) transfer.missing.push(after(range, length));
+    transfer.stride = Math.max(LEAST_STRIDE, 2 * (length < range.length ? length : transfer.stride));
     if (lease.staging !== undefined) {
-      target.bytes.set(lease.staging.subarray(0, length), offset);
+      transfer.target.write(
+        offset,
+        length === lease.length ? lease.staging : lease.staging.subarray(0, length),
+      );
       counters.bytesCopied += length;
     }
     if (damage !== undefined)
       damage.senderPaging ??= { boundary: notice.pageBoundary, pageSize: terms.peerPageSize };
-    // This reads through the CPU's mapping of the buffer, so bytes that went to stale pages fail it.
-    const whole =
-      landed === length &&
-      (!terms.verify ||
-        platform.checksum(target.bytes, offset, offset + length, message.number, offset) === notice.checksum);
     if (!whole) {
-      this.#repeat(link, transfer, head(range, length));
+      this.#repeat(link, transfer, head(range, length), run[0] as WatchedBytes);
       return;
     }
-    target.guardRange(offset, offset + length);
     transfer.verified += length;
     this.progress++;
     if (damage === undefined || (damage.remaining -= length) > 0) return;
     counters.repaired++;
-    transfer.damages.delete(damage);
-    damage.report(platform, target.bytes);
+    transfer.damages?.delete(damage);
+    damage.report(platform);
   }
 
-  #repeat(link: Link, transfer: Transfer, range: Range): void {
+  #repeat(link: Link, transfer: Transfer, range: Range, part: WatchedBytes): void {
     const { target, message } = transfer;
     const { offset, length, failures } = range;
     this.#session.counters.mismatches++;
@@ -198,17 +242,19 @@ export class ChunkReceiver {
         message,
       );
     }
-    const damage = range.damage ?? new Damage(target.bytes, offset, length);
-    transfer.damages.add(damage);
+    const damage = range.damage ?? new Damage(target, offset, length);
+    (transfer.damages ??= new Set()).add(damage);
     transfer.missing.push({ offset, length, failures: failures + 1, damage });
-    link.memory.forget(target.bytes);
+    link.memory.forget(part.bytes);
   }
 
   #retire({ transfer, range, lease }: Grant): void {
     this.#grants.shift();
+    this.#firstId = (this.#firstId + 1) % GRANT_IDS;
     this.#bytesGranted -= range.length;
     lease.release();
     transfer.grantsOut--;
+    if (lease.staging === undefined) transfer.buffersOut--;
     this.review(transfer);
   }
 }

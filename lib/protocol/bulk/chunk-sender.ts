@@ -1,25 +1,57 @@
+import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
 import { protocolError } from '../../errors.js';
-import { toPageBoundary } from './damage.js';
 import { FrameType, MAX_GRANTS, type GrantFrame } from '../../wire/frames.js';
 import type { Lease, Link } from '../link.js';
-import type { Send } from '../operations.js';
-import { copyRun } from './source.js';
-import { bufferChanged } from '../../common/watched-bytes.js';
+import type { Send } from '../send.js';
 import type { SessionState } from '../session-state.js';
+import { areIntact } from './byte-list.js';
+import { toPageBoundary } from './damage.js';
+import type { HashJob } from './hasher.js';
+
+const NO_BYTES = new Uint8Array();
 
 export interface ChunkSenderOwner {
   withdraw(send: Send, reason: unknown): void;
-  /** One fewer of the send's chunks is in flight. */
-  chunkLeft(send: Send): void;
+  /** The link has let go of one of the send's chunks. */
+  review(send: Send): void;
 }
 
-/** Answers the peer's grants, in order, each with one chunk and its checksum. */
+/** The answer to one grant. It is posted, and hashed while the adapter moves it, and then its notice is sent. */
+export class Chunk implements HashJob {
+  readonly send: Send;
+  readonly grant: GrantFrame;
+  lease: Lease | undefined = undefined;
+  /** The buffer that it is still to be hashed in. */
+  part: WatchedBytes | undefined = undefined;
+  bytes: Uint8Array = NO_BYTES;
+  start = 0;
+  end = 0;
+  pageBoundary = 0;
+  checksum = 0n;
+
+  constructor(send: Send, grant: GrantFrame) {
+    this.send = send;
+    this.grant = grant;
+  }
+
+  get number(): number {
+    return this.grant.number;
+  }
+
+  get offset(): number {
+    return this.grant.offset;
+  }
+}
+
+/** Answers the peer's grants, in order, each with one chunk and a notice of its checksum. */
 export class ChunkSender {
   progress = 0;
   readonly #session: SessionState;
   readonly #owner: ChunkSenderOwner;
-  readonly #grants: { send: Send; frame: GrantFrame }[] = [];
-  readonly #inFlight: { send: Send; lease: Lease | undefined }[] = [];
+  readonly #unposted: Chunk[] = [];
+  // A chunk that has been posted is in both of these, and leaves each in its own time.
+  readonly #unnoticed: Chunk[] = [];
+  readonly #inFlight: Chunk[] = [];
 
   constructor(session: SessionState, owner: ChunkSenderOwner) {
     this.#session = session;
@@ -27,27 +59,70 @@ export class ChunkSender {
   }
 
   get quiet(): boolean {
-    return this.#inFlight.length === 0;
+    return this.#inFlight.length === 0 && !this.busy;
   }
 
-  owes(send: Send): boolean {
-    return this.#grants.some((grant) => grant.send === send);
+  /** Whether `notice` has something to do. */
+  get busy(): boolean {
+    return this.#unnoticed.length > 0;
   }
 
-  granted(send: Send, frame: GrantFrame): void {
-    const { offset, length } = frame;
+  granted(send: Send, grant: GrantFrame): void {
+    const { offset, length } = grant;
     if (length === 0 || offset + length > send.size) {
       throw protocolError(`it asked for ${length} bytes at ${offset} of a message of ${send.size}`);
     }
-    if (this.#grants.push({ send, frame }) > MAX_GRANTS)
+    if (this.#unposted.push(new Chunk(send, grant)) + this.#unnoticed.length > MAX_GRANTS)
       throw protocolError(`it has more than ${MAX_GRANTS} grants out`);
+    send.grantsOwed++;
   }
 
-  pump(link: Link): void {
-    for (let grant = this.#grants[0]; grant !== undefined; grant = this.#grants[0]) {
-      if (this.#inFlight.length >= link.chunks.depth || !this.#answer(link, grant.send, grant.frame)) return;
-      this.#grants.shift();
+  post(link: Link): void {
+    if (this.#unposted.length === 0) return;
+    for (let chunk; (chunk = this.#unposted[0]) !== undefined;) {
+      if (this.#inFlight.length >= link.chunks.depth || !this.#prepare(link, chunk)) break;
+      this.#unposted.shift();
+      this.#inFlight.push(chunk);
+      this.#unnoticed.push(chunk);
+      link.chunks.send(chunk.lease);
     }
+    link.chunks.flush();
+  }
+
+  /** Hashes the oldest chunks, until it has done `most` bytes, and writes their notices. */
+  notice(most: number): void {
+    const { hasher, packets } = this.#session;
+    const jobs: Chunk[] = [];
+    let count = 0;
+    let size = 0;
+    for (let chunk; size < most && (chunk = this.#unnoticed[count]) !== undefined; count++) {
+      if (chunk.part?.intact !== true) continue;
+      jobs.push(chunk);
+      size += chunk.end - chunk.start;
+    }
+    const checksums = hasher.run(jobs, size);
+    for (let at = 0, job; (job = jobs[at]) !== undefined; at++) job.checksum = checksums[at] ?? 0n;
+
+    const chunks = this.#unnoticed.splice(0, count);
+    for (const { send, grant, start, end, pageBoundary, checksum } of chunks) {
+      send.grantsOwed--;
+      const { id: grantId, epoch } = grant;
+      packets.outbox.writeControl({
+        type: FrameType.sent,
+        grantId,
+        epoch,
+        length: end - start,
+        pageBoundary,
+        checksum,
+      });
+    }
+    for (const { send, part } of chunks)
+      if (part?.intact === false) this.#owner.withdraw(send, bufferChanged('data', send));
+  }
+
+  /** For a send that is about to give its buffer back. */
+  noticeAll(): void {
+    if (this.busy) this.notice(Infinity);
   }
 
   chunkSent(): void {
@@ -57,72 +132,59 @@ export class ChunkSender {
 
   /** The link is gone, and its grants with it. */
   reset(): void {
-    this.#grants.length = 0;
-    while (!this.quiet) this.#retireFirst();
+    for (const { send } of [...this.#unposted.splice(0), ...this.#unnoticed.splice(0)]) send.grantsOwed--;
+    while (this.#inFlight.length > 0) this.#retireFirst();
   }
 
   #retireFirst(): void {
     const chunk = this.#inFlight.shift();
-    if (chunk === undefined) return;
-    chunk.lease?.release();
-    chunk.send.chunksInFlight--;
-    this.#owner.chunkLeft(chunk.send);
+    if (chunk?.lease === undefined) return;
+    const { send, lease } = chunk;
+    lease.release();
+    if (lease.staging !== undefined) return;
+    send.buffersOut--;
+    this.#owner.review(send);
   }
 
-  #answer(link: Link, send: Send, { id, offset, length, failures }: GrantFrame): boolean {
-    const { packets, platform, terms, counters } = this.#session;
-    const run = send.source.run(offset, Math.min(length, link.chunks.chunkSize));
-    if (!run.every((part) => part.intact)) this.#owner.withdraw(send, bufferChanged('data', send));
-    const [part] = run;
-    if (send.withdrawal !== undefined || part === undefined) {
-      this.#post(link, send, undefined);
-      packets.outbox.writeControl({
-        type: FrameType.sent,
-        grantId: id,
-        epoch: link.epoch,
-        length: 0,
-        pageBoundary: 0,
-        checksum: 0n,
-      });
+  /** Finds the chunk its memory. Returns false if that has to wait. A withdrawn send's chunks stay empty. */
+  #prepare(link: Link, chunk: Chunk): boolean {
+    const { platform, terms, counters } = this.#session;
+    const { send, grant } = chunk;
+    const { offset, failures } = grant;
+    const { source } = send;
+    if (source === undefined || send.withdrawal !== undefined) return true;
+    const most = Math.min(grant.length, link.chunks.chunkSize);
+    const run = source.run(offset, most);
+    const part = run[0];
+    if (part === undefined || !areIntact(run)) {
+      this.#owner.withdraw(send, bufferChanged('data', send));
       return true;
     }
 
     const start = offset - part.start;
-    const wanted = Math.min(length, link.chunks.chunkSize, (run.at(-1) ?? part).end - offset);
-    if (failures > 0) link.memory.forget(part.bytes);
-    // Where a fresh registration has not helped, copying avoids registration altogether.
-    const lease = link.memory.lease(
-      'send',
-      part.bytes,
-      start,
-      wanted,
-      part.mustBeCopied || failures > 1 ? 'staged' : 'cached',
-    );
-    if (lease === undefined) return false;
-    const { staging } = lease;
-    if (staging !== undefined) {
-      copyRun(run, offset, staging);
-      counters.bytesCopied += lease.length;
+    const wanted = Math.min(most, (run[run.length - 1] ?? part).end - offset);
+    if (failures > 0) {
+      link.memory.forget(part.bytes);
+      chunk.pageBoundary = offset + toPageBoundary(platform, part.bytes, start);
     }
-    this.#post(link, send, lease);
-
-    // The adapter is already moving the chunk while the checksum is computed.
-    const [bytes, from] = staging !== undefined && run.length > 1 ? [staging, 0] : [part.bytes, start];
-    packets.outbox.writeControl({
-      type: FrameType.sent,
-      grantId: id,
-      epoch: link.epoch,
-      length: lease.length,
-      pageBoundary: failures > 0 ? offset + toPageBoundary(platform, part.bytes, start) : 0,
-      checksum: terms.verify ? platform.checksum(bytes, from, from + lease.length, send.number, offset) : 0n,
-    });
+    // Where a fresh registration has not helped, copying avoids registration altogether.
+    const placement = source.mustBeCopied(part) || failures > 1 ? 'staged' : 'cached';
+    const lease = (chunk.lease = link.memory.lease('send', part.bytes, start, wanted, placement));
+    if (lease === undefined) return false;
+    const { staging, length } = lease;
+    chunk.start = start;
+    chunk.end = start + length;
+    if (staging === undefined) {
+      send.buffersOut++;
+      chunk.bytes = part.bytes;
+      if (terms.verify) chunk.part = part;
+    } else {
+      source.read(offset, staging);
+      counters.bytesCopied += length;
+      // Now, while it is in the cache, and since the block may be given back before the notice is due.
+      if (terms.verify) chunk.checksum = platform.checksum(staging, 0, length, send.number, offset);
+    }
+    send.posted.add(offset, offset + length);
     return true;
-  }
-
-  #post(link: Link, send: Send, lease: Lease | undefined): void {
-    send.chunksInFlight++;
-    send.bytesPosted += lease?.length ?? 0;
-    this.#inFlight.push({ send, lease });
-    link.chunks.send(lease);
   }
 }

@@ -1,4 +1,5 @@
 import { channel } from 'node:diagnostics_channel';
+import type { ByteList } from './byte-list.js';
 import type { Platform } from '../link.js';
 
 const mismatches = channel('pindown:mismatch');
@@ -25,20 +26,24 @@ export class Damage {
   remaining: number;
   senderPaging: Paging | undefined;
   readonly #offset: number;
+  readonly #target: ByteList;
   readonly #failed: Uint8Array | undefined;
 
-  constructor(target: Uint8Array, offset: number, length: number) {
+  constructor(target: ByteList, offset: number, length: number) {
     this.remaining = length;
     this.#offset = offset;
-    if (mismatches.hasSubscribers) this.#failed = Buffer.from(target.subarray(offset, offset + length));
+    this.#target = target;
+    if (mismatches.hasSubscribers) target.read(offset, (this.#failed = new Uint8Array(length)));
   }
 
-  report(platform: Platform, target: Uint8Array): void {
+  report(platform: Platform): void {
     const failed = this.#failed;
-    if (failed === undefined) return;
+    if (failed === undefined || !this.#target.intact) return;
+    const repeated = new Uint8Array(failed.length);
+    this.#target.read(this.#offset, repeated);
     let [start, end] = [0, failed.length];
-    while (start < end && failed[start] === target[this.#offset + start]) start++;
-    while (start < end && failed[end - 1] === target[this.#offset + end - 1]) end--;
+    while (start < end && failed[start] === repeated[start]) start++;
+    while (start < end && failed[end - 1] === repeated[end - 1]) end--;
     // A repeat that is damaged alike shows nothing, so the whole chunk is suspect.
     if (start === end) [start, end] = [0, failed.length];
 
@@ -50,9 +55,13 @@ export class Damage {
       const past = (((offset - boundary) % pageSize) + pageSize) % pageSize;
       return past === 0 || (past <= CHANCE_MATCH && length >= pageSize - 2 * CHANCE_MATCH);
     };
+    const part = this.#target.partAt(offset);
     const pageAligned =
       (start <= CHANCE_MATCH && failed.length - end <= CHANCE_MATCH) ||
-      startsPage({ boundary: toPageBoundary(platform, target, 0), pageSize: platform.pageSize }) ||
+      startsPage({
+        boundary: part.start + toPageBoundary(platform, part.bytes, 0),
+        pageSize: platform.pageSize,
+      }) ||
       startsPage(this.senderPaging);
     const report = { offset, length, pageAligned, repaired: this.remaining === 0 };
     // A subscriber may do anything, so it runs outside the protocol's own step.

@@ -1,7 +1,7 @@
-import type { Arrival } from '../arrival.js';
+import type { Arrival } from '../inbox.js';
+import type { Receive } from '../receive.js';
+import type { ByteList } from './byte-list.js';
 import type { Damage } from './damage.js';
-import type { Receive } from '../operations.js';
-import type { WatchedBytes } from '../../common/watched-bytes.js';
 
 export interface Range {
   readonly offset: number;
@@ -32,17 +32,21 @@ export class Transfer {
   next: Transfer | undefined = undefined;
   readonly message: Arrival;
   readonly receive: Receive;
-  readonly target: WatchedBytes;
+  readonly target: ByteList;
   /** Ranges still to be granted. The last goes first. */
   readonly missing: Range[];
-  readonly damages = new Set<Damage>();
+  damages: Set<Damage> | undefined = undefined;
   verified = 0;
   grantsOut = 0;
+  /** Those of the grants that are for the application's own buffer. */
+  buffersOut = 0;
+  /** Whether it has let go of its receive. */
+  settled = false;
   /** The next grant's size, which follows what the sender has been able to send. */
   stride = Infinity;
   withdrawn = false;
 
-  constructor(message: Arrival, receive: Receive, target: WatchedBytes) {
+  constructor(message: Arrival, receive: Receive, target: ByteList) {
     this.message = message;
     this.receive = receive;
     this.target = target;

@@ -1,0 +1,56 @@
+import type { ChecksumThreads, Platform } from '../link.js';
+
+/** One chunk to be hashed: `bytes[start, end)`, which lies at `offset` in the message with this number. */
+export interface HashJob {
+  readonly bytes: Uint8Array;
+  readonly start: number;
+  readonly end: number;
+  readonly number: number;
+  readonly offset: number;
+}
+
+/** With one thread, a step ends after this many bytes, so that the two ends take turns at short intervals. */
+const STEP = 512 * 1024;
+/** With several, each gets this much, so that the wait for the slowest is a small part of the step. */
+const STEP_FOR_EACH_THREAD = 2 * 2 ** 20;
+/** Below this, waking a thread costs more than it saves. */
+const LEAST_SHARED = 2 ** 20;
+
+/** Computes the checksums of a context's chunks, a step at a time. No JavaScript runs during a step, so no buffer can go. */
+export class ChunkHasher {
+  /** How many bytes one step should take. */
+  readonly step: number;
+  readonly #platform: () => Platform;
+  readonly #count: number;
+  #threads: ChecksumThreads | undefined;
+
+  /** `threads` counts those beside the caller's. */
+  constructor(platform: () => Platform, threads: number) {
+    this.#platform = platform;
+    this.#count = threads;
+    this.step = threads === 0 ? STEP : STEP_FOR_EACH_THREAD * (threads + 1);
+  }
+
+  /** The checksums of jobs that come to `size` bytes. */
+  run(jobs: readonly HashJob[], size: number): ArrayLike<bigint> {
+    const platform = this.#platform();
+    if (this.#count === 0 || jobs.length < 2 || size < LEAST_SHARED)
+      return jobs.map(({ bytes, start, end, number, offset }) =>
+        platform.checksum(bytes, start, end, number, offset),
+      );
+    const cells = new Float64Array(jobs.length * 4);
+    for (const [at, { start, end, number, offset }] of jobs.entries())
+      cells.set([start, end, number, offset], at * 4);
+    this.#threads ??= new platform.ChecksumThreads(this.#count);
+    return this.#threads.checksums(
+      jobs.map(({ bytes }) => bytes),
+      cells,
+    );
+  }
+
+  /** Ends the threads. They start again if they are needed. */
+  close(): void {
+    this.#threads?.close();
+    this.#threads = undefined;
+  }
+}
