@@ -12,7 +12,8 @@ async function memoIfWanted() {
 export async function pindown() {
   const { createContext } = await (job.released ? importReleased() : import('pindown'));
   const memo = await memoIfWanted();
-  const context = createContext({ ...job.context, ...(memo && { checksumThreads: 0 }) });
+  // A peer with a memo may share a CPU with the end that is measured, so it must not spin.
+  const context = createContext({ ...job.context, ...(memo && { checksumThreads: 0, poll: 'event' }) });
   const server = serving ? await context.listen({ host, port: 0 }) : undefined;
   const port = await exchange(server?.address().port);
   const open = () => (serving ? server.accept() : context.connect({ host, port }));
