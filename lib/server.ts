@@ -1,23 +1,30 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
-import { onAbort } from './common/abort.js';
 import { checkOptions, checkSignal } from './common/arguments.js';
-import { Deferred } from './common/deferred.js';
-import { RdmaError, messageOf } from './errors.js';
+import { report } from './common/diagnostics.js';
+import { RdmaError, codeOf, messageOf } from './errors.js';
 import { iterate } from './common/iterate.js';
+import { AcceptQueue } from './control/accept-queue.js';
+import { Admission } from './control/admission.js';
 import type { PendingConnection } from './control/connect.js';
 import type { Peer } from './control/peer.js';
 import type { Connection, Server } from './types.js';
 
-const AUTHENTICATION_TIMEOUT = 10_000;
-const HANDSHAKE_TIMEOUT = 30_000;
-const MAX_PENDING_HANDSHAKES = 512;
-const MAX_UNACCEPTED = 4096;
+/** The kernel's queue of new sockets. With Node's 511, the rest of a herd must send its first packet again. */
+const BACKLOG = 4096;
 
+/** What a server needs of its context. */
 export interface ServerOwner {
   open(socket: Socket): PendingConnection;
   connectionOf(peer: Peer): Connection;
   closed(): void;
+}
+
+function explain(cause: unknown, remedy: string): string {
+  const code = codeOf(cause);
+  if (code === 'EMFILE') remedy = 'Close some files or connections, or raise the limit with `ulimit -n`.';
+  if (code === 'ENFILE') remedy = "Raise the host's limit on open files, fs.file-max.";
+  return `${messageOf(cause)}. ${remedy}`;
 }
 
 /** Listens on TCP, and hands out the connections whose handshakes succeed. */
@@ -26,9 +33,8 @@ export class ListeningServer implements Server {
   readonly #listener = createServer((socket) => {
     this.#greet(socket);
   });
-  readonly #pending = new Set<PendingConnection>();
-  readonly #unaccepted: Connection[] = [];
-  readonly #accepts = new Set<Deferred<Connection>>();
+  readonly #admission = new Admission();
+  readonly #queue = new AcceptQueue();
   #address: AddressInfo = { address: '', family: '', port: 0 };
   #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
 
@@ -38,14 +44,17 @@ export class ListeningServer implements Server {
 
   async listen(host: string | undefined, port: number): Promise<void> {
     try {
-      await once(this.#listener.listen({ host, port }), 'listening');
+      await once(this.#listener.listen({ host, port, backlog: BACKLOG }), 'listening');
     } catch (cause) {
-      const text = `Could not listen on port ${port}: ${messageOf(cause)}. Choose a free port, and an address of this host.`;
-      throw new RdmaError('ERR_RDMA_CONNECT', text, { cause });
+      const why = explain(cause, 'Choose a free port, and an address of this host.');
+      throw new RdmaError('ERR_RDMA_CONNECT', `Could not listen on port ${port}: ${why}`, { cause });
     }
     this.#address = this.#listener.address() as AddressInfo;
     // A failed accept, as when descriptors run out, costs one dialer its try and leaves the server listening.
-    this.#listener.on('error', () => undefined);
+    this.#listener.on('error', (cause) => {
+      const error = new RdmaError('ERR_RDMA_CONNECT', explain(cause, 'The dialer may try again.'), { cause });
+      report('refuse', { remoteAddress: undefined, remotePort: undefined }, error);
+    });
   }
 
   address(): AddressInfo {
@@ -55,16 +64,7 @@ export class ListeningServer implements Server {
   async accept(options?: unknown): Promise<Connection> {
     const signal = checkSignal(checkOptions(options, ['signal']).signal);
     if (this.#end !== undefined) throw this.#end.error;
-    const ready = this.#unaccepted.shift();
-    if (ready !== undefined) return ready;
-    const accept = new Deferred<Connection>();
-    this.#accepts.add(accept);
-    const stop =
-      signal &&
-      onAbort(signal, () => {
-        if (this.#accepts.delete(accept)) accept.reject(signal.reason);
-      });
-    return accept.promise.finally(stop);
+    return this.#queue.accept(signal);
   }
 
   async close(): Promise<void> {
@@ -73,11 +73,9 @@ export class ListeningServer implements Server {
       // Its callback would wait for the accepted connections, which live on.
       this.#listener.close();
       this.#owner.closed();
-      for (const accept of this.#accepts) accept.reject(error);
-      for (const pending of this.#pending) pending.cancel(error);
       const leftovers = [
-        ...Array.from(this.#pending, ({ result }) => result),
-        ...this.#unaccepted.splice(0).map((connection) => connection[Symbol.asyncDispose]()),
+        ...this.#admission.cancel(error),
+        ...this.#queue.close(error).map((connection) => connection[Symbol.asyncDispose]()),
       ];
       this.#end = { error, closed: Promise.allSettled(leftovers) };
     }
@@ -96,50 +94,18 @@ export class ListeningServer implements Server {
   }
 
   #greet(socket: Socket): void {
-    if (this.#unaccepted.length >= MAX_UNACCEPTED || !this.#makeRoom()) {
+    const obstacle =
+      this.#queue.makeRoom() ??
+      (this.#admission.makeRoom() ? undefined : 'too many handshakes are under way');
+    if (obstacle !== undefined) {
+      report('refuse', socket, new RdmaError('ERR_RDMA_CONNECT', obstacle));
       socket.destroy();
       return;
     }
-    const pending = this.#owner.open(socket);
-    this.#pending.add(pending);
-    const timers = [
-      setTimeout(() => {
-        if (!pending.authenticated) pending.cancel(undefined);
-      }, AUTHENTICATION_TIMEOUT),
-      setTimeout(() => {
-        pending.cancel(undefined);
-      }, HANDSHAKE_TIMEOUT),
-    ];
-    const forget = () => {
-      timers.forEach(clearTimeout);
-      this.#pending.delete(pending);
-    };
-    pending.result.then((peer) => {
-      forget();
-      this.#offer(this.#owner.connectionOf(peer));
-    }, forget);
-  }
-
-  /** The oldest stranger gives way, so that idle sockets cannot lock out a dialer who has the secret. */
-  #makeRoom(): boolean {
-    if (this.#pending.size < MAX_PENDING_HANDSHAKES) return true;
-    for (const pending of this.#pending) {
-      if (pending.authenticated) continue;
-      pending.cancel(undefined);
-      return this.#pending.delete(pending);
-    }
-    return false;
-  }
-
-  #offer(connection: Connection): void {
-    const [accept] = this.#accepts;
-    if (this.#end !== undefined) {
-      connection.destroy();
-    } else if (accept === undefined) {
-      this.#unaccepted.push(connection);
-    } else {
-      this.#accepts.delete(accept);
-      accept.resolve(connection);
-    }
+    this.#admission.add(socket, this.#owner.open(socket), (peer) => {
+      const connection = this.#owner.connectionOf(peer);
+      if (this.#end === undefined) this.#queue.offer(connection, peer.settings.maxUnreceived);
+      else connection.destroy();
+    });
   }
 }

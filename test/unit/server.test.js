@@ -1,0 +1,81 @@
+// A server under a herd of dialers, and with dialers that leave before they are accepted.
+import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { once } from 'node:events';
+import { test } from 'node:test';
+import { startChild } from '../support/child.js';
+import { KiB, coded, host, until } from '../support/connected.js';
+import { assertPattern, pattern } from '../support/pattern.js';
+import { listening, plainSocket, tcpContext } from '../support/strangers.js';
+
+const fixture = (name) => new URL(`../support/fixtures/${name}.js`, import.meta.url);
+
+function refusals(t) {
+  const messages = [];
+  const listener = ({ error }) => messages.push(error.message);
+  subscribe('pindown:refuse', listener);
+  t.after(() => unsubscribe('pindown:refuse', listener));
+  return messages;
+}
+
+test('1,500 dialers with the secret all connect at once, among 600 silent sockets', async (t) => {
+  const { server, port } = await listening(t, 'shared');
+  const silent = Array.from({ length: 600 }, () => plainSocket(port));
+  t.after(() => silent.forEach((socket) => socket.destroy()));
+  await Promise.all(silent.map((socket) => once(socket, 'connect')));
+  const herd = startChild(fixture('herd'), { args: ['tcp', port, 1500, 'shared'] });
+  await Promise.all([...Array.from({ length: 1500 }, () => server.accept()), herd.succeeded()]);
+});
+
+test('silent sockets cannot use up the descriptors of a server', async (t) => {
+  const child = startChild(fixture('small-server'));
+  t.after(() => child.kill());
+  const port = await child.receive();
+  const silent = Array.from({ length: 400 }, () => plainSocket(port));
+  t.after(() => silent.forEach((socket) => socket.destroy()));
+  await Promise.all(silent.slice(0, 200).map(({ ended }) => ended));
+  const connection = await tcpContext(t).connect({ host, port });
+  assert.equal(String((await connection.receive()).data), 'welcome');
+  assert.ok(silent.some(({ closed }) => !closed));
+});
+
+test('out of descriptors, open connections go on, and new ones name the limit', () =>
+  startChild(fixture('out-of-descriptors'), { args: ['tcp'] }).succeeded());
+
+/** Leaves nearly 16 MiB of messages with a server that has not accepted the connection. */
+async function leaveMessages(context, port, round, leave) {
+  const connection = await context.connect({ host, port });
+  const data = pattern(30 * KiB, round);
+  for (let count = 0; count < 500; count++) await connection.send(data);
+  await connection.flush();
+  await connection[leave]();
+  await connection.closed;
+}
+
+test('of dialers that hang up before accept, the oldest are dropped', async (t) => {
+  const { context, server, port } = await listening(t);
+  const refused = refusals(t);
+  for (let round = 0; round < 7; round++)
+    await leaveMessages(context, port, round, round ? 'destroy' : 'close');
+  await until(() => refused.length === 3);
+  assert.match(refused[0], /lost before accept/);
+  for (const round of [0, 4, 5, 6])
+    assertPattern((await (await server.accept()).receive()).data, 30 * KiB, round);
+});
+
+test('dialers that closed cleanly are never dropped, and new ones are refused instead', async (t) => {
+  const { context, server, port, assertServing } = await listening(t);
+  const refused = refusals(t);
+  let rounds = 0;
+  await assert.rejects(async () => {
+    for (; rounds < 8; rounds++) await leaveMessages(context, port, rounds, 'close');
+  }, coded('CONNECT'));
+  assert.match(refused[0], /departed dialers are waiting for accept/);
+  for (let round = 0; round < rounds; round++) {
+    let count = 0;
+    for await (const { data } of await server.accept())
+      if (count++ === 0) assertPattern(data, 30 * KiB, round);
+    assert.equal(count, 500);
+  }
+  await assertServing();
+});
