@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { checkInteger } from '../common/arguments.js';
-import { codeOf } from '../errors.js';
+import { RdmaError, codeOf } from '../errors.js';
 import type { Session } from '../protocol/session.js';
 import { MAX_TIMEOUT } from '../settings.js';
 import { StreamReader } from './reader.js';
@@ -68,9 +68,11 @@ export abstract class SessionDuplex extends Duplex {
     });
     session.beforeClose = () => {
       this.#holdProcess(1);
+      this.#noteUnsent();
       return this.finishWriting();
     };
     void session.closed.then((error) => {
+      this.#noteUnsent();
       if (error?.code === 'ERR_RDMA_CLOSED') this.closedLocally(error);
     });
   }
@@ -173,6 +175,7 @@ export abstract class SessionDuplex extends Duplex {
         done();
       },
       (error: unknown) => {
+        if (error instanceof RdmaError) this.rdmaSession.noteLoss(error);
         this.writeFailed(error as Error, done);
       },
     );
@@ -218,6 +221,13 @@ export abstract class SessionDuplex extends Duplex {
     await Promise.allSettled([
       finished(this.writableEnded ? this : this.end(), { readable: false, cleanup: true }),
     ]);
+  }
+
+  /** Makes `close` reject if bytes are still waiting here, and the connection has ended. */
+  #noteUnsent(): void {
+    const { refusal } = this.rdmaSession.ending;
+    if (this.rdmaSession.over && refusal !== undefined && this.writableLength > 0)
+      this.rdmaSession.noteLoss(refusal);
   }
 
   #wrote(length: number): void {

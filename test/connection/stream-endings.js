@@ -99,6 +99,14 @@ function strictStream(pairTest) {
     server.destroy();
     await assert.rejects(text(client), coded('PEER_LOST'));
   });
+
+  pairTest('stream: close() rejects if written bytes could not be sent', async ({ near, far }) => {
+    const writer = near.stream().on('error', Object);
+    await Promise.all([far.close(), once(writer.resume(), 'end')]);
+    writer.cork();
+    writer.write('never sent');
+    await assert.rejects(near.close(), coded('CLOSED'));
+  });
 }
 
 function socketEndings(pairTest) {
