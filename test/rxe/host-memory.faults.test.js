@@ -5,16 +5,20 @@ import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext } from 'pindown';
 import { faults } from '../faults/faults.js';
+import { tableCases } from '../connection/small-table.js';
 import { addressOf } from '../faults/memory.js';
+import { startChild } from '../support/child.js';
 import { KiB, MiB, transfer, withPair } from '../support/connected.js';
 import { faultTest } from '../support/memory.js';
 import { assertPattern, pattern } from '../support/pattern.js';
-import { vmPin } from '../support/resources.js';
+import { leakFree, vmPin } from '../support/resources.js';
 import { move } from '../support/transfers.js';
 
 function flagsOfMapping(address) {
   const mappings = readFileSync('/proc/self/smaps', 'latin1').matchAll(/^(\w+)-(\w+) [^]*?^VmFlags:(.*)/gm);
-  return [...mappings].find(([, from, to]) => Number(`0x${from}`) <= address && address < Number(`0x${to}`))[3];
+  return [...mappings].find(
+    ([, from, to]) => Number(`0x${from}`) <= address && address < Number(`0x${to}`),
+  )[3];
 }
 
 faultTest('a child does not inherit registered pages, and no page stays marked', async () => {
@@ -60,3 +64,11 @@ faultTest('new small buffers are not registered, and every region has relaxed or
     assert.equal(observed.relaxedRegistrations, observed.registrations);
   }),
 );
+
+faultTest('out of descriptors, open connections go on, and new ones name the limit', () =>
+  startChild(new URL('../support/fixtures/out-of-descriptors.js', import.meta.url), {
+    args: ['rdma'],
+  }).succeeded(),
+);
+
+tableCases(leakFree);
