@@ -39,8 +39,12 @@ describe('installing into an empty folder', { concurrency: true }, () => {
   describe('the tarball, with no compiler', { concurrency: false }, () => testWithoutCompiler(tarball));
 
   test("a git URL builds from source, and runs the README's first example on a device", async () => {
-    // npm compiles twice here. Every other test covers the optimised build.
-    const directory = await install(`git+file://${repository}`, { environment: { CXXFLAGS: '-O0' } });
+    const log = join(temporaryFolder(), 'log');
+    fs.writeFileSync(`${log}.sh`, `echo "$@" >>${log}; exec g++ "$@"`);
+    // Every other test covers the optimised build.
+    const environment = { CXX: `sh ${log}.sh`, CXXFLAGS: '-O0' };
+    const directory = await install(`git+file://${repository}`, { environment });
+    assert.equal(fs.readFileSync(log, 'utf8').match(/native\/call\.cpp/g).length, 1, 'It compiles once.');
     assert.ok(!fs.existsSync(join(directory, 'node_modules/pindown/prebuilds')));
     assert.match(
       await outputOnDevice('node example.mjs', { directory: addExample(directory) }),

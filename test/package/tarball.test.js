@@ -13,7 +13,7 @@ const evaluate = async (source) => (await execute(project, [process.execPath, '-
 
 test('the tarball holds only what is needed', () => {
   const needed = [
-    /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/(check-headers|use-prebuilt)\.js)$/,
+    /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/(check-headers|skip-build)\.js)$/,
     /^prebuilds\/linux-\w+\/\w+\.node$/,
     /^native\/[\w/-]+\.(cc|cpp|h)$/,
     /^dist\/[\w/-]+\.(js|d\.ts)$/,

@@ -41,7 +41,7 @@ export async function snapshotRepository() {
 async function packSnapshot(prepare, flags) {
   const repository = await snapshotRepository();
   fs.symlinkSync(join(root, 'node_modules'), join(repository, 'node_modules'));
-  await prepare?.(repository);
+  prepare?.(repository);
   const command = ['npm', 'pack', '--json', '--foreground-scripts=false', ...flags];
   const [{ filename, files }] = JSON.parse((await execute(repository, command)).stdout);
   return { repository, tarball: join(repository, filename), paths: files.map(({ path }) => path) };
@@ -52,11 +52,11 @@ export const packRelease = () => packSnapshot(undefined, []);
 
 /** As `packRelease`, but the clone's own build stands in for the prebuilt binaries, so it needs no micromamba. */
 export function packWithOwnBuild() {
-  async function prepare(repository) {
+  function prepare(repository) {
     for (const name of ['pindown.node', 'pindown_tcp.node']) {
       fs.cpSync(join(root, 'build/Release', name), join(repository, `prebuilds/linux-${process.arch}`, name));
     }
-    await execute(repository, ['npm', 'run', 'prepare']);
+    fs.cpSync(join(root, 'dist'), join(repository, 'dist'), { recursive: true });
   }
   return packSnapshot(prepare, ['--ignore-scripts']);
 }

@@ -1,4 +1,4 @@
-// The install script's first step. It succeeds if a prebuilt binary serves this system, and then nothing is compiled.
+// The install script's first step. It succeeds if nothing needs compiling, as when a prebuilt binary serves this system.
 
 import { existsSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -19,7 +19,10 @@ function reasonToBuild() {
   }
 }
 
-const reason = reasonToBuild();
+// For a git URL, npm first installs in a clone that it throws away, and then runs this script again.
+const inDiscardedClone =
+  '_PACOTE_NO_PREPARE_' in process.env && process.env.npm_config_local_prefix === process.cwd();
+const reason = inDiscardedClone ? undefined : reasonToBuild();
 if (reason !== undefined) {
   console.log(`Building pindown from source, because ${reason}.`);
   process.exitCode = 1;
