@@ -7,6 +7,8 @@ const BUILD =
   'with npm, list it under "allowScripts" in package.json and add --ignore-scripts=false; ' +
   'with pnpm, run "pnpm approve-builds" and then "pnpm rebuild pindown".';
 
+const USE_NODE = 'Use Node 20 (from 20.19), 22 (from 22.12), 24 or 26';
+
 /** For code that no longer lies in its package. */
 export const BUNDLED =
   'pindown has been bundled, so it cannot find its native addon. Mark "pindown" as external in the bundler ' +
@@ -15,11 +17,11 @@ export const BUNDLED =
 /** Says why no build could serve this runtime, if that is so. */
 export function explainRuntime(): string | undefined {
   const runtime = ['Bun', 'Deno'].find((name) => name.toLowerCase() in process.versions);
-  if (runtime === undefined) return undefined;
-  return (
-    `pindown cannot run on ${runtime}, because its addon calls V8 and libuv as only Node.js offers them. ` +
-    'Run this program with Node.js 20.19, 22.12 or later.'
-  );
+  if (runtime !== undefined) {
+    return `pindown cannot run on ${runtime}, because its addon calls V8 and libuv as only Node offers them. ${USE_NODE}.`;
+  }
+  if (typeof process.getBuiltinModule === 'function') return undefined;
+  return `pindown cannot run on Node ${process.version}, which is too old. ${USE_NODE}.`;
 }
 
 /** For a package with neither a build of its own nor a prebuilt binary for this system. */
@@ -50,7 +52,7 @@ export function explainLoadFailure(cause: unknown): string {
   if (/undefined symbol: _ZNK?2v8/.test(reason)) {
     return (
       `pindown's addon cannot run on Node ${process.version}, whose V8 lacks a function that it calls (${reason}). ` +
-      `Use Node 20.19 or later, 22.12 or later, or 24, or try a build for this Node. ${BUILD}`
+      `${USE_NODE}, or try a build for this Node. ${BUILD}`
     );
   }
   if (/\bE[MN]FILE\b|Too many open files/.test(reason)) {

@@ -1,5 +1,4 @@
 import { existsSync, readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type bindings from 'bindings';
@@ -67,8 +66,8 @@ export function loadAddon(): LoadedAddon {
   const unserved = explainRuntime();
   if (unserved !== undefined) throw refusal(unserved);
   const root = packageFolder();
-  // Made at run time, so that a bundler leaves `bindings` and the binaries alone.
-  const load = createRequire(join(root, 'package.json'));
+  // Bundlers must leave `bindings` and the binaries alone, and webpack rewrites an imported createRequire.
+  const load = process.getBuiltinModule('node:module').createRequire(join(root, 'package.json'));
   try {
     return loadFrom(binariesFolder(root, load), load);
   } catch (cause) {

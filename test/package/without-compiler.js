@@ -45,9 +45,13 @@ export function testWithoutCompiler(tarball) {
     }
   });
 
-  test('with libibverbs hidden, doctor passes TCP', async () => {
+  test('with libibverbs hidden, doctor passes TCP, and for RDMA names the package to install', async () => {
     const doctor = (...flags) => execute(projects.npm, ['npx', '--no', 'pindown', 'doctor', ...flags], bare);
     assert.match((await doctor('--transport', 'tcp')).stdout, /^ok +loopback/m);
+    await assert.rejects(doctor('--transport', 'rdma'), {
+      code: 1,
+      stdout: /^problem +libibverbs .*apt\s+install\s+libibverbs1/ms,
+    });
   });
 
   test('npx runs it straight from the tarball, and the install script compiles nothing', async () => {

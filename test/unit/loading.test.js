@@ -95,12 +95,13 @@ test('a Node whose V8 lacks a function is refused as it loads, by name', () => {
   assert.match(load(folder).failure, /cannot run on Node v\d+.*whose V8 lacks.*Use Node 20/);
 });
 
-test('Bun and Deno are told to use Node, and Electron gets no prebuilt binary', () => {
+test('Bun, Deno and an old Node are told which Node to use, and Electron gets no prebuilt binary', () => {
   const folder = copyPackage();
   addBinaries(join(folder, prebuilt));
   const failureOn = (runtime) => load(folder, `process.versions.${runtime} = '1.0.0';`).failure;
-  assert.match(failureOn('bun'), /cannot run on Bun.*with Node\.js [^"]*$/);
-  assert.match(failureOn('deno'), /cannot run on Deno.*with Node\.js [^"]*$/);
+  assert.match(failureOn('bun'), /cannot run on Bun.*Use Node 20[^"]*$/);
+  assert.match(failureOn('deno'), /cannot run on Deno.*Use Node 20[^"]*$/);
+  assert.match(load(folder, 'delete process.getBuiltinModule;').failure, /too old.*Use Node 20/);
   assert.match(failureOn('electron'), /no prebuilt one for Electron/);
 });
 
