@@ -237,7 +237,7 @@ class OwningContext implements Context {
     const adapters = this.#adapters;
     if (transport === 'tcp' || adapters.memories.length > 0) return adapters.memories;
     try {
-      return [adapters.get(adapters.ports()[0].device).memory];
+      return [adapters.get(adapters.likeliest()).memory];
     } catch (error) {
       if (transport === 'auto' && codeOf(error) === 'ERR_RDMA_NO_DEVICE') return [];
       throw error;

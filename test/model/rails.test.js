@@ -1,8 +1,15 @@
 // Hosts with many ports: choosing, spreading, searching and moving.
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
+import { createContext } from 'pindown';
+import { OpenDevice } from '../../dist/carriers/rdma/open-device.js';
+import { PathPicker } from '../../dist/carriers/rdma/path-picker.js';
+import { LinkSetup } from '../../dist/control/link-setup.js';
 import { Probes } from '../../dist/carriers/rdma/probes.js';
-import { MiB, coded } from '../support/connected.js';
+import { MiB, coded, until, withPair } from '../support/connected.js';
+import { addHost } from './fabric.js';
 import { connectX, connectXRoce, gpuServer, renumberedGpuServer } from './profiles.js';
 import { assertEchoes, twoHosts } from './two-hosts.js';
 
@@ -146,4 +153,70 @@ test('a peer of wire version 1 gets the path that it computes, and is followed o
   near.device('mlx5_0').cut({ afterBytes: MiB });
   for (const connection of connections) await assertEchoes(connection);
   assert.deepEqual(tally(connections), { mlx5_1: 2 });
+});
+
+test('memory that is pinned before any connection goes to a fast port', async (t) => {
+  const server = addHost(gpuServer({ frontEnd: 0, boundTo: 1 })).enter(t);
+  const context = createContext();
+  t.after(() => context.close());
+  await context.pin(Buffer.alloc(MiB));
+  const used = server.devices.filter((device) => device.observe().regions.length > 0);
+  assert.deepEqual(
+    used.map(({ name }) => name),
+    ['mlx5_5'],
+  );
+});
+
+test('suspending, closing, or ending a worker waits for a queue pair that is being connected', async (t) => {
+  const apart = [
+    connectXRoce({ address: '192.0.2.1' }),
+    connectXRoce({ address: '192.0.2.2', network: 'elsewhere' }),
+  ];
+  const { near, context, port, connect } = await twoHosts(t, ...apart);
+  const [device] = near.devices;
+  const connects = t.mock.method(OpenDevice.prototype, 'connect').mock;
+  const connecting = assert.rejects(connect(), coded('CLOSED'));
+  await until(() => connects.callCount() === 2);
+  await context.suspend();
+  assert.equal(device.observe().openHandles, 0);
+  await context.resume();
+  await until(() => connects.callCount() === 4);
+  await Promise.all([context.close(), connecting]);
+  assert.equal(device.observe().openHandles, 0);
+
+  const dial = `import('pindown').then((each) => each.createContext().connect({ host: '127.0.0.1', port: ${port} }))`;
+  const worker = new Worker(dial, { eval: true });
+  await until(() => device.observe().queuePairs.length === 2);
+  await sleep(300);
+  await worker.terminate();
+  assert.equal(device.observe().openHandles, 0);
+});
+
+test('a survey that the peer garbles ends with PROTOCOL, and leaves nothing behind', async (t) => {
+  const server = addHost(gpuServer({ rails: [0, 1], frontEnd: false })).enter(t);
+  // Every guess counts as failed, so each connect begins with a survey.
+  t.mock.method(PathPicker.prototype, 'pick', () => undefined);
+  const nowhere = { dialer: { port: 9, gid: 0 }, listener: { port: 0, gid: 0 } };
+  const garblings = [
+    [
+      'survey',
+      (message) => [{ ...message, probes: [{ ends: nowhere, number: 1 }] }],
+      /path that was not offered/,
+    ],
+    ['probe', (message) => [{ ...message, index: 99 }], /probe that was not asked/],
+    ['probe', (message) => [message, message], /probe that was not asked/],
+    ['probe', ({ epoch }) => [{ type: 'surveyed', epoch }], /surveyed out of turn/],
+  ];
+  const { send } = LinkSetup.prototype;
+  for (const [type, garble, message] of garblings) {
+    const mock = t.mock.method(LinkSetup.prototype, 'send', function (original) {
+      for (const each of original.type === type ? garble(original) : [original]) send.call(this, each);
+    });
+    await assert.rejects(withPair({}, assert.fail), coded('PROTOCOL', { message }));
+    mock.mock.restore();
+    assert.deepEqual(
+      server.devices.map((device) => device.observe().openHandles),
+      [0, 0],
+    );
+  }
 });

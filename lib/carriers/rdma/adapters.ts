@@ -62,6 +62,12 @@ export class Adapters implements DeviceObserver {
     throw explainNoPort(names, tables, failures, this.#settings);
   }
 
+  /** The device that a connection is likeliest to use: the fastest, and then a near one. Throws as `ports` does. */
+  likeliest(): string {
+    const merit = ({ rate = 0, far }: OfferedPort) => 2 * rate + Number(!far);
+    return this.ports().reduce((best, port) => (merit(port) > merit(best) ? port : best)).device;
+  }
+
   /** Makes the next `ports` read everything afresh. It is for after a failure, as some drivers send no events. */
   refresh(): void {
     this.#names = this.#addresses = undefined;
