@@ -1,14 +1,7 @@
 import { isIPv6 } from 'node:net';
-import { networkInterfaces } from 'node:os';
+import { hostname, networkInterfaces } from 'node:os';
 import { type Connection, devices } from '../index.js';
-import { DEFAULT_PORT, type Options, UsageError, transportOf } from './command-line.js';
-
-function parsePort(text: string | undefined, least: number): number {
-  if (text === undefined) return DEFAULT_PORT;
-  const port = /^\d+$/.test(text) ? Number(text) : NaN;
-  if (port >= least && port <= 65535) return port;
-  throw new UsageError(`A port is a number from ${least} to 65535, not "${text}".`);
-}
+import { DEFAULT_PORT, type Options, UsageError, parsePort, transportOf } from './command-line.js';
 
 /** Parses HOST[:PORT], where an IPv6 host is in brackets. */
 export function parseAddress(text: string): { host: string; port: number } {
@@ -37,19 +30,33 @@ export function carrierOf({ info }: Connection): string {
   return info.device ?? 'TCP';
 }
 
-/** An address by which others can reach a listener: if it listens on all, one on the RDMA network. */
-export function reachableAddress(listening: string, options: Options): string {
-  if (listening !== '::' && listening !== '0.0.0.0') return listening;
+function interfaces(): ReturnType<typeof networkInterfaces> | undefined {
+  try {
+    return networkInterfaces();
+  } catch {
+    // It needs a netlink socket, which a hardened service may not open.
+    return undefined;
+  }
+}
+
+/** Where others may reach a listener, best first: if it listens on all addresses, those on the RDMA network. */
+export function reachableAddresses(listening: string, options: Options): [string, ...string[]] {
+  if (listening !== '::' && listening !== '0.0.0.0') return [listening];
+  const known = interfaces();
+  if (!known) return [hostname()];
   const gids =
     transportOf(options) === 'tcp'
       ? []
       : devices().flatMap(({ ports }) => ports.flatMap((port) => port.gids));
-  const candidates = Object.entries(networkInterfaces())
+  const candidates = Object.entries(known)
     .flatMap(([name, addresses = []]) => addresses.map((each) => ({ ...each, name })))
     .filter(
       ({ internal, family, scopeid }) => !internal && !scopeid && (family === 'IPv4' || listening === '::'),
     );
   const rank = ({ name, family }: (typeof candidates)[number]) =>
     (gids.some((gid) => gid.netdev === name) ? 0 : 2) + (family === 'IPv4' ? 0 : 1);
-  return candidates.sort((one, other) => rank(one) - rank(other))[0]?.address ?? '127.0.0.1';
+  const [best = '127.0.0.1', ...others] = candidates
+    .sort((one, other) => rank(one) - rank(other))
+    .map(({ address }) => address);
+  return [best, ...others];
 }

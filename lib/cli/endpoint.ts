@@ -1,32 +1,44 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { messageOf } from '../errors.js';
-import { type Connection, type Context, createContext } from '../index.js';
-import { formatAddress, listenAddress, reachableAddress } from './address.js';
+import { type Connection, type Context, type ContextOptions, createContext } from '../index.js';
+import { formatAddress, listenAddress, reachableAddresses } from './address.js';
 import { type Options, contextOptions } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { quoteForShell } from './format.js';
 import { note, print, printError } from './output.js';
+import { withSecretHint } from './secret.js';
+
+/** A copy needs throughput and not latency, and spinning would take a core from its reads and writes. */
+export const FOR_COPYING: ContextOptions = { poll: 'event' };
 
 /** Does `work` with a context that the flags describe, and disposes of it. */
 export async function withContext<Result>(
   options: Options,
   work: (context: Context) => Promise<Result>,
+  tuning?: ContextOptions,
 ): Promise<Result> {
-  const context = createContext(contextOptions(options));
+  const context = createContext({ ...contextOptions(options), ...tuning });
   try {
     return await work(context);
+  } catch (error) {
+    throw withSecretHint(error, options);
   } finally {
     await context[Symbol.asyncDispose]();
   }
 }
 
 /** Says on standard error, from now on, whom this process's servers turn away and why. */
-export function logRefusals(): void {
+function logRefusals(options: Options): void {
   subscribe('pindown:refuse', (message) => {
     const { remoteAddress, remotePort, error } = message as Refusal;
     const peer = remoteAddress ? formatAddress(remoteAddress, remotePort ?? 0) : 'a peer';
-    printError(`Refused ${peer}. ${messageOf(error)}`);
+    printError(`Refused ${peer}. ${messageOf(withSecretHint(error, options))}`);
   });
+}
+
+/** `withContext`, for one end of a copy. */
+export function withCopyingContext<Result>(options: Options, work: (context: Context) => Promise<Result>) {
+  return withContext(options, work, FOR_COPYING);
 }
 
 interface Refusal {
@@ -38,6 +50,7 @@ interface Refusal {
 
 interface PeerHandler {
   secret: string | Buffer | undefined;
+  tuning?: ContextOptions;
   /** Further peers wait their turn. */
   peersAtOnce: number;
   /** Runs once listening has succeeded, before any peer is invited. */
@@ -51,13 +64,13 @@ interface PeerHandler {
 /** Serves one peer with --once, and otherwise every peer until `signal` aborts. Resolves to the exit status. */
 export async function serve(options: Options, signal: AbortSignal, service: PeerHandler): Promise<number> {
   const listenAt = listenAddress(options);
-  logRefusals();
-  return withContext(options, async (context) => {
+  logRefusals(options);
+  const run = async (context: Context) => {
     const server = await context.listen({ ...listenAt, secret: service.secret });
     await service.prepare?.();
     const { address, port } = server.address();
     const transport = options.transport === undefined ? '' : `--transport ${options.transport} `;
-    const target = transport + quoteForShell(formatAddress(reachableAddress(address, options), port));
+    const target = transport + quoteForShell(formatAddress(reachableAddresses(address, options)[0], port));
     (options.json ? note : print)(
       `Listening on ${formatAddress(address, port)}. At the other end, run:\n  ${service.invitation(target)}`,
     );
@@ -81,5 +94,6 @@ export async function serve(options: Options, signal: AbortSignal, service: Peer
     } finally {
       await Promise.all(active);
     }
-  });
+  };
+  return withContext(options, run, service.tuning);
 }

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { COMMON_OPTIONS, type Command, OPTIONS } from './command-line.js';
+import { COMMON_OPTIONS, type Command, specOf } from './command-line.js';
 import { table } from './format.js';
 
 const EXIT_STATUSES = `Exit status:
@@ -26,9 +26,9 @@ export function overview(commands: readonly Command[]): string {
 }
 
 export function helpFor({ name, operands, details, options }: Command): string {
-  const rows = [...options, ...COMMON_OPTIONS].map((each) => {
-    const option = OPTIONS[each];
-    return [`--${each} ${'value' in option ? option.value : ''}`, option.help];
+  const rows = [...options, ...COMMON_OPTIONS].flatMap((each) => {
+    const { short, value = '', help } = specOf(each);
+    return help ? [[`${short ? `-${short}, ` : ''}--${each} ${value}`, help]] : [];
   });
   return [
     `Usage: pindown ${name} [OPTIONS] ${operands}`.trimEnd(),

@@ -3,10 +3,12 @@ import { type Command, UsageError, parseCommandLine, rawArguments } from './comm
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { helpFor, overview, version } from './help.js';
 import { watchForInterrupts } from './interrupts.js';
-import { describeError, print, printError, printJson, survivePipeClosing } from './output.js';
+import { describeError, note, print, printError, survivePipeClosing } from './output.js';
+import { printable } from './printable.js';
 
 /** Loaded on demand: on a cluster's shared file system, every module slows the start. */
 const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
+  ['sync', async () => (await import('./sync/command.js')).sync],
   ['receive', async () => (await import('./receive.js')).receive],
   ['send', async () => (await import('./send.js')).send],
   ['doctor', async () => (await import('./doctor/command.js')).doctor],
@@ -39,6 +41,9 @@ try {
   if (status !== ExitStatus.success) process.exitCode = status;
 } catch (error) {
   printError(error);
-  if (process.argv.includes('--json')) printJson({ ok: false, error: describeError(error) });
+  // After a final "-", standard output is for a file's content.
+  const output = process.argv.filter((each) => !/^-./.test(each)).at(-1) === '-' ? note : print;
+  if (process.argv.includes('--json'))
+    output(printable(JSON.stringify({ ok: false, error: describeError(error) })));
   process.exitCode = statusOfFailure(error);
 }

@@ -64,9 +64,9 @@ export class ProgressDisplay {
     this.#samples = [...this.#samples.filter(({ time }) => now.time - time < RATE_WINDOW), now];
     const seconds = (now.time - then.time) / 1000;
     const rate = `${formatBytes((now.bytes - then.bytes) / seconds)}/s`;
-    const totalWork = this.#sum(({ totals }) => totals && workOf(totals));
+    const totalWork = this.#sum(({ totals, spared }) => totals && workOf(totals) - workOf(spared));
     if (!(totalWork > 0)) {
-      const files = this.#sum(({ progress }) => progress.files);
+      const files = this.#sum(({ progress, spared }) => progress.files + spared.files);
       return this.#draw([`${formatBytes(now.bytes)} in ${formatCount(files, 'file')} so far`, rate]);
     }
     const fraction = Math.min(now.work / totalWork, 1);
@@ -74,7 +74,7 @@ export class ProgressDisplay {
     const outlook = Number.isFinite(secondsLeft) ? `${formatDuration(secondsLeft)} left` : 'stalled';
     const fields = [
       `${Math.floor(fraction * 100)}%`.padStart(4),
-      `${formatBytes(now.bytes)} of ${formatBytes(this.#sum(({ totals }) => totals?.bytes))}`,
+      `${formatBytes(now.bytes)} of ${formatBytes(this.#sum(({ totals, spared }) => totals && totals.bytes - spared.bytes))}`,
       rate,
       fraction === 1 ? 'syncing' : outlook,
     ];

@@ -1,13 +1,15 @@
 import { setMaxListeners } from 'node:events';
-import { Folder } from '../files/folder.js';
+import { openReceivingFolder } from '../files/destination.js';
 import { receiveFiles } from '../files/receiver.js';
+import { carrierOf, peerOf } from './address.js';
 import { type Command, UsageError } from './command-line.js';
-import { serve } from './endpoint.js';
+import { FOR_COPYING, serve } from './endpoint.js';
 import { givenSecret, makeSecret } from './secret.js';
 import { reportTransfer } from './transfer.js';
 
 const SENDERS_AT_ONCE = 16;
 
+/** `pindown receive`. */
 export const receive: Command = {
   name: 'receive',
   operands: 'DIR',
@@ -19,20 +21,25 @@ PINDOWN_SECRET or a file, it makes one and prints it.`,
 
   async run(options, [directory, ...extra], signal) {
     if (!directory || extra.length > 0) throw new UsageError('"pindown receive" needs exactly one folder.');
-    const overwrite = options.overwrite ?? false;
+    const openFolder = () =>
+      openReceivingFolder(directory, { existing: options.overwrite ? 'replace' : 'keep' });
+    const open = async () => ({ root: await openFolder() });
     const secret = (await givenSecret(options)) ?? makeSecret();
     const shownSecret = typeof secret === 'string' ? secret : '...';
     setMaxListeners(SENDERS_AT_ONCE + 1, signal);
     return serve(options, signal, {
       secret,
+      tuning: FOR_COPYING,
       peersAtOnce: SENDERS_AT_ONCE,
       // Find out now, and not when the first sender comes, if the folder is unusable.
-      prepare: async () => (await Folder.openRoot(directory, overwrite)).close(),
+      prepare: async () => (await openFolder()).close(),
       invitation: (target) => `PINDOWN_SECRET=${shownSecret} pindown send ${target} PATH...`,
-      handle: (connection) =>
-        reportTransfer('Received from', connection, options, (report) =>
-          receiveFiles(connection, directory, { overwrite, report, signal }),
-        ),
+      handle(connection) {
+        const heading = `Received from ${peerOf(connection)} over ${carrierOf(connection)}`;
+        return reportTransfer(connection, { ...options, heading }, (report) =>
+          receiveFiles(connection, { open, report, signal }),
+        );
+      },
     });
   },
 };

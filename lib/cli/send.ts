@@ -1,11 +1,13 @@
 import { sendFiles } from '../files/sender.js';
-import { resolveSources } from '../files/sources.js';
-import { parseAddress } from './address.js';
+import { sourcesToSend } from '../files/sources.js';
+import { DiskTree } from '../files/walk.js';
+import { carrierOf, parseAddress, peerOf } from './address.js';
 import { type Command, DEFAULT_PORT, UsageError } from './command-line.js';
-import { withContext } from './endpoint.js';
+import { withCopyingContext } from './endpoint.js';
 import { givenSecret } from './secret.js';
 import { reportTransfer } from './transfer.js';
 
+/** `pindown send`. */
 export const send: Command = {
   name: 'send',
   operands: 'HOST[:PORT] PATH...',
@@ -13,7 +15,7 @@ export const send: Command = {
   details: `Copies each PATH to "pindown receive" on HOST, where it lands under its last
 component. HOST is a name, an IPv4 address, or an IPv6 address in brackets. The
 default port is ${DEFAULT_PORT}. The receiver's secret must be in PINDOWN_SECRET or a file.`,
-  options: ['secret-file'],
+  options: ['copy-links', 'secret-file'],
 
   async run(options, [target, ...paths], signal) {
     if (!target || paths.length === 0)
@@ -25,11 +27,13 @@ default port is ${DEFAULT_PORT}. The receiver's secret must be in PINDOWN_SECRET
         'There is no secret. Set PINDOWN_SECRET to the one that "pindown receive" uses or printed, or give --secret-file.',
       );
     }
-    const sources = await resolveSources(paths);
-    return withContext(options, async (context) => {
+    const copyLinks = options['copy-links'] ?? false;
+    const tree = new DiskTree(await sourcesToSend(paths, copyLinks), copyLinks);
+    return withCopyingContext(options, async (context) => {
       const connection = await context.connect({ ...address, secret, signal });
-      return reportTransfer('Sent to', connection, options, (report) =>
-        sendFiles(connection, sources, { report, signal }),
+      const heading = `Sent to ${peerOf(connection)} over ${carrierOf(connection)}`;
+      return reportTransfer(connection, { ...options, heading }, (report) =>
+        sendFiles(connection, tree, { report, signal }),
       );
     });
   },

@@ -45,13 +45,15 @@ export function listOf<Item>(check: Check<Item>, most: number): Check<Item[]> {
 }
 
 export function shape<Fields extends Record<string, Check<unknown>>>(fields: Fields): Check<Checked<Fields>> {
+  const checks = Object.entries(fields).map(([key, check]) => ({ key, check }));
   return (value, name) => {
     if (typeof value !== 'object' || value === null) invalid(name);
-    const entries = Object.entries(fields).map(([key, check]) => [
-      key,
-      check(Reflect.get(value, key), `${name}.${key}`),
-    ]);
-    return Object.fromEntries(entries.filter(([, field]) => field !== undefined)) as Checked<Fields>;
+    const checked: Record<string, unknown> = {};
+    for (const { key, check } of checks) {
+      const field = check((value as Record<string, unknown>)[key], `${name}.${key}`);
+      if (field !== undefined) checked[key] = field;
+    }
+    return checked as Checked<Fields>;
   };
 }
 

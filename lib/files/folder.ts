@@ -1,14 +1,37 @@
-import { type Stats, constants } from 'node:fs';
-import { type FileHandle, access, lstat, mkdir, open, unlink } from 'node:fs/promises';
-import { setMode, setTimes } from './attributes.js';
-import { identityOf, joinPath, reasonOf, tolerate } from './file-system.js';
+import { type BigIntStats, constants } from 'node:fs';
+import { codeOf } from '../errors.js';
+import {
+  asLatin1,
+  attributesOf,
+  identityOf,
+  joinPath,
+  pathOfDescriptor,
+  timesOf,
+  tolerate,
+  whereAllowed,
+} from './file-system.js';
+import { Leftovers } from './partial-files.js';
 import { type Attributes, KEPT_MODE_BITS } from './records.js';
-import { type Leftovers, findLeftovers } from './temporary-names.js';
+import { system } from './system-calls.js';
 
 const AS_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY;
 const OWNER_ACCESS = 0o700;
-/** A new folder's mode until it is complete. The sticky bit tells a later run that it may finish the job. */
+const SETGID = 0o2000;
+/** Added to a folder's mode until it is complete. The sticky bit tells a later run that it may finish the job. */
 const UNFINISHED = 0o1700;
+/** How often a write opens a read-only folder that other receivers keep closing again. */
+const MOST_UNLOCKS = 16;
+
+/** How a receiver treats what it finds in its way. */
+export interface FolderRules {
+  /** 'keep' and 'replace' are `receive` without and with --overwrite. 'update' is `sync`. */
+  existing: 'keep' | 'replace' | 'update';
+  /** Compare content, where 'update' would go by size and time. */
+  checksum?: boolean | undefined;
+  /** Delete what the source does not have. */
+  deletes?: boolean | undefined;
+  dryRun?: boolean | undefined;
+}
 
 /** Something else has the name, and stays. */
 export class NameTaken extends Error {
@@ -22,99 +45,178 @@ export class NameTaken extends Error {
  * never through a link, so nothing that is planted or swapped in can lead a write elsewhere.
  */
 export class Folder {
-  readonly overwrite: boolean;
-  readonly #handle: FileHandle;
-  /** Node has no openat; this path does the same. */
-  readonly #anchor: Buffer;
+  readonly rules: FolderRules;
   /** Unset in a folder that this transfer made, where there is nothing to find. */
-  #leftovers: Leftovers | undefined;
-  #takesMode = true;
+  leftovers: Leftovers | undefined;
+  /** Whether this transfer made it. */
+  isNew = false;
+  readonly #fd: number;
+  readonly #anchor: Buffer;
+  /** What it held on entry, in order, where that may be deleted. The names sent are struck out. */
+  #unmatched: (string | undefined)[] = [];
+  #nextUnmatched = 0;
+  /** False where it keeps its own mode, which is then never changed, even for a while. */
+  #takesMode = false;
   #modeToRestore: number | undefined;
 
-  private constructor(handle: FileHandle, overwrite: boolean) {
-    this.#handle = handle;
-    this.#anchor = Buffer.from(`/proc/self/fd/${handle.fd}`);
-    this.overwrite = overwrite;
+  private constructor(fd: number, rules: FolderRules) {
+    this.#fd = fd;
+    this.#anchor = pathOfDescriptor(fd);
+    this.rules = rules;
   }
 
-  /** Opens the folder that the operator named, which may be a link, and makes it if need be. */
-  static async openRoot(path: Buffer, overwrite: boolean): Promise<Folder> {
-    try {
-      await tolerate(mkdir(path, { recursive: true }), 'EEXIST');
-      const root = new Folder(await open(path, AS_FOLDER), overwrite);
-      return await root.#closingOnFailure(async () => {
-        await access(root.#anchor, constants.W_OK | constants.X_OK);
-        root.#leftovers = await findLeftovers(root.#anchor);
-      });
-    } catch (cause) {
-      throw new Error(`Cannot receive into "${path.toString()}": ${reasonOf(cause)}.`, { cause });
-    }
+  /** Opens a folder that the operator named, which may be a link. Give `source` if it stands for one. */
+  static async openRoot(path: Buffer, rules: FolderRules, source?: Attributes): Promise<Folder> {
+    const root = new Folder(await system.open(path, AS_FOLDER), rules);
+    return root.#closingOnFailure(() => root.#adopt(source));
   }
 
   async identity(): Promise<string> {
-    return identityOf(await this.#handle.stat({ bigint: true }));
+    return identityOf(await system.fstat(this.#fd));
   }
 
   pathOf(name: Buffer): Buffer {
     return joinPath(this.#anchor, name);
   }
 
-  /** Clears what a killed run left for `name`, and returns what has the name now. */
-  async prepareFor(name: Buffer): Promise<Stats | undefined> {
-    if (!this.#leftovers) return undefined;
-    for (const leftover of this.#leftovers(name)) {
-      await tolerate(unlink(this.pathOf(leftover)), 'ENOENT', 'EPERM', 'EISDIR');
-    }
-    return tolerate(lstat(this.pathOf(name)), 'ENOENT');
+  list(): Promise<string[]> {
+    return system.readdir(this.#anchor);
   }
 
-  async enter({ name, mode }: Attributes): Promise<Folder> {
-    const path = this.pathOf(name);
-    const existing = await this.prepareFor(name);
-    if (existing && !existing.isDirectory()) {
-      if (!this.overwrite) throw new NameTaken();
-      await unlink(path);
+  /** Call for each name that the source has, in order. */
+  notice(name: Buffer): void {
+    this.leftovers?.notice(name);
+    if (this.#unmatched.length === 0) return;
+    const text = asLatin1(name);
+    for (let held; (held = this.#unmatched[this.#nextUnmatched]) !== undefined && held <= text;) {
+      if (held === text) this.#unmatched[this.#nextUnmatched] = undefined;
+      this.#nextUnmatched++;
     }
-    const made = await tolerate(
-      mkdir(path, UNFINISHED).then(() => true),
-      'EEXIST',
-    );
-    const child = new Folder(await open(path, AS_FOLDER | constants.O_NOFOLLOW), this.overwrite);
-    return made ? child : child.#closingOnFailure(() => child.#adopt(mode));
+  }
+
+  /** What it held and the source does not, if the rules delete. */
+  extras(): string[] {
+    return this.#unmatched.filter((name) => name !== undefined);
+  }
+
+  /** What has the name now. */
+  async lookUp(name: Buffer): Promise<BigIntStats | undefined> {
+    return this.isNew ? undefined : system.lstat(this.pathOf(name));
+  }
+
+  /** Opens the folder `name`, making it if need be. In a dry run, undefined stands for one that would be made. */
+  async enter(name: Buffer, source: Attributes): Promise<Folder | undefined> {
+    const path = this.pathOf(name);
+    const existing = await this.lookUp(name);
+    let isNew = false;
+    if (!existing?.isDirectory()) {
+      if (existing && this.rules.existing === 'keep') throw new NameTaken();
+      if (this.rules.dryRun) return undefined;
+      if (existing)
+        await tolerate(
+          this.write(() => system.unlink(path)),
+          'ENOENT',
+          'EISDIR',
+        );
+      const made = this.write(() => system.mkdir(path, this.#unfinished(source.mode) & KEPT_MODE_BITS));
+      isNew =
+        (await tolerate(
+          made.then(() => true),
+          'EEXIST',
+        )) ?? false;
+    }
+    const child = await this.open(name);
+    return child.#closingOnFailure(() => (isNew ? child.#begin(source) : child.#adopt(source)));
+  }
+
+  /** Opens the folder `name` as it is. */
+  async open(name: Buffer): Promise<Folder> {
+    return new Folder(await system.open(this.pathOf(name), AS_FOLDER | constants.O_NOFOLLOW), this.rules);
+  }
+
+  /**
+   * Does something that adds or removes a name. A read-only folder that is ours to finish is unlocked for
+   * it, even if another receiver has just finished it, and so locked it again.
+   */
+  async write<Result>(operation: () => Promise<Result>): Promise<Result> {
+    for (let unlocks = 0; ; unlocks++) {
+      try {
+        return await operation();
+      } catch (error) {
+        if (codeOf(error) !== 'EACCES' || unlocks === MOST_UNLOCKS || !(await this.#unlock())) throw error;
+      }
+    }
+  }
+
+  /** Lets `write` unlock it, in order to delete from it. */
+  allowUnlocking(): void {
+    this.#takesMode = true;
   }
 
   /** Call once everything in it is in place: a write would move its time, and its mode may forbid one. */
-  async finish(attributes: Attributes): Promise<void> {
-    if (this.#takesMode) await setMode(this.#handle, attributes.mode);
-    this.#modeToRestore = undefined;
-    await setTimes(this.#handle, attributes);
-    await this.sync();
-  }
-
-  /** Makes the names in it durable, where the file system can. */
-  async sync(): Promise<void> {
-    await tolerate(this.#handle.sync(), 'EINVAL', 'ENOTSUP');
+  async finish(source: Attributes | undefined): Promise<void> {
+    if (this.rules.dryRun) return;
+    await this.leftovers?.clear((path) => this.write(() => system.unlink(path)));
+    if (source) {
+      const now = attributesOf(await system.fstat(this.#fd));
+      if (this.#takesMode) {
+        // As with rsync, `sync` copies the setgid bit. As with cp, `receive` leaves the one that was inherited.
+        const setgid = (this.rules.existing === 'update' ? source.mode : now.mode) & SETGID;
+        const mode = (source.mode & KEPT_MODE_BITS) | setgid;
+        if (mode !== now.mode) await whereAllowed(system.fchmod(this.#fd, mode));
+        this.#modeToRestore = undefined;
+      }
+      if (now.modified !== source.modified) await whereAllowed(system.futimes(this.#fd, ...timesOf(source)));
+    }
+    // Makes the names in it durable, where the file system can.
+    await tolerate(system.fsync(this.#fd), 'EINVAL', 'ENOTSUP');
   }
 
   async close(): Promise<void> {
     try {
-      if (this.#modeToRestore !== undefined) await setMode(this.#handle, this.#modeToRestore);
+      if (this.#modeToRestore !== undefined) await whereAllowed(system.fchmod(this.#fd, this.#modeToRestore));
     } finally {
-      await this.#handle.close();
+      await system.close(this.#fd);
     }
   }
 
-  /** A folder that was there already keeps its mode, unless an earlier copy is what made it. */
-  async #adopt(sourceMode: number): Promise<void> {
-    const mode = (await this.#handle.stat()).mode & 0o7777;
-    const keptBits = mode & KEPT_MODE_BITS;
-    const isReadOnly = (mode & OWNER_ACCESS) !== OWNER_ACCESS;
-    this.#takesMode = this.overwrite || keptBits === UNFINISHED || (isReadOnly && keptBits === sourceMode);
-    if (this.#takesMode && isReadOnly) {
-      await setMode(this.#handle, mode | OWNER_ACCESS);
-      this.#modeToRestore = mode;
+  /** Others get the access that they will have in the end, so that a group can fill one folder together. */
+  #unfinished(mode: number): number {
+    return mode | (this.rules.existing === 'update' ? OWNER_ACCESS : UNFINISHED);
+  }
+
+  async #begin(source: Attributes): Promise<void> {
+    this.isNew = true;
+    this.#takesMode = true;
+    const { mode } = attributesOf(await system.fstat(this.#fd));
+    const wanted = (this.#unfinished(source.mode) & KEPT_MODE_BITS) | (mode & SETGID);
+    // The umask has cut it.
+    if (mode !== wanted) await whereAllowed(system.fchmod(this.#fd, wanted));
+  }
+
+  /** Under 'keep', a folder that was there already keeps its mode, unless an earlier copy is what made it. */
+  async #adopt(source: Attributes | undefined): Promise<void> {
+    if (source) {
+      const mode = attributesOf(await system.fstat(this.#fd)).mode & KEPT_MODE_BITS;
+      const sourceMode = source.mode & KEPT_MODE_BITS;
+      const isFromCopy = [sourceMode, sourceMode | UNFINISHED, UNFINISHED].includes(mode);
+      this.#takesMode = isFromCopy || this.rules.existing !== 'keep';
     }
-    this.#leftovers = await findLeftovers(this.#anchor);
+    const names = (await tolerate(this.list(), 'EACCES')) ?? [];
+    this.leftovers = new Leftovers(this.#anchor, names);
+    if (this.rules.deletes && source) this.#unmatched = names.sort();
+  }
+
+  /** Says whether another try may succeed. */
+  async #unlock(): Promise<boolean> {
+    if (!this.#takesMode) return false;
+    const stats = await system.fstat(this.#fd);
+    if (Number(stats.uid) !== process.geteuid?.()) return false;
+    const { mode } = attributesOf(stats);
+    if ((mode & OWNER_ACCESS) === OWNER_ACCESS) return true;
+    this.#modeToRestore = mode;
+    await system.fchmod(this.#fd, this.#unfinished(mode));
+    return true;
   }
 
   async #closingOnFailure(prepare: () => Promise<void>): Promise<this> {

@@ -1,21 +1,25 @@
 import { protocolError } from '../errors.js';
-import type { Channel } from './channel.js';
-import { Inbox } from './inbox.js';
-import { PIECE_SIZE, Tag, type TransferRecord, decodeRecord } from './records.js';
+import type { FileChannel } from './channel.js';
+import { type LaneItem, LaneReader } from './lanes.js';
+import { PIECE_SIZE, type Piece, Tag, type TransferRecord, outOfTurn } from './records.js';
 import type { Report } from './report.js';
 
 /** The sender gave up on a file, and reports why itself. */
 export class Abandoned extends Error {}
 
-/** Reads what the sender sends, as records and content, and checks that each comes in its turn. */
+/** The receiver's side of the content lane. It checks that each record and piece comes in its turn. */
 export class Incoming {
-  readonly #inbox: Inbox;
+  readonly #lane: LaneReader;
+  readonly #version: number;
   readonly #report: Report;
-  /** Bytes still to come of the current file; unset between files. */
+  /** Bytes still to come of the current file: Infinity for a pipe, and unset between files. */
   #remaining: number | undefined;
+  /** Bytes of the current file so far. */
+  size = 0;
 
-  constructor(channel: Channel, report: Report) {
-    this.#inbox = new Inbox(channel);
+  constructor(channel: FileChannel, report: Report) {
+    this.#lane = new LaneReader(channel, Tag.content);
+    this.#version = channel.version;
     this.#report = report;
   }
 
@@ -27,50 +31,62 @@ export class Incoming {
   async nextRecord(): Promise<TransferRecord> {
     while (this.isInFile) await this.#nextPiece();
     const next = await this.#next();
-    if (Buffer.isBuffer(next)) throw protocolError('content came outside a file');
-    if (next.kind === 'file') this.#remaining = next.size;
+    if (Buffer.isBuffer(next)) throw outOfTurn(next);
+    if (next.kind === 'file') {
+      this.#remaining = next.isStream ? Infinity : next.size;
+      this.size = 0;
+    }
     return next;
   }
 
   /** The current file's pieces, each valid until the next is taken. Throws Abandoned unless it is whole. */
-  async *content(): AsyncGenerator<Buffer> {
-    for (;;) {
-      const piece = await this.#nextPiece();
-      if (piece === 'whole') return;
+  async *content(): AsyncGenerator<Piece> {
+    for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
       if (piece === 'abandoned') throw new Abandoned();
       yield piece;
     }
   }
 
-  async #nextPiece(): Promise<Buffer | 'whole' | 'abandoned'> {
+  /** A copy of all of the current file, which must be small. Undefined if the sender gave up on it. */
+  async load(): Promise<Piece[] | undefined> {
+    const copies = [];
+    for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
+      if (piece === 'abandoned') return undefined;
+      copies.push(Buffer.isBuffer(piece) ? Buffer.from(piece) : piece);
+    }
+    return copies;
+  }
+
+  async #nextPiece(): Promise<Piece | 'whole' | 'abandoned'> {
     const next = await this.#next();
     const remaining = this.#remaining ?? 0;
     const { progress } = this.#report;
-    if (Buffer.isBuffer(next)) {
+    if (Buffer.isBuffer(next) || (this.#version > 1 && (next.kind === 'hole' || next.kind === 'keep'))) {
       const due = Math.min(remaining, PIECE_SIZE);
-      if (due === 0 || next.length !== due) {
+      if (due === 0 || next.length > due || (this.#version === 1 && next.length < due)) {
         throw protocolError(`${next.length} bytes of a file came where ${due} were due`);
       }
-      this.#remaining = remaining - due;
-      progress.bytes += due;
+      this.#remaining = remaining - next.length;
+      this.size += next.length;
+      progress.bytes += next.length;
+      if (Buffer.isBuffer(next)) this.#report.bytesSent += next.length;
       return next;
     }
-    if (next.kind !== 'abandoned' && (next.kind !== 'whole' || remaining > 0)) {
-      throw protocolError(`"${next.kind}" came in a file, with ${remaining} bytes still due`);
+    const missing = remaining === Infinity ? 0 : remaining;
+    if (next.kind !== 'abandoned' && (next.kind !== 'whole' || missing > 0)) {
+      throw protocolError(`"${next.kind}" came in a file, with ${missing} bytes still due`);
     }
     this.#remaining = undefined;
     progress.files++;
-    progress.bytes += remaining;
-    return next.kind === 'whole' ? 'whole' : 'abandoned';
+    progress.bytes += missing;
+    return next.kind;
   }
 
-  async #next(): Promise<Buffer | TransferRecord> {
+  async #next(): Promise<LaneItem> {
     for (;;) {
-      const { tag, data } = await this.#inbox.next();
-      if (tag === Tag.content) return data;
-      const record = decodeRecord(data);
-      if (record.kind !== 'totals') return record;
-      this.#report.totals = record;
+      const item = await this.#lane.next();
+      if (Buffer.isBuffer(item) || item.kind !== 'totals') return item;
+      this.#report.totals = item;
     }
   }
 }

@@ -3,78 +3,38 @@ import {
   anyText,
   base64Bytes,
   integer,
+  listOf,
+  matching,
   numberWithin,
   oneOf,
-  parseJson,
+  optional,
   shape,
 } from '../common/schema.js';
 import { protocolError } from '../errors.js';
 
-export const FILE_PROTOCOL = { protocol: 'pindown-files', version: 1 } as const;
+// The records of the file protocol. docs/file-protocol.md gives their order and framing.
 
-/** A stop has a tag of its own, so that it overtakes whatever is queued. */
-export const Tag = { record: 0, content: 1, stop: 2 } as const;
+/** The versions that this release speaks. */
+export const FILE_PROTOCOL = { protocol: 'pindown-files', version: 1, newest: 2 } as const;
 
-/** Every piece of a file's content but the last has this size. */
+/** Each lane has a message tag. A stop has its own, so that it overtakes whatever is queued. */
+export const Tag = { record: 0, content: 1, stop: 2, listing: 3 } as const;
+
+/** Files are read, sent and compared in pieces of this size. */
 export const PIECE_SIZE = 1024 * 1024;
-/** With the library's own pool, this many pieces stay registered under 8 MiB of memlock. */
-export const PIECES_IN_FLIGHT = 4;
 /** Files up to this size are held in memory, so that many can be read or written at once. */
 export const SMALL_FILE = 256 * 1024;
+/** Files that may be listed ahead of their content. */
+export const FILES_LISTED_AHEAD = 2048;
+/** Files that one `skip` record may name. */
+export const MOST_SKIPS = 512;
 /** The receiver holds a descriptor for each level. */
 export const DEEPEST_FOLDER = 512;
 /** Everything but setuid and setgid. */
 export const KEPT_MODE_BITS = 0o1777;
-export const LONGEST_PATH = 4095;
-export const LONGEST_REASON = 1000;
-export const LARGEST_RECORD = 16 * 1024;
 
-export interface Attributes {
-  name: Buffer;
-  mode: number;
-  /** Microseconds since 1970. */
-  accessed: number;
-  modified: number;
-}
-
-export interface Totals {
-  files: number;
-  bytes: number;
-}
-
-/** What the receiver has put in place, and how many files and links it found there already. */
-export interface Arrived extends Totals {
-  folders: number;
-  links: number;
-  identical: number;
-}
-
-export interface Problem {
-  outcome: 'kept' | 'skipped' | 'failed';
-  path: Buffer;
-  reason: string;
-}
-
-export type FileRecord = { kind: 'file'; size: number } & Attributes;
-export type LinkRecord = { kind: 'link'; target: Buffer } & Attributes;
-export type FolderRecord = { kind: 'folder' } & Attributes;
-export type ProblemRecord = { kind: 'problem' } & Problem;
-
-/**
- * Once the receiver is `ready`, the sender walks its tree in order: `folder` descends and `leave` returns,
- * so a name is always one component. A `file` is followed by its content, then by `whole` or `abandoned`.
- * The receiver may say that the rest of a file is `unwanted`, and answers `done` with `arrived`.
- */
-export type TransferRecord =
-  | FileRecord
-  | LinkRecord
-  | FolderRecord
-  | ProblemRecord
-  | { kind: 'whole' | 'abandoned' | 'leave' | 'done' }
-  | ({ kind: 'totals' } & Totals)
-  | { kind: 'ready'; bootId: string; folder: string }
-  | { kind: 'unwanted'; fileNumber: number }
-  | ({ kind: 'arrived' } & Arrived);
+const LONGEST_PATH = 4095;
+const [DOT, SLASH] = [0x2e, 0x2f];
 
 const pathBytes: Check<Buffer> = (value, field) => {
   const path = base64Bytes(value, field);
@@ -86,43 +46,101 @@ const pathBytes: Check<Buffer> = (value, field) => {
 
 const component: Check<Buffer> = (value, field) => {
   const name = pathBytes(value, field);
-  if (/^\.\.?$|\//.test(name.toString('latin1'))) {
+  if (name.includes(SLASH) || (name.length <= 2 && name.every((byte) => byte === DOT))) {
     throw protocolError(`the name "${name.toString()}" could lead outside its folder`);
   }
   return name;
 };
 
 const count = integer(0);
+const flag = optional(oneOf(true, false));
+const pieceLength = integer(1, PIECE_SIZE);
+const sha256 = matching(/^[\w+/]{43}=$/);
+/** Microseconds since 1970. */
 const time = numberWithin(1e22);
-const mode: Check<number> = (value, field) => integer(0, 0o7777)(value, field) & KEPT_MODE_BITS;
-const attributes = { name: component, mode, accessed: time, modified: time };
+const modeAndTimes = { mode: integer(0, 0o7777), accessed: time, modified: time };
+const entry = { name: component, ...modeAndTimes };
 
 const RECORDS = {
-  file: shape({ ...attributes, size: count }),
-  link: shape({ ...attributes, target: pathBytes }),
-  folder: shape(attributes),
-  problem: shape({ outcome: oneOf('kept', 'skipped', 'failed'), path: pathBytes, reason: anyText }),
+  file: shape({ ...entry, size: count, isStream: flag }),
+  link: shape({ ...entry, target: pathBytes }),
+  folder: shape(entry),
+  leave: shape({}),
   whole: shape({}),
   abandoned: shape({}),
-  leave: shape({}),
   done: shape({}),
   totals: shape({ files: count, bytes: count }),
-  ready: shape({ bootId: anyText, folder: anyText }),
+  problem: shape({ outcome: oneOf('kept', 'skipped', 'failed'), path: pathBytes, reason: anyText }),
+  ready: shape({ bootId: anyText, host: optional(anyText), folder: anyText }),
   unwanted: shape({ fileNumber: count }),
-  arrived: shape({ files: count, bytes: count, folders: count, links: count, identical: count }),
+  arrived: shape({
+    ...{ files: count, bytes: count, folders: count, links: count, identical: count },
+    deleted: optional(count),
+  }),
+
+  // The rest came with version 2.
+  begin: shape({
+    /** What the transfer holds, where that decides what the destination's path means. */
+    holds: oneOf('nothing', 'file', 'stream', 'empty folder', 'more'),
+    /** Set where a folder's contents are copied, so that the destination stands for that folder. */
+    top: optional(shape(modeAndTimes)),
+  }),
+  omitted: shape({ name: component }),
+  skip: shape({ fileNumbers: listOf(count, MOST_SKIPS) }),
+  want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),
+  same: shape({}),
+  differs: shape({}),
+  data: shape({ length: pieceLength }),
+  hole: shape({ length: pieceLength }),
+  keep: shape({ length: pieceLength }),
+  sum: shape({ sum: optional(sha256) }),
+  change: shape({ action: oneOf('copy', 'delete'), path: pathBytes }),
+  warning: shape({ text: anyText }),
 };
-const kindOf = shape({ kind: oneOf(...(Object.keys(RECORDS) as (keyof typeof RECORDS)[])) });
 
-export function decodeRecord(data: Buffer): TransferRecord {
-  const value = parseJson(data);
-  const { kind } = kindOf(value, 'record');
-  return { ...RECORDS[kind](value, kind), kind } as TransferRecord;
+type Kind = keyof typeof RECORDS;
+type OmitUndefined<Fields> = {
+  [Key in keyof Fields as undefined extends Fields[Key] ? never : Key]: Fields[Key];
+} & Partial<Fields>;
+
+/** A record of the given kind, or of any. */
+export type TransferRecord<Of extends Kind = Kind> = Of extends unknown
+  ? { kind: Of } & OmitUndefined<ReturnType<(typeof RECORDS)[Of]>>
+  : never;
+
+/** The mode and times of a file, link or folder. */
+export type Attributes = Pick<TransferRecord<'folder'>, 'mode' | 'accessed' | 'modified'>;
+
+/** A stretch of a file: its bytes, a hole, or what the receiver's partial file holds already. */
+export type Piece = Buffer | TransferRecord<'hole' | 'keep'>;
+
+const kindOf = oneOf(...(Object.keys(RECORDS) as Kind[]));
+
+/** Checks a record that a peer has sent. Throws ERR_RDMA_PROTOCOL. */
+export function checkRecord(value: unknown): TransferRecord {
+  const kind = kindOf((value as { kind?: unknown } | null)?.kind, 'record.kind');
+  const record: Record<string, unknown> = RECORDS[kind](value, kind);
+  record.kind = kind;
+  return record as TransferRecord;
 }
 
-export function outOfTurn({ kind }: TransferRecord): Error {
-  return protocolError(`"${kind}" came out of turn`);
+/** The error for a record, or for content, that may not come where it did. */
+export function outOfTurn(item: TransferRecord | Buffer): Error {
+  return protocolError(
+    Buffer.isBuffer(item) ? 'content came outside a file' : `"${item.kind}" came out of turn`,
+  );
 }
 
-export function problem(outcome: Problem['outcome'], path: Buffer, reason: string): ProblemRecord {
+/** A fault of one entry, which the rest of the transfer survives. */
+export function problem(
+  outcome: TransferRecord<'problem'>['outcome'],
+  path: Buffer,
+  reason: string,
+): TransferRecord<'problem'> {
   return { kind: 'problem', outcome, path: path.subarray(0, LONGEST_PATH), reason };
+}
+
+/** Something that the receiver did, or in a dry run would do. */
+export function change(action: TransferRecord<'change'>['action'], path: Buffer): TransferRecord<'change'> {
+  return { kind: 'change', action, path: path.subarray(0, LONGEST_PATH) };
 }

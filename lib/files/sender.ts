@@ -1,183 +1,176 @@
-import { messageOf } from '../errors.js';
+import { hostname } from 'node:os';
 import type { Connection } from '../index.js';
-import { Channel } from './channel.js';
+import { FileChannel, type TransferOptions } from './channel.js';
+import { Handoff, Semaphore } from './concurrency.js';
 import { bootId } from './file-system.js';
-import { Outbox } from './outbox.js';
-import { readAhead } from './read-ahead.js';
-import {
-  type FileRecord,
-  LARGEST_RECORD,
-  PIECE_SIZE,
-  type ProblemRecord,
-  SMALL_FILE,
-  type TransferRecord,
-  decodeRecord,
-  outOfTurn,
-  problem,
-} from './records.js';
-import type { Report } from './report.js';
-import { SourceError, SourceFile } from './source-file.js';
-import type { Source } from './sources.js';
-import { type Found, type FoundFile, walk } from './walk.js';
+import { LaneReader, LaneWriter } from './lanes.js';
+import { Outgoing, type WantedFile } from './outgoing.js';
+import { FILES_LISTED_AHEAD, Tag, type TransferRecord, outOfTurn } from './records.js';
+import type { Report, Totals } from './report.js';
+import { StrayLinks } from './stray-links.js';
+import type { Found, Tree } from './walk.js';
 
-const FILES_READ_AHEAD = 16;
+const FILES_READ_AT_ONCE = 16;
+/** Milliseconds after which a copy is long enough for its progress to be worth a second walk. */
+const COUNT_AFTER = 1000;
 
-interface LoadedFile {
-  kind: 'loaded';
-  path: Buffer;
-  record: FileRecord;
-  content: Buffer;
+function isThisHost(ready: TransferRecord<'ready'>): boolean {
+  const ours = bootId();
+  return ours && ready.bootId ? ready.bootId === ours : (ready.host ?? hostname()) === hostname();
 }
 
-async function loadIfSmall(found: Found): Promise<Found | LoadedFile> {
-  if (found.kind !== 'file' || found.size > SMALL_FILE) return found;
-  try {
-    return await SourceFile.use(found, async (file): Promise<Found | LoadedFile> => {
-      if (file.record.size > SMALL_FILE) return found;
-      const content = Buffer.allocUnsafe(file.record.size);
-      await file.read(content, 0);
-      await file.confirmUnchanged();
-      return { kind: 'loaded', path: found.path, record: file.record, content };
-    });
-  } catch (error) {
-    return problem('failed', found.path, messageOf(error));
-  }
-}
-
-class Sender {
-  readonly #channel: Channel;
-  readonly #outbox: Outbox;
+/**
+ * Lists a tree, and sends the files that the receiver asks for, both at once. A receiver of version 1 cannot
+ * ask: every file counts as wanted, and the listing goes in line with the content.
+ */
+class TreeSender {
+  readonly #channel: FileChannel;
+  readonly #tree: Tree;
   readonly #report: Report;
-  readonly #replyBuffer = Buffer.alloc(LARGEST_RECORD);
-  #fileNumber = 0;
-  #unwantedFileNumber = 0;
-  #state: 'sending' | 'done' | 'failed' = 'sending';
+  readonly #replies: LaneReader;
+  readonly #listing: LaneWriter | undefined;
+  readonly #outgoing: Outgoing;
+  /** Bounds what has been listed and not yet dealt with. */
+  readonly #window: Semaphore;
+  readonly #unanswered = new Map<number, WantedFile>();
+  readonly #toSend: Handoff<WantedFile | TransferRecord>;
+  readonly #listed: Totals = { files: 0, bytes: 0 };
+  #state: 'listing' | 'listed' | 'done' = 'listing';
 
-  constructor(channel: Channel, report: Report) {
+  constructor(channel: FileChannel, tree: Tree, report: Report) {
     this.#channel = channel;
-    this.#outbox = new Outbox(channel);
+    this.#tree = tree;
     this.#report = report;
+    this.#replies = new LaneReader(channel, Tag.record);
+    this.#listing = channel.version > 1 ? new LaneWriter(channel, Tag.listing) : undefined;
+    this.#outgoing = new Outgoing(channel, report, tree.copyLinks);
+    this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
+    this.#toSend = new Handoff(channel.stopped);
   }
 
-  async run(sources: readonly Source[]): Promise<void> {
-    const ready = await this.#nextReply();
-    if (ready.kind !== 'ready') throw outOfTurn(ready);
-    const destination = ready.bootId === (await bootId()) ? ready.folder : undefined;
-    const walkTree = () => walk(sources, destination);
-    await Promise.all([this.#sendAll(walkTree()), this.#count(walkTree()), this.#readReplies()]);
-  }
-
-  async #sendAll(tree: AsyncIterable<Found>): Promise<void> {
+  async run(): Promise<void> {
+    await this.#listing?.write(await this.#tree.outline());
+    const ready = await this.#replies.next();
+    if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
+    const destination = isThisHost(ready) ? ready.folder : undefined;
+    const count = () => void this.#count(destination).catch((error: unknown) => this.#channel.stop(error));
+    const timer = setTimeout(count, COUNT_AFTER);
     try {
-      for await (const item of readAhead(tree, FILES_READ_AHEAD, loadIfSmall)) {
-        if (item.kind === 'loaded') await this.#sendLoaded(item);
-        else if (item.kind === 'file') await this.#sendLarge(item);
-        else if (item.kind === 'problem') await this.#sendProblem(item);
-        else await this.#channel.send(item);
+      await Promise.all([this.#list(destination), this.#sendAll(), this.#readReplies()]);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  async #list(destination: string | undefined): Promise<void> {
+    const strayLinks = new StrayLinks(this.#tree.sources);
+    for await (const group of this.#tree.walk(destination)) {
+      for (const found of group) {
+        const { record } = found;
+        if (record.kind === 'problem') this.#report.add(record);
+        else if (record.kind === 'link') strayLinks.consider(found.path, record.target);
+        if (record.kind === 'file' || (!this.#listing && record.kind !== 'omitted'))
+          await this.#window.take();
+        this.#enqueue(found);
+        await this.#listing?.write(record);
       }
-    } catch (error) {
-      this.#state = 'failed';
-      throw error;
+    }
+    const warning = strayLinks.warning();
+    if (warning) {
+      this.#report.add(warning);
+      await this.#listing?.write(warning);
+    }
+    await this.#listing?.write({ kind: 'done' });
+    await this.#announce(this.#listed);
+    this.#state = 'listed';
+    this.#endIfAnswered();
+  }
+
+  #enqueue({ record, path, stream }: Found): void {
+    if (record.kind === 'file') {
+      const file = { fileNumber: ++this.#listed.files, record, path, stream };
+      this.#listed.bytes += record.size;
+      if (this.#listing) this.#unanswered.set(file.fileNumber, file);
+      else this.#toSend.push(file);
+    } else if (!this.#listing && record.kind !== 'omitted') {
+      this.#toSend.push(record);
+    }
+  }
+
+  /** A second walk, ahead of the first, so that the copy starts at once and no list of the tree is held. */
+  async #count(destination: string | undefined): Promise<void> {
+    const totals = { files: 0, bytes: 0 };
+    if (this.#state !== 'listing') return;
+    for await (const group of this.#tree.walk(destination)) {
+      if (this.#state !== 'listing' || this.#channel.stopped.aborted) return;
+      for (const { record } of group) {
+        if (record.kind !== 'file') continue;
+        totals.files++;
+        totals.bytes += record.size;
+      }
+    }
+    if (this.#state === 'listing') await this.#announce(totals);
+  }
+
+  async #announce(totals: Totals): Promise<void> {
+    // A pipe's size is never known.
+    if (this.#tree.sources.length === 0) return;
+    this.#report.totals = totals;
+    await this.#outgoing.lane.write({ kind: 'totals', ...totals });
+  }
+
+  #endIfAnswered(): void {
+    if (this.#state === 'listed' && this.#unanswered.size === 0) this.#toSend.end();
+  }
+
+  async #sendAll(): Promise<void> {
+    const outgoing = this.#outgoing;
+    for (let group; (group = await this.#toSend.take(FILES_READ_AT_ONCE)).length > 0;) {
+      const preloaded = await Promise.all(
+        group.map(async (item) => ('kind' in item ? undefined : outgoing.preload(item))),
+      );
+      for (const [index, item] of group.entries()) {
+        await ('kind' in item ? outgoing.lane.write(item) : outgoing.send(item, preloaded[index]));
+        this.#window.give();
+      }
     }
     this.#state = 'done';
-    await this.#channel.send({ kind: 'done' });
-  }
-
-  /** A second walk, beside the first: the copy starts at once, and no list of the tree is held. */
-  async #count(tree: AsyncIterable<Found>): Promise<void> {
-    const totals = { files: 0, bytes: 0 };
-    for await (const found of tree) {
-      if (this.#state !== 'sending') return;
-      if (found.kind !== 'file') continue;
-      totals.files++;
-      totals.bytes += found.size;
-    }
-    this.#report.totals = totals;
-    if (this.#state === 'sending') await this.#channel.send({ kind: 'totals', ...totals });
-  }
-
-  async #nextReply(): Promise<TransferRecord> {
-    const { data } = await this.#channel.connection.receive({ into: this.#replyBuffer });
-    return decodeRecord(data);
+    await outgoing.lane.write({ kind: 'done' });
   }
 
   async #readReplies(): Promise<void> {
     for (;;) {
-      const reply = await this.#nextReply();
-      if (reply.kind === 'problem') this.#report.addProblem(reply);
-      else if (reply.kind === 'unwanted') this.#unwantedFileNumber = reply.fileNumber;
-      else if (reply.kind === 'arrived' && this.#state === 'done') {
-        this.#report.arrived = reply;
-        return;
-      } else throw outOfTurn(reply);
+      const reply = await this.#replies.next();
+      if (Buffer.isBuffer(reply)) throw outOfTurn(reply);
+      if (reply.kind === 'skip') for (const each of reply.fileNumbers) this.#takeAnswer(each, reply);
+      else if (reply.kind === 'want') this.#takeAnswer(reply.fileNumber, reply);
+      else if (reply.kind === 'sum') this.#outgoing.addSum(reply);
+      else if (reply.kind === 'unwanted') this.#outgoing.unwantedFileNumber = reply.fileNumber;
+      else if (reply.kind === 'problem' || reply.kind === 'warning' || reply.kind === 'change')
+        this.#report.add(reply);
+      else if (reply.kind === 'arrived' && this.#state === 'done') return void (this.#report.arrived = reply);
+      else throw outOfTurn(reply);
     }
   }
 
-  async #beginFile(path: Buffer, record: FileRecord): Promise<void> {
-    this.#fileNumber++;
-    this.#report.currentPath = path;
-    await this.#channel.send(record);
-  }
-
-  async #sendLoaded({ path, record, content }: LoadedFile): Promise<void> {
-    await this.#beginFile(path, record);
-    if (content.length > 0) await this.#outbox.send(content.length, (piece) => content.copy(piece));
-    await this.#channel.send({ kind: 'whole' });
-    this.#report.progress.files++;
-    this.#report.progress.bytes += content.length;
-  }
-
-  async #sendLarge(found: FoundFile): Promise<void> {
-    try {
-      await SourceFile.use(found, async (file) => {
-        await this.#beginFile(found.path, file.record);
-        let whole: boolean;
-        try {
-          whole = await this.#sendContent(file);
-        } catch (error) {
-          if (error instanceof SourceError) await this.#channel.send({ kind: 'abandoned' });
-          throw error;
-        }
-        await this.#channel.send({ kind: whole ? 'whole' : 'abandoned' });
-      });
-    } catch (error) {
-      if (!(error instanceof SourceError)) throw error;
-      await this.#sendProblem(problem('failed', found.path, error.message));
+  /** The receiver names a file by its number, so it can ask for nothing that was not listed. */
+  #takeAnswer(fileNumber: number, answer: TransferRecord<'skip' | 'want'>): void {
+    const file = this.#unanswered.get(fileNumber);
+    if (!file) throw outOfTurn(answer);
+    this.#unanswered.delete(fileNumber);
+    if (answer.kind === 'want') {
+      const { unlessSum, compareOnly, resumes } = answer;
+      this.#toSend.push(Object.assign(file, { unlessSum, compareOnly, resumes }));
+    } else {
+      this.#report.spare(file.record.size);
+      this.#window.give();
     }
-    this.#report.progress.files++;
-  }
-
-  /** Says whether all of it went, which it does unless the receiver has no use for it. */
-  async #sendContent(file: SourceFile): Promise<boolean> {
-    const { size } = file.record;
-    const { progress } = this.#report;
-    const bytesAtEnd = progress.bytes + size;
-    try {
-      for (let position = 0; position < size; position += PIECE_SIZE) {
-        if (this.#unwantedFileNumber === this.#fileNumber) return false;
-        const length = Math.min(PIECE_SIZE, size - position);
-        await this.#outbox.send(length, (piece) => file.read(piece, position));
-        progress.bytes += length;
-      }
-      await file.confirmUnchanged();
-      return true;
-    } finally {
-      progress.bytes = bytesAtEnd;
-    }
-  }
-
-  async #sendProblem(record: ProblemRecord): Promise<void> {
-    this.#report.addProblem(record);
-    await this.#channel.send(record);
+    this.#endIfAnswered();
   }
 }
 
-/** Resolves once the receiver has accounted for everything. Faults of single entries go to `report`. */
-export async function sendFiles(
-  connection: Connection,
-  sources: readonly Source[],
-  { report, signal }: { report: Report; signal: AbortSignal },
-): Promise<void> {
-  const channel = new Channel(connection, 'receiver');
-  await channel.run(signal, () => new Sender(channel, report).run(sources));
+/** Resolves once the receiver has accounted for everything. Faults of single entries go to the report. */
+export async function sendFiles(connection: Connection, tree: Tree, options: TransferOptions): Promise<void> {
+  const channel = new FileChannel(connection, 'sender', options);
+  await channel.run(() => new TreeSender(channel, tree, options.report).run());
 }

@@ -1,87 +1,230 @@
 import type { BigIntStats } from 'node:fs';
-import { lstat, readdir, readlink } from 'node:fs/promises';
-import { identityOf, joinPath, reasonOf } from './file-system.js';
-import { readAhead } from './read-ahead.js';
-import {
-  type Attributes,
-  DEEPEST_FOLDER,
-  type FolderRecord,
-  KEPT_MODE_BITS,
-  type LinkRecord,
-  type ProblemRecord,
-  problem,
-} from './records.js';
-import type { Source } from './sources.js';
+import type { Readable } from 'node:stream';
+import { asLatin1, attributesOf, fromLatin1, identityOf, joinPath, reasonOf } from './file-system.js';
+import type { Exclusion } from './patterns.js';
+import { DEEPEST_FOLDER, type TransferRecord, problem } from './records.js';
+import type { SourcePath } from './sources.js';
+import { system } from './system-calls.js';
 
-const LOOKUPS_AT_ONCE = 16;
+const LOOKUPS_AT_ONCE = 32;
+const NO_SUCH_FILE = 'no such file or directory (ENOENT)';
 
-export type FoundFile = { kind: 'file'; size: number } & Source;
-export type Found = FoundFile | FolderRecord | LinkRecord | ProblemRecord | { kind: 'leave' };
-
-export function attributesFrom(name: Buffer, stats: BigIntStats): Attributes {
-  return {
-    name,
-    mode: Number(stats.mode) & KEPT_MODE_BITS,
-    accessed: Number(stats.atimeNs / 1000n),
-    modified: Number(stats.mtimeNs / 1000n),
-  };
+/** What a walk meets. */
+export interface Found {
+  /** What to tell the receiver. */
+  record: TransferRecord<'file' | 'link' | 'folder' | 'leave' | 'omitted' | 'problem'>;
+  /** Where it is at the sender. */
+  path: Buffer;
+  /** Set where the content is to come from a pipe. */
+  stream?: Readable;
 }
 
+/** What a transfer copies. */
+export interface Tree {
+  readonly sources: readonly SourcePath[];
+  readonly copyLinks: boolean;
+  outline(): Promise<TransferRecord<'begin'>>;
+  /**
+   * Yields the entries depth first, in order of name, a few at a time. `destination` identifies the
+   * receiver's folder when that is on this host, since copying it into itself would never end.
+   */
+  walk(destination: string | undefined): AsyncIterable<Found[]> | Iterable<Found[]>;
+}
+
+/** Why a source failed, in words that make sense at either end. */
 export function whyUnreadable(error: unknown): string {
   return `the sender cannot read it: ${reasonOf(error)}`;
 }
 
-async function examine({ path, name }: Source, destination: string | undefined): Promise<Found> {
-  try {
-    const stats = await lstat(path, { bigint: true });
-    if (stats.isFile()) return { kind: 'file', path, name, size: Number(stats.size) };
-    if (stats.isSymbolicLink()) {
-      return { kind: 'link', ...attributesFrom(name, stats), target: await readlink(path, 'buffer') };
+/** How a file is described to the receiver. */
+export function fileRecord(name: Buffer, stats: BigIntStats): TransferRecord<'file'> {
+  const { mode, accessed, modified } = attributesOf(stats);
+  return { kind: 'file', name, size: Number(stats.size), mode, accessed, modified };
+}
+
+const failure = (path: Buffer, reason: string): Found => ({ path, record: problem('failed', path, reason) });
+
+/** The names in one folder of the transfer, and the paths that each comes from. Several sources may merge. */
+interface Listing {
+  names: string[];
+  pathsOf(name: string): Buffer[];
+}
+
+/** Where a walk is. */
+interface Position {
+  /** From the top of the transfer, with a final slash unless it is empty. */
+  prefix: string;
+  /** The identities of the folders that it is in. */
+  ancestors: readonly string[];
+  destination: string | undefined;
+}
+
+/** One name, examined. A folder also has its identity, and every path that it merges. */
+interface Examined {
+  found: Found[];
+  folder?: { name: string; identity: string; sources: SourcePath[] };
+}
+
+/** Files, folders and links on disk. */
+export class DiskTree implements Tree {
+  readonly sources: readonly SourcePath[];
+  readonly copyLinks: boolean;
+  readonly #excludes: Exclusion;
+
+  constructor(sources: readonly SourcePath[], copyLinks: boolean, excludes: Exclusion = () => false) {
+    this.sources = sources;
+    this.copyLinks = copyLinks;
+    this.#excludes = excludes;
+  }
+
+  async outline(): Promise<TransferRecord<'begin'>> {
+    for (const { path, name } of this.sources) {
+      const stats = name ? undefined : await system.stat(path).catch(() => undefined);
+      if (stats?.isDirectory()) return { kind: 'begin', holds: 'more', top: attributesOf(stats) };
     }
-    if (identityOf(stats) === destination) {
-      return problem('skipped', path, 'it is the folder being received into');
+    const kinds = [];
+    for (const source of this.sources) {
+      for await (const group of this.#walkTop([source], undefined)) {
+        kinds.push(...group.map(({ record }) => record.kind).filter((kind) => !/leave|problem/.test(kind)));
+        if (kinds.length > 1) return { kind: 'begin', holds: 'more' };
+      }
     }
-    if (stats.isDirectory()) return { kind: 'folder', ...attributesFrom(name, stats) };
-    const type = stats.isFIFO() ? 'named pipe' : stats.isSocket() ? 'socket' : 'device';
-    return problem('skipped', path, `it is a ${type}; only files, folders and links are copied`);
-  } catch (error) {
-    return problem('failed', path, whyUnreadable(error));
+    return { kind: 'begin', holds: kinds[0] === 'folder' ? 'empty folder' : kinds[0] ? 'file' : 'nothing' };
+  }
+
+  walk(destination: string | undefined): AsyncGenerator<Found[]> {
+    return this.#walkTop(this.sources, destination);
+  }
+
+  async *#walkTop(sources: readonly SourcePath[], destination: string | undefined): AsyncGenerator<Found[]> {
+    const { listing, failures } = await list(sources);
+    yield failures;
+    yield* this.#walkFolder(listing, { prefix: '', ancestors: [], destination });
+  }
+
+  async *#walkFolder(listing: Listing, position: Position): AsyncGenerator<Found[]> {
+    for (let start = 0; start < listing.names.length; start += LOOKUPS_AT_ONCE) {
+      const names = listing.names.slice(start, start + LOOKUPS_AT_ONCE);
+      const examined = names.map((name) => {
+        const paths = listing.pathsOf(name);
+        const sole = paths.length === 1 ? paths[0] : undefined;
+        return sole ? this.#examine(name, sole, position) : this.#merge(name, paths, position);
+      });
+      let group: Found[] = [];
+      for (const { found, folder } of await Promise.all(examined)) {
+        if (!folder) {
+          group.push(...found);
+          continue;
+        }
+        const inner = await list(folder.sources);
+        group.push(...inner.failures);
+        if (inner.failures.length === folder.sources.length) continue;
+        yield [...group, ...found];
+        yield* this.#walkFolder(inner.listing, {
+          prefix: `${position.prefix}${folder.name}/`,
+          ancestors: [...position.ancestors, folder.identity],
+          destination: position.destination,
+        });
+        group = [{ path: Buffer.alloc(0), record: { kind: 'leave' } }];
+      }
+      yield group;
+    }
+  }
+
+  /** Where sources share a name, their folders merge and outrank the rest. Otherwise the first wins. */
+  async #merge(name: string, paths: Buffer[], position: Position): Promise<Examined> {
+    const failures: Found[] = [];
+    let chosen: Examined | undefined;
+    for (const path of paths) {
+      const next = await this.#examine(name, path, position);
+      if (next.folder && chosen?.folder) chosen.folder.sources.push(...next.folder.sources);
+      else if (next.found[0]?.record.kind === 'problem') failures.push(...next.found);
+      else if (next.folder || !chosen?.found.length) chosen = next;
+    }
+    return failures.length > 0
+      ? { ...chosen, found: [...failures, ...(chosen?.found ?? [])] }
+      : (chosen ?? { found: [] });
+  }
+
+  async #examine(
+    text: string,
+    path: Buffer,
+    { prefix, ancestors, destination }: Position,
+  ): Promise<Examined> {
+    const name = fromLatin1(text);
+    const only = (found: Found) => ({ found: [found] });
+    const omit = (reason: string): Examined => ({
+      found: [
+        { path, record: { kind: 'omitted', name } },
+        { path, record: problem('skipped', path, reason) },
+      ],
+    });
+    let stats: BigIntStats | undefined;
+    try {
+      stats = await (this.copyLinks ? system.stat(path) : system.lstat(path));
+      if (!stats && !(await system.lstat(path))) return only(failure(path, whyUnreadable(NO_SUCH_FILE)));
+      if (this.#excludes(prefix + text, stats?.isDirectory() ?? false)) return { found: [] };
+      if (!stats) return only(failure(path, 'it is a link that leads nowhere'));
+      if (stats.isFile()) return only({ path, record: fileRecord(name, stats) });
+      if (stats.isSymbolicLink()) {
+        return only({
+          path,
+          record: { kind: 'link', name, target: await system.readlink(path), ...attributesOf(stats) },
+        });
+      }
+    } catch (error) {
+      return this.#excludes(prefix + text, false) ? { found: [] } : only(failure(path, whyUnreadable(error)));
+    }
+    if (!stats.isDirectory()) {
+      const type = stats.isFIFO() ? 'named pipe' : stats.isSocket() ? 'socket' : 'device';
+      return omit(`it is a ${type}; only files, folders and links are copied`);
+    }
+    const identity = identityOf(stats);
+    if (identity === destination) return omit('it is the folder being received into');
+    if (this.copyLinks && ancestors.includes(identity)) {
+      return only(failure(path, 'it is a link to a folder that holds it; exclude it, or leave out -L'));
+    }
+    if (ancestors.length === DEEPEST_FOLDER) {
+      return only(failure(path, `it is more than ${DEEPEST_FOLDER} folders deep`));
+    }
+    return {
+      found: [{ path, record: { kind: 'folder', name, ...attributesOf(stats) } }],
+      folder: { name: text, identity, sources: [{ path, name: undefined }] },
+    };
   }
 }
 
-/**
- * Yields trees depth first, in order of name. `destination` identifies the receiver's folder when that
- * is on this host, since copying it into itself would never end.
- */
-export async function* walk(
-  sources: readonly Source[],
-  destination: string | undefined,
-  depth = 0,
-): AsyncGenerator<Found> {
-  const examined = readAhead(sources, LOOKUPS_AT_ONCE, async (source) => ({
-    path: source.path,
-    found: await examine(source, destination),
-  }));
-  for await (const { path, found } of examined) {
-    if (found.kind !== 'folder') {
-      yield found;
-      continue;
-    }
-    if (depth === DEEPEST_FOLDER) {
-      yield problem('failed', path, `it is more than ${DEEPEST_FOLDER} folders deep`);
-      continue;
-    }
-    let names: Buffer[];
-    try {
-      names = await readdir(path, 'buffer');
-    } catch (error) {
-      yield problem('failed', path, whyUnreadable(error));
-      continue;
-    }
-    names.sort((one, other) => one.compare(other));
-    yield found;
-    const children = names.map((name) => ({ name, path: joinPath(path, name) }));
-    yield* walk(children, destination, depth + 1);
-    yield { kind: 'leave' };
+async function list(sources: readonly SourcePath[]): Promise<{ listing: Listing; failures: Found[] }> {
+  const failures: Found[] = [];
+  const namesIn = (path: Buffer) =>
+    system.readdir(path).catch((error: unknown) => {
+      failures.push(failure(path, whyUnreadable(error)));
+      return [];
+    });
+  const [first] = sources;
+  if (sources.length === 1 && first && !first.name) {
+    // The common case holds only the names, so that a huge folder costs little memory.
+    const names = (await namesIn(first.path)).sort();
+    return { listing: { names, pathsOf: (name) => [joinPath(first.path, fromLatin1(name))] }, failures };
   }
+  const paths = new Map<string, Buffer[]>();
+  const add = (name: string, path: Buffer) => paths.set(name, [...(paths.get(name) ?? []), path]);
+  for (const { path, name } of sources) {
+    if (name) add(asLatin1(name), path);
+    else for (const each of await namesIn(path)) add(each, joinPath(path, fromLatin1(each)));
+  }
+  return { listing: { names: [...paths.keys()].sort(), pathsOf: (name) => paths.get(name) ?? [] }, failures };
+}
+
+/** One file whose content comes from a pipe, and whose size is known only at its end. */
+export function streamTree(stream: Readable, mode: number): Tree {
+  const name = Buffer.from('-');
+  const now = Date.now() * 1000;
+  const record = { kind: 'file', name, mode, accessed: now, modified: now, size: 0, isStream: true } as const;
+  return {
+    sources: [],
+    copyLinks: false,
+    outline: async () => ({ kind: 'begin', holds: 'stream' }),
+    walk: () => [[{ record, path: name, stream }]],
+  };
 }

@@ -48,7 +48,10 @@ pairTest('killing either end in mid-file leaves no wrong file, and a rerun compl
   for (const victim of ['client', 'server']) {
     const end = await startThisEnd(t, folders);
     if (receives) {
-      await end.until(() => isInMidFile(destination));
+      const earlier = temporaryFiles(destination);
+      await end.until(
+        () => isInMidFile(destination) && !temporaryFiles(destination).some((path) => earlier.includes(path)),
+      );
       // Held still, so that the file cannot finish before the kill.
       end.child.kill('SIGSTOP');
     }
@@ -59,7 +62,7 @@ pairTest('killing either end in mid-file leaves no wrong file, and a rerun compl
     assertStatus(await end.exited, role === victim ? 'SIGKILL' : 1);
     if (receives) {
       assert.ok(!readdirSync(join(destination, 'source')).includes('large'));
-      assert.equal(temporaryFiles(destination).length, role === victim ? 1 : 0);
+      assert.equal(temporaryFiles(destination).length, 1);
     }
   }
   assert.equal((await copyWhole(t, folders)).files, 1);

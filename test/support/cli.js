@@ -24,9 +24,9 @@ export const pindownCommand = [
   fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url)),
 ];
 
-/** `prefix` is a command to run it under. It is killed after the test `t`, if it is still running. */
-export function start(t, args, { prefix = [], env, cwd } = {}) {
-  const [program, ...rest] = [...prefix, ...pindownCommand, ...args.map(String)];
+/** `prefix` is a command to run it under, and `command` another build of it. It is killed after the test `t`, if it is still running. */
+export function start(t, args, { prefix = [], command = pindownCommand, env, cwd } = {}) {
+  const [program, ...rest] = [...prefix, ...command, ...args.map(String)];
   const child = spawn(program, rest, { cwd, env: { ...process.env, PINDOWN_SECRET: secret, ...env } });
   const output = { stdout: '', stderr: '' };
   for (const name of Object.keys(output)) {
@@ -60,6 +60,11 @@ export async function listen(t, args, { host = '127.0.0.1', ...options } = {}) {
   );
   return { ...server, target, port: Number(port) };
 }
+
+/** Options for `start`. Without its capabilities, root is bound by modes like any owner. */
+export const unprivileged = {
+  prefix: process.getuid() === 0 ? ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] : [],
+};
 
 export function assertStatus({ status, signal, stdout, stderr }, expected) {
   assert.equal(

@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { createContext } from 'pindown';
-import { encodeJson } from '../../dist/common/schema.js';
-import { FILE_PROTOCOL, Tag, decodeRecord } from '../../dist/files/records.js';
+import { encodeJson, parseJson } from '../../dist/common/schema.js';
+import { FILE_PROTOCOL, Tag, checkRecord } from '../../dist/files/records.js';
 import { MiB, assertStatus, listen, run, secret, temporaryFiles, workspace } from '../support/cli.js';
 
 const encode = (record) => Buffer.from(encodeJson(record));
@@ -25,7 +25,7 @@ const link = (name, target) => entry('link', name, { target: Buffer.from(target)
 const [byte, whole, leave, done] = [Buffer.of(1), { kind: 'whole' }, { kind: 'leave' }, { kind: 'done' }];
 
 /** Sends `messages`, and resolves to the receiver's reason for stopping, or to its account of what arrived. */
-async function play(port, messages, greeting = FILE_PROTOCOL) {
+async function play(port, messages, greeting = { ...FILE_PROTOCOL, newest: 1 }) {
   const context = createContext({ transport: 'tcp' });
   try {
     const connection = await context.connect({ host: '127.0.0.1', port, secret });
@@ -86,9 +86,9 @@ test('a receiver refuses each of these, writes nothing outside its folder, and g
     assert.equal(fs.statSync(join(destination, 'earlier/inside')).mode & 0o7777, 0o755);
   });
   await t.test('another version', async () => {
-    await play(receiver.port, [], { ...FILE_PROTOCOL, version: 2 }).catch(() => undefined);
+    await play(receiver.port, [], { ...FILE_PROTOCOL, version: 3, newest: 3 }).catch(() => undefined);
     await receiver.until(({ stderr }) =>
-      /speaks version 2 of pindown-files, and this end version 1/.test(stderr),
+      /speaks version 3 of pindown-files, and this end version 2/.test(stderr),
     );
   });
   await t.test('words that would drive a terminal', async () => {
@@ -128,7 +128,7 @@ test('any record is decoded to a safe name, or refused as a protocol error', () 
   const property = fc.property(records, (data) => {
     let record;
     try {
-      record = decodeRecord(data);
+      record = checkRecord(parseJson(data));
     } catch (error) {
       return assert.equal(error.code, 'ERR_RDMA_PROTOCOL');
     }

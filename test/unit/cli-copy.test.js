@@ -9,6 +9,7 @@ import {
   assertStatus,
   copy,
   temporaryFiles,
+  unprivileged,
   workspace,
   writeFiles,
   writeSmallFiles,
@@ -16,10 +17,6 @@ import {
 import { pattern } from '../support/pattern.js';
 
 const flags = ['--transport', 'tcp'];
-// Without its capabilities, root is bound by modes like any owner.
-const unprivileged = {
-  prefix: process.getuid() === 0 ? ['setpriv', '--bounding-set=-all', '--inh-caps=-all'] : [],
-};
 const read = (...path) => fs.readFileSync(join(...path), 'utf8');
 const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const problemsOf = ({ summary }) => summary.problems.map(({ outcome, path }) => `${outcome} ${path}`).sort();

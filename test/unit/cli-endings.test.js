@@ -39,13 +39,14 @@ for (const [victim, survivor] of [
   ['sender', 'receiver'],
   ['receiver', 'sender'],
 ]) {
-  test(`Ctrl-C at the ${victim} is explained at both ends and leaves no partial file`, async (t) => {
+  test(`Ctrl-C at the ${victim} is explained at both ends and leaves a partial file to go on from`, async (t) => {
     const ends = await inMidFile(t);
     assertStatus(await ends[victim].kill('SIGINT'), 130);
     const outcome = await ends[survivor].exited;
     assertStatus(outcome, 1);
     assert.match(outcome.stderr, new RegExp(`The ${victim} stopped: Interrupted by SIGINT`));
-    assert.deepEqual(fs.readdirSync(ends.arrived), ['a-before']);
+    assert.deepEqual(fs.readdirSync(ends.arrived), [...temporaryFiles(ends.arrived), 'a-before']);
+    assert.ok(isInMidFile(ends.arrived));
   });
 
   test(`after the ${victim} is killed, running the copy again completes it`, async (t) => {
@@ -55,12 +56,13 @@ for (const [victim, survivor] of [
     assertStatus(outcome, 1);
     assert.match(outcome.stderr, /did not finish/);
     assert.ok(!fs.existsSync(join(arrived, 'b-endless')));
-    assert.equal(temporaryFiles(destination).length, victim === 'receiver' ? 1 : 0);
+    assert.equal(temporaryFiles(destination).length, 1);
 
     fs.truncateSync(endless, 3 * MiB);
     for (const end of await copy(t, [source], destination, { flags })) {
       assertStatus(end, 0);
       assert.deepEqual([end.summary.files, end.summary.identical], [2, 1]);
+      assert.ok(end.summary.bytesSent <= 2 * MiB + 'after'.length, 'what had arrived was sent again');
     }
     assertSameTree(source, arrived);
   });
@@ -104,7 +106,7 @@ test('a receiver serves senders side by side, outlives failures, and leaks nothi
   assertStatus(await send(), 0);
   await sender.kill('SIGKILL');
   await receiver.until(({ stderr }) => stderr.includes('did not finish'));
-  assert.deepEqual(temporaryFiles(destination), []);
+  assert.equal(temporaryFiles(destination).length, 1);
 
   const stranger = await send({ env: { PINDOWN_SECRET: 'another secret' } });
   assertStatus(stranger, 1);

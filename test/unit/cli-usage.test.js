@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { parseAddress } from '../../dist/cli/address.js';
-import { OPTIONS } from '../../dist/cli/command-line.js';
+import { OPTIONS, contextOptions } from '../../dist/cli/command-line.js';
 import { formatBytes, formatDuration } from '../../dist/cli/format.js';
 import { ProgressDisplay } from '../../dist/cli/progress.js';
 import { Report } from '../../dist/files/report.js';
@@ -33,6 +33,16 @@ test('hosts are names, IPv4, or IPv6 in brackets', () => {
     assert.throws(() => parseAddress(text), /brackets/);
   for (const text of ['a:', 'a:0', 'a:65536', 'a:/tmp', 'a:1e3'])
     assert.throws(() => parseAddress(text), /A port is/);
+});
+
+test('each fabric flag sets its option, and one that is absent leaves its variable in force', () => {
+  const flags = { device: 'mlx5_0,mlx5_1:2', 'gid-index': '3', pkey: '0x8001', 'traffic-class': '106' };
+  assert.deepEqual(contextOptions({ ...flags, 'service-level': '5', transport: 'auto' }), {
+    ...{ device: ['mlx5_0', 'mlx5_1:2'], gidIndex: 3, pkey: 0x8001 },
+    ...{ trafficClass: 106, serviceLevel: 5, transport: 'auto' },
+  });
+  assert.deepEqual(contextOptions({ json: true }), {});
+  assert.throws(() => contextOptions({ device: 'mlx5_0,:' }), /^Error: --device must look like/);
 });
 
 test('sizes and times read well at their edges', () => {
@@ -65,10 +75,14 @@ describe('the command line', { concurrency: 2 }, () => {
     const { version } = JSON.parse(fs.readFileSync('package.json', 'utf8'));
     assert.equal((await run(t, ['--version'])).stdout, `${version}\n`);
     assert.equal((await run(t, ['doctor', '--version'])).stdout, `${version}\n`);
-    assert.match((await run(t, ['--help'])).stdout, /receive[^]*send[^]*doctor[^]*bench[^]*Exit status/);
+    assert.match(
+      (await run(t, ['--help'])).stdout,
+      /sync[^]*receive[^]*send[^]*doctor[^]*bench[^]*Exit status/,
+    );
     assert.match((await run(t, ['receive', '-h'])).stdout, /^Usage: pindown receive[^]*--overwrite/);
-    const manual = fs.readFileSync('docs/cli.md', 'utf8');
-    for (const name of Object.keys(OPTIONS)) assert.ok(manual.includes(`\`--${name}`), name);
+    const manual = ['cli', 'sync'].map((page) => fs.readFileSync(`docs/${page}.md`, 'utf8')).join();
+    for (const name of Object.keys(OPTIONS).filter((each) => each !== 'far-end'))
+      assert.ok(manual.includes(`\`--${name}`), name);
   });
 
   for (const [args, status, message, options] of [
@@ -86,6 +100,9 @@ describe('the command line', { concurrency: 2 }, () => {
     [['send', '127.0.0.1:1', 'lib'], 2, /PINDOWN_SECRET/, noSecret],
     [['send', '127.0.0.1:1', 'missing'], 1, /"missing": no such file/],
     [['send', '127.0.0.1:1', 'lib/cli', 'dist/cli'], 1, /the same name/],
+    [['send', '127.0.0.1:/data', 'lib'], 2, /use "pindown sync"/],
+    [['send', '127.0.0.1:1', 'lib', '--service-level', '16'], 2, /--service-level must be .* 0 to 15/],
+    [['doctor'], 2, /PINDOWN_GID_INDEX/, { env: { PINDOWN_GID_INDEX: 'first' } }],
     [['bench', '127.0.0.1:1', '--sizes', '1G'], 2, /up to 64 MiB/],
     [['bench', '127.0.0.1:1', '--once'], 2, /for the server/],
   ]) {

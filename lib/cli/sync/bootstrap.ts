@@ -1,0 +1,77 @@
+import { readlinkSync } from 'node:fs';
+import {
+  type Check,
+  anyText,
+  base64Bytes,
+  integer,
+  listOf,
+  matching,
+  oneOf,
+  optional,
+  parseJson,
+  shape,
+} from '../../common/schema.js';
+import { bootId } from '../../files/file-system.js';
+
+// What the two ends of `pindown sync` say through ssh, as lines of JSON. The far end says hello, gets a
+// request, and answers with where it listens. Then the near end's side stays open, as a sign of life.
+
+/** The version of this exchange. */
+export const BOOTSTRAP_VERSION = 1;
+
+const MOST_ARGUMENTS = 2 ** 20;
+const flag = oneOf(true, false);
+const randomText = matching(/^[0-9a-f]{64}$/);
+
+const hello = shape({ versions: listOf(integer(1), 64), release: anyText });
+
+const request = shape({
+  version: oneOf(BOOTSTRAP_VERSION),
+  /** The far end's. */
+  role: oneOf('sender', 'receiver'),
+  paths: listOf(base64Bytes, MOST_ARGUMENTS),
+  job: shape({
+    excludes: listOf(matching(/^[^\u0100-\uffff]*$/), MOST_ARGUMENTS),
+    ...{ copyLinks: flag, checksum: flag, deletes: flag, dryRun: flag, listsChanges: flag },
+  }),
+  /** The flags that hold for both ends. */
+  options: shape({
+    ...{ host: optional(anyText), port: optional(anyText), transport: optional(anyText) },
+    ...{ pkey: optional(anyText), 'traffic-class': optional(anyText), 'service-level': optional(anyText) },
+  }),
+  /** Admits the connection. */
+  secret: randomText,
+  /** Seals the transfer. */
+  key: optional(randomText),
+  network: anyText,
+});
+
+const answer = shape({
+  listening: optional(shape({ port: integer(1, 65535), addresses: listOf(anyText, 64) })),
+  error: optional(shape({ message: anyText, code: optional(anyText) })),
+});
+
+/** What the near end asks of the far end. */
+export type SyncRequest = ReturnType<typeof request>;
+
+const reader =
+  <Value>(check: Check<Value>, name: string) =>
+  (line: string) =>
+    check(parseJson(Buffer.from(line)), name);
+
+/** Each checks one line, and throws ERR_RDMA_PROTOCOL. */
+export const readLine = {
+  hello: reader(hello, 'hello'),
+  request: reader(request, 'request'),
+  answer: reader(answer, 'answer'),
+};
+
+/** The line that carries a request. */
+export function requestLine({ paths, ...rest }: SyncRequest): string {
+  return `${JSON.stringify({ ...rest, paths: paths.map((path) => path.toString('base64')) })}\n`;
+}
+
+/** Equal for two processes that share a loopback interface. Empty where that cannot be known. */
+export function networkIdentity(): string {
+  return bootId() && `${bootId()} ${readlinkSync('/proc/self/ns/net')}`;
+}

@@ -1,0 +1,64 @@
+import { Report } from '../../files/report.js';
+import { carrierOf } from '../address.js';
+import type { Options } from '../command-line.js';
+import { withContext } from '../endpoint.js';
+import { makeSecret } from '../secret.js';
+import { type Presentation, reportTransfer } from '../transfer.js';
+import { type End, type Job, receivingEnd, sendingEnd } from './job.js';
+import type { Route } from './locations.js';
+import { withFarEnd } from './near-end.js';
+import type { RemoteShell } from './remote-shell.js';
+
+function jobOf(options: Options, { toStandardOutput }: Route): Job {
+  return {
+    excludes: options.exclude ?? [],
+    // A link cannot go down a pipe, so what it leads to does, as with cat.
+    copyLinks: Boolean(options['copy-links'] || toStandardOutput),
+    checksum: Boolean(options.checksum),
+    deletes: Boolean(options.delete),
+    dryRun: Boolean(options['dry-run']),
+    listsChanges: Boolean((options.verbose || options['dry-run']) && !options.quiet),
+  };
+}
+
+/** Runs both ends in this process. They meet on loopback, so that a local copy needs no RDMA device. */
+function copyLocally(sender: End, receiver: End, presentation: Presentation, signal: AbortSignal) {
+  return withContext({ transport: 'tcp' }, async (context) => {
+    const [host, secret] = ['127.0.0.1', makeSecret()];
+    const server = await context.listen({ host, port: 0, secret });
+    const outgoing = await context.connect({ host, port: server.address().port, secret, signal });
+    const incoming = await server.accept({ signal });
+    await server.close();
+    return reportTransfer(undefined, presentation, async (report) => {
+      const sent = sender(outgoing, { report: new Report(() => undefined), signal }).catch(() => undefined);
+      // The receiver hears of everything that the sender does, its failure included.
+      await receiver(incoming, { report, signal }).finally(() => sent);
+    });
+  });
+}
+
+/** Makes the copy, through `shell` if a side is remote, and resolves to the exit status. */
+export async function copyAlong(
+  route: Route,
+  shell: RemoteShell | undefined,
+  options: Options,
+  signal: AbortSignal,
+): Promise<number> {
+  const { sources, destination, remote } = route;
+  const job = jobOf(options, route);
+  const presentation = { ...options, outputIsData: route.toStandardOutput, heading: 'Copied' };
+  const sender = () => sendingEnd(job, route.fromStandardInput ? 'standard input' : sources);
+  const receiver = (asked?: Buffer[]) =>
+    receivingEnd(job, route.toStandardOutput ? 'standard output' : destination, asked);
+  if (!remote || !shell) return copyLocally(await sender(), receiver(), presentation, signal);
+
+  const isPull = remote.role === 'sender';
+  const end = isPull ? receiver(sources) : await sender();
+  const task = { ...remote, paths: isPull ? sources : [destination], job };
+  return withFarEnd(shell, task, options, signal, (connection, key) => {
+    const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${carrierOf(connection)}`;
+    return reportTransfer(connection, { ...presentation, heading }, (report) =>
+      end(connection, { report, signal, key }),
+    );
+  });
+}

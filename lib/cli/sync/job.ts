@@ -1,0 +1,69 @@
+import { fstatSync } from 'node:fs';
+import { protocolError } from '../../errors.js';
+import type { TransferOptions } from '../../files/channel.js';
+import { openDestination } from '../../files/destination.js';
+import { compileExclusion } from '../../files/patterns.js';
+import { receiveToPipe } from '../../files/pipe-receiver.js';
+import { receiveFiles } from '../../files/receiver.js';
+import { sendFiles } from '../../files/sender.js';
+import { meansContents, sourcesToSync, wasAskedFor } from '../../files/sources.js';
+import { DiskTree, streamTree } from '../../files/walk.js';
+import type { Connection } from '../../index.js';
+
+/** What the flags ask of a copy. Both ends know it. */
+export interface Job {
+  /** The --exclude patterns, in Latin-1. */
+  excludes: string[];
+  copyLinks: boolean;
+  checksum: boolean;
+  deletes: boolean;
+  dryRun: boolean;
+  listsChanges: boolean;
+}
+
+/** One end of a copy, ready to run over a connection. */
+export type End = (connection: Connection, options: TransferOptions) => Promise<void>;
+
+/** The sending end. Rejects, before anything is started, a path that can never be copied. */
+export async function sendingEnd(job: Job, paths: readonly Buffer[] | 'standard input'): Promise<End> {
+  if (paths === 'standard input' && fstatSync(0).isDirectory()) {
+    throw new Error('Standard input is a folder. Name it as the source, in place of "-".');
+  }
+  const tree =
+    paths === 'standard input'
+      ? streamTree(process.stdin, 0o666 & ~process.umask())
+      : new DiskTree(
+          await sourcesToSync(paths, job.copyLinks),
+          job.copyLinks,
+          compileExclusion(job.excludes),
+        );
+  return (connection, options) => sendFiles(connection, tree, { ...options, needsListing: true });
+}
+
+/** The receiving end. On a pull, `asked` has the paths that the far end must keep to. */
+export function receivingEnd(
+  job: Job,
+  destination: Buffer | 'standard output',
+  asked?: readonly Buffer[],
+): End {
+  const { checksum, deletes, dryRun, listsChanges } = job;
+  if (destination === 'standard output') {
+    return (connection, options) =>
+      receiveToPipe(connection, process.stdout, { ...options, needsListing: true, dryRun });
+  }
+  return (connection, options) =>
+    receiveFiles(connection, {
+      ...options,
+      needsListing: true,
+      listsChanges,
+      excludes: compileExclusion(job.excludes),
+      expects: (name) => !asked || wasAskedFor(asked, name),
+      async open(outline) {
+        // This would let it set the destination's mode, and have everything else in it deleted.
+        if (outline.top && asked && !asked.some(meansContents)) {
+          throw protocolError("it sent a folder's contents, which were not asked for");
+        }
+        return openDestination(destination, outline, { existing: 'update', checksum, deletes, dryRun });
+      },
+    });
+}

@@ -1,0 +1,171 @@
+import { encodeJson, parseJson } from '../common/schema.js';
+import { protocolError } from '../errors.js';
+import type { Message } from '../index.js';
+import type { FileChannel } from './channel.js';
+import { type LaneCipher, SEAL_SIZE } from './cipher.js';
+import { PIECE_SIZE, Tag, type TransferRecord, checkRecord } from './records.js';
+
+// A lane is an ordered stream of records and content in one direction. In version 1 each is a message. In
+// version 2 a message is a batch: content, then a JSON array of records, then that array's length.
+
+/** With the library's own pool, this many buffers stay registered under 8 MiB of memlock. */
+const BUFFERS = 4;
+/** Room for records in a message. It holds the longest one, and is small enough to go without a rendezvous. */
+const RECORD_SPACE = 32 * 1024;
+const LENGTH_SIZE = 4;
+
+const capacityOf = (tag: number) => RECORD_SPACE + (tag === Tag.content ? PIECE_SIZE : 0);
+
+/** What a lane carries: a record, or up to a piece of content. */
+export type LaneItem = TransferRecord | Buffer;
+
+/** Sends from a few reused buffers, so that the disk runs while the network does. */
+export class LaneWriter {
+  readonly #channel: FileChannel;
+  readonly #tag: number;
+  readonly #cipher: LaneCipher | undefined;
+  readonly #free: Buffer[] = [];
+  readonly #inFlight = new Set<Promise<void>>();
+  #buffer: Buffer | undefined;
+  #contentSize = 0;
+  #records: string[] = [];
+  #recordsSize = 0;
+  #pendingFlush: NodeJS.Immediate | undefined;
+
+  constructor(channel: FileChannel, tag: number) {
+    this.#channel = channel;
+    this.#tag = tag;
+    this.#cipher = channel.cipherFor('outgoing', tag);
+  }
+
+  /**
+   * Copies `item` at once, and resolves when there is room for more. A batch leaves when it is full or the
+   * event loop turns, so nothing ever waits for one to fill.
+   */
+  async write(item: LaneItem): Promise<void> {
+    this.#channel.stopped.throwIfAborted();
+    if (this.#channel.version === 1) this.#sendAlone(item);
+    else this.#addToBatch(item);
+    while (this.#inFlight.size >= BUFFERS) await Promise.race(this.#inFlight);
+  }
+
+  /** Sends what has been written, and resolves once the connection has taken it. */
+  async finish(): Promise<void> {
+    this.#flush();
+    await Promise.all(this.#inFlight);
+    this.#channel.stopped.throwIfAborted();
+  }
+
+  #sendAlone(item: LaneItem): void {
+    const buffer = this.#takeBuffer();
+    if (Buffer.isBuffer(item)) this.#send(buffer, item.copy(buffer), Tag.content);
+    else this.#send(buffer, buffer.write(encodeJson(item)), Tag.record);
+  }
+
+  #addToBatch(item: LaneItem): void {
+    const content = Buffer.isBuffer(item) ? item : undefined;
+    const record = encodeJson(content ? { kind: 'data', length: content.length } : item);
+    const recordSize = Buffer.byteLength(record) + 1;
+    const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
+    if (size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#tag)) this.#flush();
+    this.#buffer ??= this.#takeBuffer();
+    this.#contentSize += content?.copy(this.#buffer, this.#contentSize) ?? 0;
+    this.#records.push(record);
+    this.#recordsSize += recordSize;
+    this.#pendingFlush ??= setImmediate(() => this.#flush());
+  }
+
+  #flush(): void {
+    clearImmediate(this.#pendingFlush);
+    this.#pendingFlush = undefined;
+    const buffer = this.#buffer;
+    if (!buffer || this.#channel.stopped.aborted) return;
+    const recordsSize = buffer.write(`[${this.#records.join()}]`, this.#contentSize);
+    const end = buffer.writeUInt32LE(recordsSize, this.#contentSize + recordsSize);
+    this.#cipher?.seal(buffer.subarray(0, end + SEAL_SIZE));
+    this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end, this.#tag);
+    this.#buffer = undefined;
+    this.#records = [];
+    this.#contentSize = this.#recordsSize = 0;
+  }
+
+  #takeBuffer(): Buffer {
+    return this.#free.pop() ?? Buffer.allocUnsafeSlow(capacityOf(this.#tag));
+  }
+
+  #send(buffer: Buffer, length: number, tag: number): void {
+    const sent: Promise<void> = this.#channel.connection
+      .send(buffer.subarray(0, length), { tag })
+      .catch((error: unknown) => this.#channel.stop(error))
+      .then(() => {
+        this.#inFlight.delete(sent);
+        this.#free.push(buffer);
+      });
+    this.#inFlight.add(sent);
+  }
+}
+
+function unpackBatch(batch: Buffer): LaneItem[] {
+  const recordsEnd = batch.length - LENGTH_SIZE;
+  const contentEnd = recordsEnd < 0 ? -1 : recordsEnd - batch.readUInt32LE(recordsEnd);
+  const records = contentEnd < 0 ? undefined : parseJson(batch.subarray(contentEnd, recordsEnd));
+  if (!Array.isArray(records)) throw protocolError('a message is not a batch of records');
+  let position = 0;
+  const items = records.map(checkRecord).map((record) => {
+    return record.kind === 'data' ? batch.subarray(position, (position += record.length)) : record;
+  });
+  if (position !== contentEnd) throw protocolError('a batch does not hold the content that it lists');
+  return items;
+}
+
+/** Keeps receives posted into a ring of buffers, so that the network runs while the disk does. */
+export class LaneReader {
+  readonly #channel: FileChannel;
+  /** Unset in version 1, which has one lane each way, and tells content from records by the tag. */
+  readonly #tag: number | undefined;
+  readonly #cipher: LaneCipher | undefined;
+  readonly #posted: { into: Buffer; message: Promise<Message> }[] = [];
+  #opened: Promise<unknown> = Promise.resolve();
+  #lent: Buffer;
+  #items: LaneItem[] = [];
+  #taken = 0;
+
+  constructor(channel: FileChannel, tag: number) {
+    this.#channel = channel;
+    this.#tag = channel.version === 1 ? undefined : tag;
+    this.#cipher = channel.cipherFor('incoming', tag);
+    this.#lent = Buffer.allocUnsafeSlow(capacityOf(tag));
+    while (this.#posted.length < BUFFERS - 1) this.#post(Buffer.allocUnsafeSlow(capacityOf(tag)));
+  }
+
+  /** The next item in the order sent. Content is valid until the next call. */
+  async next(): Promise<LaneItem> {
+    for (;;) {
+      this.#channel.stopped.throwIfAborted();
+      const item = this.#items[this.#taken++];
+      if (item) return item;
+      const newest = this.#post(this.#lent);
+      const { into, message } = this.#posted.shift() ?? newest;
+      this.#lent = into;
+      const { tag, data } = await message;
+      if (this.#channel.version > 1) this.#items = unpackBatch(data);
+      else this.#items = [tag === Tag.content ? data : checkRecord(parseJson(data))];
+      this.#taken = 0;
+    }
+  }
+
+  #post(into: Buffer) {
+    const cipher = this.#cipher;
+    let message = this.#channel.connection.receive({ tag: this.#tag, into });
+    if (cipher) {
+      // Opened as they come, while an earlier one is being written, but always in order.
+      const inTurn = Promise.all([message, this.#opened]);
+      this.#opened = message = inTurn.then(([{ tag, data }]) => ({ tag, data: cipher.open(data) }));
+    }
+    // Receives that are still posted at the end reject, and nobody takes them.
+    message.catch(() => undefined);
+    const posted = { into, message };
+    this.#posted.push(posted);
+    return posted;
+  }
+}

@@ -1,0 +1,172 @@
+import { type Readable, addAbortSignal } from 'node:stream';
+import { protocolError } from '../errors.js';
+import type { FileChannel } from './channel.js';
+import { Handoff } from './concurrency.js';
+import { sumOf } from './file-system.js';
+import { LaneWriter } from './lanes.js';
+import { PIECE_SIZE, type Piece, SMALL_FILE, Tag, type TransferRecord, problem } from './records.js';
+import type { Report } from './report.js';
+import { SourceError, SourceFile } from './source-file.js';
+import { whyUnreadable } from './walk.js';
+
+/** The smallest hole, which is a block of most file systems. */
+const ZERO_BLOCK = Buffer.alloc(4096);
+
+/** A file that the receiver wants, and on what terms. */
+export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
+  path: Buffer;
+  record: TransferRecord<'file'>;
+  stream?: Readable | undefined;
+}
+
+/** A small file that has been read ahead of its turn, or the reason why it could not be. */
+export type Preloaded = { record: TransferRecord<'file'>; content: Buffer } | SourceError | undefined;
+
+/** Splits a piece into its runs of data and of zeros. */
+function* splitAtHoles(piece: Buffer): Generator<Piece> {
+  const { length } = ZERO_BLOCK;
+  const isZero = (at: number) =>
+    at + length <= piece.length && ZERO_BLOCK.compare(piece, at, at + length) === 0;
+  for (let start = 0, end = 0; start < piece.length; start = end) {
+    const isHole = isZero(start);
+    do end = Math.min(end + length, piece.length);
+    while (end < piece.length && isZero(end) === isHole);
+    yield isHole ? { kind: 'hole', length: end - start } : piece.subarray(start, end);
+  }
+}
+
+/** The sender's side of the content lane: sends each wanted file, or what is needed of it. */
+export class Outgoing {
+  readonly lane: LaneWriter;
+  /** The receiver has no use for the rest of this file. */
+  unwantedFileNumber = 0;
+  readonly #channel: FileChannel;
+  readonly #report: Report;
+  readonly #copyLinks: boolean;
+  readonly #buffers = [Buffer.allocUnsafeSlow(PIECE_SIZE), Buffer.allocUnsafeSlow(PIECE_SIZE)] as const;
+  /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
+  #sums: { queue: Handoff<string>; mostLeft: number } | undefined;
+  /** In version 1 the receiver counts the files that were begun, and knows no other numbers. */
+  #filesBegun = 0;
+
+  constructor(channel: FileChannel, report: Report, copyLinks: boolean) {
+    this.lane = new LaneWriter(channel, Tag.content);
+    this.#channel = channel;
+    this.#report = report;
+    this.#copyLinks = copyLinks;
+  }
+
+  /** Reads a small file whole. Many of these may run at once. */
+  async preload(wanted: WantedFile): Promise<Preloaded> {
+    if (wanted.record.size > SMALL_FILE || wanted.stream || wanted.resumes) return undefined;
+    try {
+      return await this.#use(wanted, async (file) =>
+        file.record.size > SMALL_FILE ? undefined : { record: file.record, content: await file.load() },
+      );
+    } catch (error) {
+      if (error instanceof SourceError) return error;
+      throw error;
+    }
+  }
+
+  async send(wanted: WantedFile, preloaded: Preloaded): Promise<void> {
+    const { progress } = this.#report;
+    const bytesBefore = progress.bytes;
+    const filesBegun = this.#filesBegun;
+    this.#report.currentPath = wanted.path;
+    try {
+      if (preloaded instanceof SourceError) throw preloaded;
+      if (preloaded) await this.#sendSmall(wanted, preloaded.record, preloaded.content);
+      else if (wanted.stream) await this.#sendStream(wanted.record, wanted.stream);
+      else await this.#use(wanted, (file) => this.#sendLarge(wanted, file));
+    } catch (error) {
+      this.#channel.stopped.throwIfAborted();
+      if (!(error instanceof SourceError)) throw error;
+      // Version 1 has not heard of a file until it is begun.
+      if (this.#channel.version > 1 || this.#filesBegun > filesBegun)
+        await this.lane.write({ kind: 'abandoned' });
+      const fault = problem('failed', wanted.path, error.message);
+      this.#report.add(fault);
+      await this.lane.write(fault);
+    }
+    progress.files++;
+    progress.bytes = Math.max(progress.bytes, bytesBefore + wanted.record.size);
+  }
+
+  /** Takes the receiver's next sum. One that is empty is the last. */
+  addSum({ sum }: TransferRecord<'sum'>): void {
+    if (!this.#sums || this.#sums.mostLeft-- < 0) throw protocolError('"sum" came out of turn');
+    if (sum !== undefined) return this.#sums.queue.push(sum);
+    this.#sums.queue.end();
+    this.#sums = undefined;
+  }
+
+  #use<Result>({ path, record }: WantedFile, work: (file: SourceFile) => Promise<Result>): Promise<Result> {
+    return SourceFile.use({ path, name: record.name, copyLinks: this.#copyLinks }, work);
+  }
+
+  /** Answers a receiver that only wanted to compare, or has the same bytes, and says whether it did. */
+  async #answerComparison(isSame: boolean, { compareOnly }: WantedFile): Promise<boolean> {
+    if (!isSame && !compareOnly) return false;
+    await this.lane.write({ kind: isSame ? 'same' : 'differs' });
+    return true;
+  }
+
+  #begin(record: TransferRecord<'file'>): Promise<void> {
+    this.#filesBegun++;
+    return this.lane.write(record);
+  }
+
+  #sendPiece(piece: Piece): Promise<void> {
+    if (Buffer.isBuffer(piece)) this.#report.bytesSent += piece.length;
+    this.#report.progress.bytes += piece.length;
+    return this.lane.write(piece);
+  }
+
+  async #sendSmall(wanted: WantedFile, record: TransferRecord<'file'>, content: Buffer): Promise<void> {
+    const { unlessSum } = wanted;
+    if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, wanted))) return;
+    await this.#begin(record);
+    if (content.length > 0) await this.#sendPiece(content);
+    await this.lane.write({ kind: 'whole' });
+  }
+
+  async #sendLarge(wanted: WantedFile, file: SourceFile): Promise<void> {
+    const { stopped, version } = this.#channel;
+    const { unlessSum } = wanted;
+    if (unlessSum && (await this.#answerComparison((await file.sum(stopped)) === unlessSum, wanted))) return;
+    let sums = wanted.resumes ? new Handoff<string>(stopped) : undefined;
+    if (sums) this.#sums = { queue: sums, mostLeft: Math.ceil(file.record.size / PIECE_SIZE) };
+    await this.#begin(file.record);
+    const fileNumber = version === 1 ? this.#filesBegun : wanted.fileNumber;
+    try {
+      for await (const piece of file.pieces(this.#buffers, stopped)) {
+        if (this.unwantedFileNumber === fileNumber) return await this.lane.write({ kind: 'abandoned' });
+        const [theirs] = (await sums?.take(1)) ?? [];
+        if (theirs === undefined) sums = undefined;
+        if (theirs && theirs === sumOf(piece)) await this.#sendPiece({ kind: 'keep', length: piece.length });
+        else if (version > 1 && file.isSparse)
+          for (const run of splitAtHoles(piece)) await this.#sendPiece(run);
+        else await this.#sendPiece(piece);
+      }
+      await this.lane.write({ kind: 'whole' });
+    } finally {
+      // The next file's sums must not mix with these.
+      while (sums && (await sums.take(Infinity)).length > 0);
+    }
+  }
+
+  async #sendStream(record: TransferRecord<'file'>, stream: Readable): Promise<void> {
+    await this.#begin(record);
+    try {
+      for await (const chunk of addAbortSignal(this.#channel.stopped, stream) as AsyncIterable<Buffer>) {
+        if (this.unwantedFileNumber > 0) return await this.lane.write({ kind: 'abandoned' });
+        for (let at = 0; at < chunk.length; at += PIECE_SIZE)
+          await this.#sendPiece(chunk.subarray(at, at + PIECE_SIZE));
+      }
+    } catch (cause) {
+      throw new SourceError(whyUnreadable(cause), { cause });
+    }
+    await this.lane.write({ kind: 'whole' });
+  }
+}

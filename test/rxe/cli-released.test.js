@@ -1,0 +1,3 @@
+import { testWithReleasedCli } from '../support/released-cli.js';
+
+testWithReleasedCli('rdma', { reruns: false });
