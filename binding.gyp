@@ -61,6 +61,7 @@
         'native/memory_region.cpp',
         'native/names.cpp',
         'native/own_thread.cpp',
+        'native/packet_calls.cpp',
         'native/pinned_count.cpp',
         'native/process_memory.cpp',
         'native/protection_domain.cpp',

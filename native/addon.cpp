@@ -13,6 +13,7 @@
 #include "device.h"
 #include "memory_region.h"
 #include "names.h"
+#include "packet_calls.h"
 #include "process_memory.h"
 #include "protection_domain.h"
 #include "queue_pair.h"
@@ -72,6 +73,7 @@ void exportVerbs(Napi::Env env, Napi::Object exports) {
   exports.Set(ProtectionDomain::className, ProtectionDomain::define(env));
   exports.Set(CompletionQueue::className, CompletionQueue::define(env));
   exports.Set(QueuePair::className, QueuePair::define(env));
+  exports.DefineProperty(function<packetCalls>("packetCalls"));
   exports.DefineProperty(function<Device::names>("deviceNames"));
 }
 

@@ -77,7 +77,7 @@ class Call {
  public:
   Call(napi_env env, napi_callback_info info) : env(env), info(info) {
     size_t count = values_.size();
-    napi_get_cb_info(env, info, &count, values_.data(), &receiver, nullptr);
+    napi_get_cb_info(env, info, &count, values_.data(), &receiver, &data);
   }
 
   [[nodiscard]] Argument argument(size_t index, const char* name) const {
@@ -87,9 +87,11 @@ class Call {
   napi_env env;
   napi_callback_info info;
   napi_value receiver = nullptr;
+  // What the function was bound to, if anything.
+  void* data = nullptr;
 
  private:
-  std::array<napi_value, 5> values_{};
+  std::array<napi_value, 6> values_{};
 };
 
 // Every call from JavaScript enters here, so no C++ exception reaches Node. A null result is `undefined`.

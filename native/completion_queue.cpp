@@ -14,6 +14,8 @@ namespace {
 // As `CompletionCell` in lib/binding/addon.ts.
 enum Cell : size_t { id, status, opcode, length, immediate, queuePair, vendorError, cellCount };
 
+constexpr uint64_t mostTries = 1024;
+
 void store(const ibv_wc& completion, double* cells) {
   // A failed completion has no defined opcode, length or flags.
   const bool succeeded = completion.status == IBV_WC_SUCCESS;
@@ -63,11 +65,18 @@ int CompletionQueue::refill() {
 
 napi_value CompletionQueue::poll(const Call& call) {
   bool fresh = next_ == end_;
-  if (fresh && refill() < 0) throw SystemError("ibv_poll_cq", EIO);
+  // Looking again here costs a fraction of what another call would.
+  const auto given = call.argument(1, "tries");
+  auto tries = given.isUndefined() ? 1 : given.integer(mostTries);
+  // A caller that spins has time to spare now, and none once a completion has come.
+  auto cells = tries > 1 ? call.argument(0, "completions").cells() : Span<double>{};
+  for (; next_ == end_ && tries > 0; tries--) {
+    if (refill() < 0) throw SystemError("ibv_poll_cq", EIO);
+  }
 
   uint32_t written = 0;
   if (next_ < end_) {
-    const auto cells = call.argument(0, "completions").cells();
+    if (cells.data == nullptr) cells = call.argument(0, "completions").cells();
     const size_t capacity = cells.length / cellCount;
     while (written < capacity) {
       if (next_ == end_) {

@@ -116,12 +116,15 @@ void QueuePair::moveToReady(const ibv_qp_attr& attributes) {
 
 napi_value QueuePair::postSend(const Call& call) {
   ibv_send_wr* first = chain_.sends(readWorkList(call));
-  if (first == nullptr) return nullptr;
+  if (first != nullptr) post(first);
+  return nullptr;
+}
+
+void QueuePair::post(ibv_send_wr* first) {
   // Providers do not check, and would leave the request in the queue.
   if (!acceptsSends_) throw SystemError("ibv_post_send", ENOTCONN);
   ibv_send_wr* refused = nullptr;
   checkResult("ibv_post_send", ibv_post_send(handle_.get(), first, &refused));
-  return nullptr;
 }
 
 napi_value QueuePair::postReceive(const Call& call) {

@@ -22,6 +22,10 @@ class QueuePair {
   // Takes the domain, the two completion queues and the shape from the call.
   explicit QueuePair(const Call& call);
 
+  [[nodiscard]] const ProtectionDomain& domain() const { return *domain_; }
+  [[nodiscard]] uint32_t maxInline() const { return capacity_.max_inline_data; }
+  void post(ibv_send_wr* first);
+
  private:
   static napi_value construct(const Call& call);
   napi_value connect(const Call& call);

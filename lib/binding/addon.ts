@@ -87,8 +87,8 @@ export interface NativeMemoryRegion {
 }
 
 export interface NativeCompletionQueue {
-  /** Fills `completions` as `CompletionCell` lays out, and returns how many it wrote. */
-  poll(completions: Float64Array): number;
+  /** Fills `completions` as `CompletionCell` lays out, and returns how many it wrote. It looks up to `tries` (1) times. */
+  poll(completions: Float64Array, tries?: number): number;
   /** Asks for one `onCompletion` call at the next completion. */
   arm(): void;
   close(): void;
@@ -148,6 +148,20 @@ export interface NativeQueuePair {
   close(): void;
 }
 
+/** A packet lies in a region, and begins with the checksum of its rest, which is seeded with the epoch and `position`. */
+export interface NativePacketCalls {
+  /** Writes the checksum and posts the packet, inline if it fits. */
+  readonly send: (
+    region: number,
+    offset: number,
+    length: number,
+    position: number,
+    id: number,
+    signaled: boolean,
+  ) => void;
+  readonly isIntact: (region: number, offset: number, length: number, position: number) => boolean;
+}
+
 export interface NativeChecksumThreads {
   /** As `checksum` of each buffer, with its four other arguments in `cells`. The calling thread takes part, and returns last. */
   checksums(buffers: readonly Uint8Array[], cells: Float64Array): BigUint64Array;
@@ -166,6 +180,7 @@ export interface Addon {
     receiveQueue: NativeCompletionQueue,
     shape: QueuePairShape,
   ) => NativeQueuePair;
+  packetCalls(queuePair: NativeQueuePair, epoch: number): NativePacketCalls;
   /** Such as 'IBV_WC_RETRY_EXC_ERR'. */
   statusName(status: number): string;
 

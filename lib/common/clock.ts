@@ -1,3 +1,5 @@
+import { nextTick } from 'node:process';
+
 /** Time, as recovery and aborts see it. The simulation supplies its own. */
 export interface Clock {
   /** Milliseconds since some moment in the past. */
@@ -25,6 +27,6 @@ const RESOLVED = Promise.resolve();
 export function afterMicrotasks(callback: () => void): void {
   // A tick that is queued from a microtask runs once all microtasks have.
   void RESOLVED.then(() => {
-    process.nextTick(callback);
+    nextTick(callback);
   });
 }

@@ -1,3 +1,4 @@
+import { nextTick } from 'node:process';
 import { afterMicrotasks, type Clock } from '../common/clock.js';
 import { protocolError } from '../errors.js';
 import type { FrameReader } from '../wire/frame-reader.js';
@@ -130,7 +131,7 @@ export class PacketStream {
     if (!this.#gathering) {
       this.#gathering = true;
       this.flush();
-      process.nextTick(this.#endGathering);
+      nextTick(this.#endGathering);
     } else if (this.#lane !== undefined && this.outbox.unsent >= this.#lane.packetSize) {
       this.#transmit(this.#lane, this.#lane.packetSize - Header.size);
     }

@@ -1,3 +1,4 @@
+import { NumberMap } from '../common/number-map.js';
 import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
 import { protocolError, type RdmaError } from '../errors.js';
@@ -22,7 +23,7 @@ export class Receiver {
   /** The application's messages. */
   readonly messages: Inbox;
   /** The receives for replies, by the id of their request. A reply never waits: without one, it is dropped. */
-  readonly replies = new Map<number, Receive>();
+  readonly replies = new NumberMap<Receive>();
   readonly received = { messages: 0, bytes: 0 };
   /** Receives of messages whose transfers are under way. */
   transferring = 0;
@@ -30,7 +31,7 @@ export class Receiver {
   /** By channel. */
   readonly #inboxes: readonly Inbox[];
   /** Large messages that the sender has had no verdict on. */
-  readonly #undecided = new Map<number, Arrival | Transfer>();
+  readonly #undecided = new NumberMap<Arrival | Transfer>();
   #nextNumber = 0;
   #nextOrder = 0;
   /** Set once no more messages will come, and given to receives that find none. */
@@ -278,7 +279,7 @@ export class Receiver {
     const { tag, size, span, start, number } = message;
     const { channel } = receive;
     receive.id = message.id;
-    if (span === undefined && !this.#undecided.has(number)) {
+    if (span === undefined && this.#undecided.get(number) === undefined) {
       // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
       receive.reject(this.#end);
       return true;

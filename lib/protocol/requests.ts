@@ -96,7 +96,7 @@ export class Requests {
 
   #newId(): number {
     do this.#nextId = (this.#nextId + 1) % REQUEST_IDS;
-    while (this.#session.receiver.replies.has(this.#nextId));
+    while (this.#session.receiver.replies.get(this.#nextId) !== undefined);
     return this.#nextId;
   }
 }

@@ -1,3 +1,4 @@
+import { NumberMap } from '../common/number-map.js';
 import { onAbort } from '../common/abort.js';
 import { List } from '../common/list.js';
 import { bufferChanged } from '../common/watched-bytes.js';
@@ -52,7 +53,7 @@ export class Sender implements ChunkSenderOwner {
   readonly #session: SessionState;
   /** By channel. */
   readonly #queues: readonly [SendQueue, SendQueue, SendQueue, SendQueue];
-  readonly #announced = new Map<number, Send>();
+  readonly #announced = new NumberMap<Send>();
   #waiting = 0;
   #unanswered = 0;
   #nextNumber = 0;

@@ -1,3 +1,4 @@
+import { NumberMap } from '../common/number-map.js';
 import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
 import { Deferred } from '../common/deferred.js';
@@ -51,7 +52,7 @@ export class RequestService {
   readonly #session: RequestParts;
   readonly #channel: RequestChannel;
   /** The requests that are being handled and are still wanted, by id. */
-  readonly #running = new Map<number, IncomingRequest>();
+  readonly #running = new NumberMap<IncomingRequest>();
   #serving: Serving | undefined;
   /** The latest, which also takes the requests that were on their way when it stopped. */
   #latest: Serving | undefined;
@@ -153,7 +154,7 @@ export class RequestService {
     };
     const fail = (error: unknown) => answer(ReplyStatus.failed, [failureText(error)]);
     try {
-      const reply = this.#running.has(id) ? serving.handle(request) : undefined;
+      const reply = this.#running.get(id) === request ? serving.handle(request) : undefined;
       if (typeof (reply as Partial<PromiseLike<unknown>> | undefined)?.then === 'function') {
         Promise.resolve(reply)
           .then((value) => answer(ReplyStatus.ok, serving.toViews(value)))

@@ -1,10 +1,9 @@
-import { addon } from '../../binding/addon.js';
-import { INLINE_SIZE } from '../../binding/defaults.js';
+import type { NativePacketCalls } from '../../binding/addon.js';
 import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
 import type { RegisteredLease } from '../../memory/chunk-memory.js';
 import type { ConnectionBuffers } from '../../memory/connection-buffers.js';
+import type { Block } from '../../memory/pool.js';
 import type { ChunkLane, Direction, PacketLane } from '../../protocol/link.js';
-import { isIntact, sealPacket } from '../../wire/packets.js';
 import { Span } from '../../wire/span.js';
 
 /** A request's id is its kind. A packet's also counts the packets sent up to it, which its completion frees. */
@@ -15,6 +14,19 @@ type Post = (direction: Direction, cells: Float64Array, length: number) => void;
 
 const work = new WorkList();
 
+interface Slot {
+  readonly span: Span;
+  readonly region: number;
+  readonly offset: number;
+}
+
+function slotsOf(count: number, blockAt: (index: number) => Block): Slot[] {
+  return Array.from({ length: count }, (_, index) => {
+    const { bytes, region, offset } = blockAt(index);
+    return { span: new Span(bytes), region: region.id, offset };
+  });
+}
+
 /** Packets on a queue pair of their own, from and into the connection's slots, which are used in rotation. */
 export class RdmaPacketLane implements PacketLane {
   readonly slots: number;
@@ -22,71 +34,81 @@ export class RdmaPacketLane implements PacketLane {
   peerSlots = 0;
   /** How many of the packets sent have left their slots. */
   freed = 0;
-  readonly #epoch: number;
-  readonly #buffers: ConnectionBuffers;
+  readonly #calls: NativePacketCalls;
   readonly #post: Post;
-  readonly #sendSpans: Span[];
-  readonly #receiveSpans: Span[];
+  readonly #refused: (error: unknown) => void;
+  readonly #sendSlots: Slot[];
+  readonly #receiveSlots: Slot[];
+  #arrived: Slot;
   #posted = 0;
   #sent = 0;
 
-  constructor(epoch: number, buffers: ConnectionBuffers, post: Post) {
+  constructor(
+    calls: NativePacketCalls,
+    buffers: ConnectionBuffers,
+    post: Post,
+    refused: (error: unknown) => void,
+  ) {
     const { sendSlots, receiveSlots } = buffers.geometry;
     this.slots = receiveSlots;
-    this.#epoch = epoch;
-    this.#buffers = buffers;
+    this.#calls = calls;
     this.#post = post;
-    this.#sendSpans = Array.from({ length: sendSlots }, (_, at) => new Span(buffers.sendSlot(at).bytes));
-    this.#receiveSpans = Array.from(
-      { length: receiveSlots },
-      (_, at) => new Span(buffers.receiveSlot(at).bytes),
-    );
+    this.#refused = refused;
+    this.#sendSlots = slotsOf(sendSlots, (index) => buffers.sendSlot(index));
+    this.#receiveSlots = slotsOf(receiveSlots, (index) => buffers.receiveSlot(index));
+    this.#arrived = inRotation(this.#receiveSlots, 0);
   }
 
   get probed(): boolean {
     return this.#sent > 0;
   }
 
-  /** The slot that the packet with this number, counted from 0, has arrived in. */
-  slotOf(packet: number): Span {
-    return this.#receiveSpans[packet % this.slots] as Span;
+  /** Notes that the packet with this number, counted from 0, has arrived, and gives its slot. */
+  arrived(packet: number): Span {
+    return (this.#arrived = inRotation(this.#receiveSlots, packet)).span;
   }
 
   next(): Span | undefined {
-    const { length } = this.#sendSpans;
-    return this.#sent - this.freed < length ? this.#sendSpans[this.#sent % length] : undefined;
+    return this.#sent - this.freed < this.#sendSlots.length
+      ? inRotation(this.#sendSlots, this.#sent).span
+      : undefined;
   }
 
-  send(length: number, position: number): void {
-    sealPacket(addon(), this.next() as Span, length, this.#epoch, position);
-    // One completion frees half the slots.
-    const signaled = (this.#sent + 1) % (this.#sendSpans.length / 2) === 0 ? SendFlag.signaled : 0;
-    this.#postPacket(length, signaled | (length <= INLINE_SIZE.packet ? SendFlag.inline : 0));
+  /** One completion frees half the slots. */
+  send(
+    length: number,
+    position: number,
+    signaled = ((this.#sent + 1) & (this.#sendSlots.length / 2 - 1)) === 0,
+  ): void {
+    const { region, offset } = inRotation(this.#sendSlots, this.#sent++);
+    try {
+      this.#calls.send(region, offset, length, position, WorkId.packetOut + this.#sent, signaled);
+    } catch (error) {
+      this.#refused(error);
+    }
   }
 
   probe(length: number): void {
-    this.#postPacket(length, SendFlag.signaled);
+    this.send(length, 0, true);
   }
 
-  isIntact(packet: Span, length: number, position: number): boolean {
-    return isIntact(addon(), packet, length, this.#epoch, position);
+  isIntact(_packet: Span, length: number, position: number): boolean {
+    return this.#calls.isIntact(this.#arrived.region, this.#arrived.offset, length, position);
   }
 
   reuseSlots(count: number): void {
     for (let left = count; left > 0; left--) {
-      const { region, offset, bytes } = this.#buffers.receiveSlot(this.#posted++);
+      const { region, offset, span } = inRotation(this.#receiveSlots, this.#posted++);
       work.add(WorkId.packetIn);
-      work.segment(region.id, offset, bytes.length);
+      work.segment(region, offset, span.length);
     }
     this.#post('receive', work.cells, work.take());
   }
+}
 
-  #postPacket(length: number, flags: number): void {
-    const { region, offset } = this.#buffers.sendSlot(this.#sent++);
-    work.add(WorkId.packetOut + this.#sent, Opcode.send, flags);
-    work.segment(region.id, offset, length);
-    this.#post('send', work.cells, work.take());
-  }
+/** The number of slots is a power of two. */
+function inRotation(slots: readonly Slot[], count: number): Slot {
+  return slots[count & (slots.length - 1)] as Slot;
 }
 
 /** Chunks on a queue pair of their own, each sent into the receive that the peer has posted for its grant. */

@@ -1,105 +1,111 @@
+import { nextTick } from 'node:process';
 import { performance } from 'node:perf_hooks';
-import type { Settings } from '../../settings.js';
 import { addon } from '../../binding/addon.js';
+import type { Settings } from '../../settings.js';
 
-/** The shortest spin is a count, so that it grows with the cost of sleeping on a slow machine. */
-const LEAST_POLLS = 768;
-/** Reading the clock costs as much as a poll. */
-const POLLS_PER_READING = 8;
+/** Polls in one step: a few microseconds, so that a step usually spans a round trip and other callbacks wait little. */
+const POLLS_PER_STEP = 128;
+/** The shortest spin is also a count, so that it grows with the cost of sleeping on a slow machine. */
+const LEAST_POLLS = 16 * POLLS_PER_STEP;
 
 // All in milliseconds.
-const LEAST_SPIN = 0.05;
+const LEAST_SPIN = 0.1;
 const MOST_SPIN = 1;
 /** The event loop gets its turn after this much work, or this much fruitless polling. */
 const WORK_SLICE = 2;
 const IDLE_SLICE = 0.2;
 
+const RESOLVED = Promise.resolve();
+
+/** Something with a completion queue. */
 export interface Pollable {
   readonly pollMode: Settings['poll'];
-  /** Whether enough is in flight to keep the adapter busy during a wake-up, so that spinning would gain nothing. */
+  /** Whether several chunks are in flight. */
   readonly pipelined: boolean;
   /** When it was first found empty, and how many polls the thread has made since. */
   idleSince: number;
   idlePolls: number;
-  /** Handles one batch of completions, and returns whether there were any. */
-  poll(): boolean;
+  /** Handles one batch of completions, and returns whether there were any. It may look up to `tries` times for one. */
+  poll(tries?: number): boolean;
   /** Asks to be woken by the next completion. */
   arm(): void;
 }
 
 /** Polls the links of this thread that were recently active, and leaves the others to their interrupts. */
 class Poller {
-  #active: Pollable[] = [];
+  readonly #active = new Set<Pollable>();
   #running = false;
   #spin = LEAST_SPIN;
+  /** Whether the last wait for a chunk outlasted any spin. The adapter then has enough to do during a wake-up. */
+  #chunksAreSlow = false;
   #sliceEnd = 0;
+  #lastWork = 0;
+  #worked = false;
 
   /** For a link that has been woken, or is new. */
   wake(link: Pollable): void {
-    if (this.#active.includes(link)) return;
-    // Spin for longer only while that would have caught the next completion.
-    if (link.pollMode === 'adaptive' && !link.pipelined) {
+    if (this.#active.has(link)) return;
+    if (link.pollMode === 'adaptive' && link.idlePolls > 0) {
+      // Spin for longer only while that would have caught the next completion.
       const caught = performance.now() - link.idleSince < MOST_SPIN;
+      if (link.pipelined) this.#chunksAreSlow = !caught;
       this.#spin = caught ? Math.min(MOST_SPIN, this.#spin * 2) : Math.max(LEAST_SPIN, this.#spin / 2);
     }
-    this.#active.push(link);
+    this.#active.add(link);
     if (this.#running) return;
     this.#running = true;
-    process.nextTick(this.#startSlice);
+    nextTick(this.#startSlice);
   }
 
   remove(link: Pollable): void {
-    this.#active = this.#active.filter((other) => other !== link);
+    this.#active.delete(link);
   }
 
   readonly #startSlice = (): void => {
-    this.#sliceEnd = performance.now() + WORK_SLICE;
-    this.#step();
+    this.#lastWork = performance.now();
+    this.#sliceEnd = this.#lastWork + WORK_SLICE;
+    this.#queueStep();
   };
 
-  // A tick that is queued from a microtask runs once all microtasks have, so the application has
-  // reacted to one batch before the next is polled, without the cost of a turn of the event loop.
+  // A step is a microtask, so that the promises that it settles are acted on straight after it. The next is queued
+  // from a tick, which runs once all microtasks have. So the application reacts to one batch before the next is
+  // polled, without the cost of a turn of the event loop.
   readonly #queueStep = (): void => {
-    process.nextTick(this.#step);
+    if (this.#active.size === 0) this.#running = false;
+    else void RESOLVED.then(this.#step);
   };
 
   readonly #step = (): void => {
-    let now = performance.now();
-    if (now > this.#sliceEnd) {
+    const now = performance.now();
+    if (this.#worked) this.#lastWork = now;
+    this.#worked = false;
+    const idle = now - this.#lastWork > IDLE_SLICE;
+    if (idle || now > this.#sliceEnd) {
+      // What this thread waits for may need its processor, as a peer on the same host does.
+      if (idle) addon().yieldProcessor();
       setImmediate(this.#startSlice);
       return;
     }
-    const until = now + IDLE_SLICE;
-    for (let round = 1; this.#active.length > 0; round++) {
-      if (this.#pollAll(now)) {
-        void RESOLVED.then(this.#queueStep);
-        return;
-      }
-      if (round % POLLS_PER_READING === 0 && (now = performance.now()) > until) {
-        // What this thread waits for may need its processor, as soft-RoCE's workers and a local peer do.
-        addon().yieldProcessor();
-        setImmediate(this.#startSlice);
-        return;
+    nextTick(this.#queueStep);
+    const alone = this.#active.size === 1;
+    for (const link of this.#active) {
+      const spins =
+        link.pollMode === 'busy' ||
+        (link.pollMode === 'adaptive' && !(this.#chunksAreSlow && link.pipelined));
+      const tries = alone && spins ? POLLS_PER_STEP : 1;
+      if (link.poll(tries) || !(this.#keepsPolling(link, spins, now) || this.#retire(link))) {
+        link.idlePolls = 0;
+        this.#worked = true;
       }
     }
-    this.#running = false;
   };
 
-  #pollAll(now: number): boolean {
-    let worked = false;
-    for (const link of this.#active) {
-      if (!link.poll() && (this.#keepsPolling(link, now) || this.#retire(link))) continue;
-      link.idlePolls = 0;
-      worked = true;
-    }
-    return worked;
-  }
-
-  #keepsPolling(link: Pollable, now: number): boolean {
-    if (link.pollMode !== 'adaptive') return link.pollMode === 'busy';
+  #keepsPolling(link: Pollable, spins: boolean, now: number): boolean {
     if (link.idlePolls === 0) link.idleSince = now;
-    link.idlePolls += this.#active.length;
-    return !link.pipelined && (link.idlePolls < LEAST_POLLS || now - link.idleSince < this.#spin);
+    link.idlePolls = Math.min(LEAST_POLLS, link.idlePolls + POLLS_PER_STEP);
+    return (
+      spins && (link.pollMode === 'busy' || link.idlePolls < LEAST_POLLS || now - link.idleSince < this.#spin)
+    );
   }
 
   /** Fails if a completion came first. Arming before this last poll lets none go unnoticed. */
@@ -111,6 +117,5 @@ class Poller {
   }
 }
 
-const RESOLVED = Promise.resolve();
-
+/** The one poller of this thread. */
 export const poller = new Poller();

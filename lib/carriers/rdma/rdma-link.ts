@@ -1,4 +1,4 @@
-import { CompletionCell } from '../../binding/addon.js';
+import { CompletionCell, addon } from '../../binding/addon.js';
 import { explainStatus } from '../../binding/status.js';
 import { Deferred } from '../../common/deferred.js';
 import { messageOf } from '../../errors.js';
@@ -72,7 +72,12 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
       },
     };
     this.#queues = new Queues(adapter, this, buffers.geometry, path);
-    this.packets = new RdmaPacketLane(epoch, buffers, this.#post.bind(this, 'control'));
+    this.packets = new RdmaPacketLane(
+      addon().packetCalls(this.#queues.control, epoch),
+      buffers,
+      this.#post.bind(this, 'control'),
+      (error) => this.break(messageOf(error)),
+    );
     const chunkSize = Math.min(SEGMENT_SIZE, path.maxMessageSize);
     this.chunks = new RdmaChunkLane(chunkSize, buffers.geometry.depth, this.#post.bind(this, 'bulk'));
     this.packets.reuseSlots(this.packets.slots);
@@ -114,13 +119,13 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
   start(listener: LinkListener): void {
     this.#listener = listener;
     for (const [index, length] of this.#early.splice(0).entries()) {
-      if (!this.#down) listener.packetArrived(this.packets.slotOf(index + 1), length);
+      if (!this.#down) listener.packetArrived(this.packets.arrived(index + 1), length);
     }
     if (!this.#down) listener.batchEnded();
   }
 
-  poll(): boolean {
-    const count = this.#takeCompletions();
+  poll(tries = 1): boolean {
+    const count = this.#takeCompletions(this.#woken ? 1 : tries);
     if (count === 0 && !this.#woken) return false;
     this.#woken = false;
     for (let at = 0; at < count * CompletionCell.cells && !this.#down; at += CompletionCell.cells) {
@@ -171,9 +176,9 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     return this.#state === 'down';
   }
 
-  #takeCompletions(): number {
+  #takeCompletions(tries: number): number {
     try {
-      return this.#down ? 0 : this.#queues.completions.poll(completions);
+      return this.#down ? 0 : this.#queues.completions.poll(completions, tries);
     } catch (error) {
       this.break(messageOf(error));
       return 0;
@@ -196,7 +201,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
       this.#early.push(length);
       this.#checkProof(true);
     } else {
-      this.#listener.packetArrived(this.packets.slotOf(this.#packetsIn - 1), length);
+      this.#listener.packetArrived(this.packets.arrived(this.#packetsIn - 1), length);
     }
   }
 
