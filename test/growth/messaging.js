@@ -62,6 +62,9 @@ function unreceived(take) {
   );
 }
 
+/** Serving ends with an error when the connection is disposed of. */
+const serve = (connection, ...rest) => void connection.serve(...rest).catch(() => {});
+
 const narrow = { maxUnreceived: 64 * KiB };
 const lastFirst = (state) => receiveAll(state, (index) => state.count - 1 - index);
 
@@ -117,6 +120,26 @@ export const messaging = {
     ({ near }, tag) => Promise.all([near.send(large, { tag }), near.flush()]),
     lastFirst,
   ),
+  'requests, waiting for serve': waiting(
+    5000,
+    {},
+    ({ near }) => near.request(small),
+    ({ far }) => serve(far, () => small),
+  ),
+  'requests, answered last first': waiting(
+    5000,
+    {},
+    ({ near }) => near.request(small),
+    ({ far, count }) => {
+      const replies = [];
+      const handler = () =>
+        new Promise((resolve) => {
+          if (replies.push(resolve) === count) for (const reply of replies.reverse()) reply(small);
+        });
+      serve(far, handler, { concurrency: count });
+    },
+  ),
+  'aborts of requests': aborted(5000, {}, ({ near }, signal) => near.request(small, { signal })),
   'aborts of receives': aborted(5000, {}, ({ far }, signal, tag) => far.receive({ tag, signal })),
   'aborts of receives, by one signal': aborted(10_000, {}, ({ far }, signal) => far.receive({ signal }), {
     oneSignal: true,
