@@ -44,18 +44,19 @@ function readResults(folder) {
   return [...merged.values()];
 }
 
-async function runStage({ title, launch, files, kernel, memory, timeout, namePattern, atOnce, onLine }) {
+export async function runStage(stage) {
+  const { title, launch, files, kernel, memory, timeout, namePattern, atOnce, claimsFolder, onLine } = stage;
   console.log(`\n== ${title}`);
   const began = performance.now();
   const resultsFolder = temporaryFolder();
-  const plan = JSON.stringify({ files, namePattern, timeout, resultsFolder, atOnce });
+  const plan = JSON.stringify({ files, namePattern, timeout, resultsFolder, claimsFolder, atOnce });
   const breakdowns = [];
   try {
     const status = await launch([process.execPath, 'test/runner/supervise.js', plan], {
       kernel,
       ...(memory && { memory }),
       ...(onLine && { onLine }),
-      shares: [resultsFolder],
+      shares: [resultsFolder, claimsFolder].filter(Boolean),
     });
     if (status !== 0) throw new Error(`The supervisor ended with status ${status}.`);
   } catch (error) {
@@ -70,8 +71,15 @@ async function runStage({ title, launch, files, kernel, memory, timeout, namePat
 export async function runSuite(suite, kernel, overrides) {
   const stages = stagesOf(suite, kernel).map((stage) => ({ ...stage, ...overrides }));
   if (suite.filesByKernel && stages.length > 1) {
-    const labelled = (stage) => ({ ...stage, onLine: (line) => console.log(`[${stage.kernel}] ${line}`) });
-    return (await Promise.all(stages.map(labelled).map(runStage))).flat();
+    const claimsFolder = temporaryFolder();
+    // A guest that has finished its own files takes the other's last ones, so that neither waits.
+    const sideBySide = stages.map((stage, index) => ({
+      ...stage,
+      files: [...stage.files, ...stages[1 - index].files.toReversed()],
+      claimsFolder,
+      onLine: (line) => console.log(`[${stage.kernel}] ${line}`),
+    }));
+    return (await Promise.all(sideBySide.map(runStage))).flat();
   }
   const results = [];
   for (const stage of stages) results.push(...(await runStage(stage)));

@@ -1,14 +1,14 @@
 // Runs test files, each in its own process under a watchdog. Starts wherever the tests must run.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { appendFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { appendFileSync, mkdirSync } from 'node:fs';
+import { basename, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { command } from '../../scripts/shell.js';
 import { faultLibrary } from '../faults/paths.js';
 import { createFabric } from '../model/fabric.js';
 
-const { files, namePattern, timeout, resultsFolder, atOnce = 1 } = JSON.parse(process.argv[2]);
+const { files, namePattern, timeout, resultsFolder, claimsFolder, atOnce = 1 } = JSON.parse(process.argv[2]);
 const secondsToExit = 20;
 const summaryLine = /^(tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) [\d.]+$/;
 
@@ -104,9 +104,21 @@ async function supervise(file, print) {
   print(`  in ${((performance.now() - began) / 1000).toFixed(1)} s`);
 }
 
+/** Where two guests share the files, each file is run by the one that comes to it first. */
+function claim(file) {
+  try {
+    if (claimsFolder) mkdirSync(join(claimsFolder, basename(file)));
+    return true;
+  } catch (error) {
+    if (error.code === 'EEXIST') return false;
+    throw error;
+  }
+}
+
 /** Files that run side by side each print at their end, so that their lines do not mix. */
 async function superviseEach(waiting) {
   for (const file of waiting) {
+    if (!claim(file)) continue;
     const lines = [];
     await supervise(file, atOnce > 1 && files.length > 1 ? (line) => lines.push(line) : console.log);
     if (lines.length > 0) console.log(lines.join('\n'));
