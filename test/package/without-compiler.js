@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { before, test } from 'node:test';
-import { root } from '../../scripts/shell.js';
+import { root, run } from '../../scripts/shell.js';
 import {
   addExample,
   emptyProject,
@@ -52,6 +52,12 @@ export function testWithoutCompiler(tarball) {
       code: 1,
       stdout: /^problem +libibverbs .*apt\s+install\s+libibverbs1/ms,
     });
+  });
+
+  test('with libibverbs hidden, sync copies a folder', async () => {
+    const destination = join(projects.npm, 'copy');
+    await execute(projects.npm, ['npx', '--no', 'pindown', 'sync', `${root}/docs/`, destination], bare);
+    assert.equal(run('diff', ['--recursive', join(root, 'docs'), destination]), '');
   });
 
   test('npx runs it straight from the tarball, and the install script compiles nothing', async () => {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { condaPackages } from '../../scripts/conda.js';
 import { compilerFor, oldestLibraries, oldestNode } from '../../scripts/prebuild/toolchain.js';
-import { run } from '../../scripts/shell.js';
+import { root, run } from '../../scripts/shell.js';
 import { testWithoutCompiler } from '../package/without-compiler.js';
 import { addExample, execute, install, outputOnDevice, packRelease } from '../support/packaging.js';
 import { assertWithinClaims } from '../support/symbol-versions.js';
@@ -50,6 +50,11 @@ for (const path of binaries) {
 }
 
 describe('with no compiler', () => testWithoutCompiler(tarball));
+
+test('a library that is preloaded in front of libibverbs takes effect', async () => {
+  const onModel = [process.execPath, join(root, 'test/model/main.js'), '--profile', 'connectX'];
+  assert.match(await output(...onModel, process.execPath, 'example.mjs'), /verified bytes.*mlx5_0/);
+});
 
 test('on glibc 2.28 itself, it moves a message over TCP', async () => {
   const libraries = join(compilerFor('x64').sysroot, 'lib64');
