@@ -47,6 +47,7 @@
       'type': 'static_library',
       'sources': [
         'native/background_registration.cpp',
+        'native/block_checksums.cpp',
         'native/call.cpp',
         'native/checksum.cpp',
         'native/completion_queue.cpp',

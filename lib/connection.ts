@@ -14,11 +14,16 @@ import type { Session } from './protocol/session.js';
 import { ANY_TAG } from './protocol/matcher.js';
 import { ByteList } from './protocol/bulk/byte-list.js';
 import type { Destination } from './protocol/receive.js';
+import { addon } from './binding/addon.js';
+import { checkExposureName } from './exposures.js';
+import { OpenedExposure } from './protocol/exposed/opened.js';
+import { Reader } from './protocol/exposed/reader.js';
+import { CheckedRemoteBuffer } from './remote-buffer.js';
 import { readConnectionStats } from './stats.js';
 import { Channel } from './wire/frames.js';
 import { ConnectionSocket } from './stream/socket.js';
 import { ConnectionStream } from './stream/stream.js';
-import type { Connection, ConnectionStats, Message, RdmaStream } from './types.js';
+import type { Connection, ConnectionStats, Message, RdmaStream, RemoteBuffer } from './types.js';
 
 const SEND_OPTIONS = ['tag', 'signal'] as const;
 const RECEIVE_OPTIONS = ['tag', 'into', 'signal'] as const;
@@ -54,6 +59,7 @@ export class SessionConnection implements Connection {
   readonly closed: Promise<RdmaError | undefined>;
   readonly #peer: Peer;
   readonly #session: Session;
+  #reader: Reader | undefined;
   #taken: { method: string; stream: RdmaStream } | undefined;
 
   constructor(peer: Peer) {
@@ -128,8 +134,16 @@ export class SessionConnection implements Connection {
     await this.#session.services[Channel.requests].serve(serving, checked);
   }
 
+  async open(name: unknown, options?: unknown): Promise<RemoteBuffer> {
+    const checkedName = checkExposureName(name);
+    const signal = checkSignal(checkOptions(options, ['signal']).signal);
+    if (!this.#session.terms.features.has('reads')) throw unsupported('expose() or open()');
+    this.#reader ??= new Reader(this.#session, addon());
+    return new CheckedRemoteBuffer(await OpenedExposure.open(this.#reader, checkedName, signal));
+  }
+
   stats(): ConnectionStats {
-    return readConnectionStats(this.#peer);
+    return readConnectionStats(this.#peer, this.#reader?.pending ?? 0);
   }
 
   discard(options?: unknown): boolean {

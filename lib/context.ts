@@ -12,6 +12,7 @@ import {
 import { SessionConnection } from './connection.js';
 import { Counters } from './common/counters.js';
 import { RdmaError, codeOf } from './errors.js';
+import { Exposures } from './exposures.js';
 import { Adapters } from './carriers/rdma/adapters.js';
 import { RdmaCarrier } from './carriers/rdma/rdma-carrier.js';
 import { systemClock } from './common/clock.js';
@@ -22,10 +23,11 @@ import type { Role } from './wire/seal.js';
 import { Suspension } from './control/suspension.js';
 import type { DeviceMemory } from './memory/device-memory.js';
 import { ChunkHasher } from './protocol/bulk/hasher.js';
+import { serveExposures } from './protocol/exposed/owner.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './settings.js';
 import { readStats } from './stats.js';
-import type { Connection, Context, ContextOptions, Server, Stats } from './types.js';
+import type { Connection, Context, ContextOptions, Exposure, Server, Stats } from './types.js';
 import { addon } from './binding/addon.js';
 
 const CONNECT_TIMEOUT = 10_000;
@@ -54,6 +56,11 @@ class OwningContext implements Context {
   readonly #pending = new Set<PendingConnection>();
   readonly #peers = new Set<Peer>();
   readonly #services: ContextServices;
+  readonly #exposures = new Exposures(async (exposed) => {
+    // With several devices, each registers it when its first reader comes.
+    if (this.#settings.transport !== 'tcp' && !this.#suspension.resumed)
+      await this.#adapters.only()?.exposureDomain()?.memory.keysOf(exposed);
+  });
   #warned = false;
   #closing: Promise<void> | undefined;
 
@@ -125,6 +132,13 @@ class OwningContext implements Context {
     return this.#adapters.pins.pin(views, () => this.#memoriesToPin());
   }
 
+  async expose(name: unknown, bytes: unknown, options?: unknown): Promise<Exposure> {
+    this.#checkOpen();
+    const exposure = await this.#exposures.expose(name, bytes, options);
+    this.#checkOpen();
+    return exposure;
+  }
+
   evict(bytes?: unknown): void {
     const buffer = bytes === undefined ? undefined : checkBytes(bytes, 'bytes').buffer;
     for (const { cache, pool } of this.#adapters.memories) {
@@ -190,6 +204,7 @@ class OwningContext implements Context {
     });
     await Promise.allSettled(unfinished);
     const failure = (await closes).find((result) => result.status === 'rejected');
+    await this.#exposures.closeAll();
     this.#suspension.end();
     this.#services.hasher.close();
     this.#adapters.close();
@@ -214,6 +229,7 @@ class OwningContext implements Context {
   #open(socket: Socket, role: Role, secret: Uint8Array): PendingConnection {
     const pending = new PendingConnection(socket, role, this.#settings, secret, (control, agreement) => {
       const peer = new Peer(this.#services, control, agreement);
+      serveExposures(peer.session, this.#exposures);
       this.#peers.add(peer);
       void control.closed.then(() => this.#peers.delete(peer));
       this.#suspension.start(peer);

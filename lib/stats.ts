@@ -25,12 +25,12 @@ function stateOf({ session, supervisor: { state } }: Peer): ConnectionStats['sta
 }
 
 /** A snapshot of what one connection is doing, and waiting for. */
-export function readConnectionStats(peer: Peer): ConnectionStats {
+export function readConnectionStats(peer: Peer, reads: number): ConnectionStats {
   const { sender, receiver, requests, link } = peer.session;
   const { obstacle } = sender;
   return {
     state: stateOf(peer),
-    pending: { sends: sender.pending, receives: receiver.pending, requests: requests.pending, reads: 0 },
+    pending: { sends: sender.pending, receives: receiver.pending, requests: requests.pending, reads },
     unreceived: { messages: receiver.messages.arrivals.size, bytes: receiver.messages.bytes },
     ...(obstacle && { sendsWaitFor: obstacle }),
     messages: { sent: sender.sent.messages, received: receiver.received.messages },

@@ -63,6 +63,8 @@ export interface Context extends AsyncDisposable {
   ): Promise<Connection>;
   /** Registers ahead of use and holds until disposed. Rejects rather than waits. */
   pin(bytes: Bytes): Promise<Disposable>;
+  /** Lets any peer `open` this name and read these bytes. A name that is exposed already is a TypeError. */
+  expose(name: string, bytes: Bytes, options?: Abortable): Promise<Exposure>;
   /** Drops idle registrations: of one buffer, or all. */
   evict(bytes?: Bytes): void;
   /** Releases every registration, queue and device descriptor, as a checkpoint needs. */
@@ -73,6 +75,28 @@ export interface Context extends AsyncDisposable {
   stats(): Stats;
   /** Closes its servers and its open connections, and rejects if one of those has lost a message. */
   close(options?: Abortable): Promise<void>;
+}
+
+/** Bytes that peers can read. `await using` closes it. */
+export interface Exposure extends AsyncDisposable {
+  readonly name: string;
+  readonly size: number;
+  /** Makes changed bytes readable: a range, or all. Until then, reading them gives ERR_RDMA_BUFFER_CHANGED. */
+  publish(range?: { offset: number; length: number }): Promise<void>;
+  /** Once this resolves, no peer reads the bytes. */
+  close(): Promise<void>;
+}
+
+/** Bytes that the peer has exposed. */
+export interface RemoteBuffer {
+  readonly size: number;
+  /** Whether reads now bypass the owner's CPU. */
+  readonly oneSided: boolean;
+  /**
+   * Fills each `into` with the published bytes at its `offset`. Rejects with ERR_RDMA_NOT_EXPOSED if the exposure has
+   * been closed, and with ERR_RDMA_BUFFER_CHANGED if the owner has changed the bytes without publishing them.
+   */
+  read(ranges: readonly { offset: number; into: Bytes }[], options?: Abortable): Promise<void>;
 }
 
 /** Hands out the connections whose handshakes have succeeded, by `accept` or `for await`. */
@@ -122,6 +146,8 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
     handler: (request: Message & { signal: AbortSignal }) => Reply | Promise<Reply>,
     options?: { concurrency?: number | undefined } & Abortable,
   ): Promise<void>;
+  /** Opens what the peer has exposed under this name. Rejects with ERR_RDMA_NOT_EXPOSED if there is no such thing. */
+  open(name: string, options?: Abortable): Promise<RemoteBuffer>;
   /** Drops the earliest queued match, and says whether there was one. */
   discard(options?: { tag?: number | undefined }): boolean;
   /** Resolves when the peer has verified everything sent before. */

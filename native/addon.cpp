@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "block_checksums.h"
 #include "call.h"
 #include "checksum.h"
 #include "completion_queue.h"
@@ -87,6 +88,9 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports.DefineProperties({
       function<nameStatus>("statusName"),
       function<checksum>("checksum"),
+      function<hashBlocks>("hashBlocks"),
+      function<hashBlocksInBackground>("hashBlocksInBackground"),
+      function<checkBlocks>("checkBlocks"),
       function<addressOf>("addressOf"),
       function<prepareToWrite>("prepareToWrite"),
       function<memoryLimits>("memoryLimits"),

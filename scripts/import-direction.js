@@ -15,7 +15,7 @@ const mayImport = {
   stream: ['protocol', 'wire'],
   control: ['carriers', 'protocol', 'wire', 'binding'],
   carriers: ['memory', 'protocol', 'wire', 'binding'],
-  memory: ['protocol', 'binding'],
+  memory: ['protocol', 'wire', 'binding'],
   protocol: ['wire'],
   verbs: ['binding'],
   wire: [],

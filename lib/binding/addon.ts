@@ -188,6 +188,23 @@ export interface Addon {
   checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
   /** Starts this many threads, or as many as the system allows. */
   ChecksumThreads: new (count: number) => NativeChecksumThreads;
+  /**
+   * Writes the `checksum` of each 4 KiB of `bytes` to `table`, little-endian. Its `number` is `identity`, and its
+   * offset is `offset` plus the block's place in `bytes`.
+   */
+  hashBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, offset: number): void;
+  /** The same on the thread pool, for buffers of fixed length. */
+  hashBlocksInBackground(
+    bytes: Uint8Array,
+    table: Uint8Array,
+    identity: number,
+    offset: number,
+  ): Promise<void>;
+  /**
+   * Compares blocks with such a table, and returns the index of the first that differs, or -1. `cells` has their start
+   * and end in `bytes`, their offset, and their start in `table`.
+   */
+  checkBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, cells: Float64Array): number;
   addressOf(bytes: Uint8Array): bigint;
   readonly pageSize: number;
   /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */

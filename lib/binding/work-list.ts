@@ -31,6 +31,8 @@ export class WorkList {
   cells = new Float64Array(128);
   length = 0;
   #request = 0;
+  /** The same cells, as integers. */
+  #words = new BigUint64Array(this.cells.buffer);
 
   /** Starts a request. Receives ignore `opcode` and `flags`. */
   add(id: number, opcode = 0, flags = 0): void {
@@ -58,10 +60,9 @@ export class WorkList {
 
   remote(key: number, address: bigint, compareOrAdd = 0n, swap = 0n): void {
     this.cells[this.#request + Header.remoteKey] = key;
-    new BigUint64Array(this.cells.buffer).set(
-      [address, compareOrAdd, swap],
-      this.#request + Header.remoteAddress,
-    );
+    this.#words[this.#request + Header.remoteAddress] = address;
+    this.#words[this.#request + Header.compareOrAdd] = compareOrAdd;
+    this.#words[this.#request + Header.swap] = swap;
   }
 
   /** Empties the list, and returns how many cells it had, for the call that posts them. */
@@ -78,6 +79,7 @@ export class WorkList {
       const larger = new Float64Array(this.length * 2);
       larger.set(this.cells);
       this.cells = larger;
+      this.#words = new BigUint64Array(larger.buffer);
     }
     return at;
   }

@@ -19,6 +19,8 @@ const WRITABLE = RELAXED_ORDERING | Access.localWrite;
 /** Registered memory that counts against a budget until it is closed. */
 export interface Region {
   readonly id: number;
+  /** What a peer names it by, if its registrar gives peers any rights. */
+  readonly remoteKey: number;
   /** The whole pages that it pins, in bytes. */
   readonly cost: number;
   readonly writable: boolean;
@@ -51,9 +53,12 @@ export class Registrar implements RegionSource {
   readonly budget: Budget;
   readonly #domain: NativeProtectionDomain;
   readonly #counters: Counters;
+  readonly #rights: number;
   #refused = { cost: Infinity, times: 0, refusal: new Refusal() };
 
-  constructor(domain: NativeProtectionDomain, budget: Budget, counters: Counters) {
+  /** `rights` are the access flags for what peers may do with its regions. */
+  constructor(domain: NativeProtectionDomain, budget: Budget, counters: Counters, rights = 0) {
+    this.#rights = rights;
     this.#domain = domain;
     this.budget = budget;
     this.#counters = counters;
@@ -88,7 +93,7 @@ export class Registrar implements RegionSource {
     if (!this.budget.charge(cost, 'reserved')) return new Refusal();
     for (let writable = true; ; writable = false) {
       try {
-        const native = await this.#domain.registerInBackground(bytes, writable ? WRITABLE : READ_ONLY);
+        const native = await this.#domain.registerInBackground(bytes, this.#access(writable));
         return new ChargedRegion(native, writable, cost, this.budget, 'reserved');
       } catch (cause) {
         const refusal = new Refusal(cause);
@@ -100,10 +105,14 @@ export class Registrar implements RegionSource {
     }
   }
 
+  #access(writable: boolean): number {
+    return (writable ? WRITABLE : READ_ONLY) | this.#rights;
+  }
+
   #attempt(bytes: Uint8Array, writable: boolean, cost: number, purpose: Purpose): Region | Refusal {
     try {
       return new ChargedRegion(
-        this.#domain.register(bytes, writable ? WRITABLE : READ_ONLY),
+        this.#domain.register(bytes, this.#access(writable)),
         writable,
         cost,
         this.budget,
@@ -131,6 +140,10 @@ class ChargedRegion implements Region {
     this.#native = native;
     this.#budget = budget;
     this.#purpose = purpose;
+  }
+
+  get remoteKey(): number {
+    return this.#native.remoteKey;
   }
 
   repurpose(purpose: Purpose): void {

@@ -1,18 +1,11 @@
 import type { Hasher } from '../wire/packets.js';
 import type { Span } from '../wire/span.js';
+import type { ReadPairs } from './exposed/read-pairs.js';
+import type { Lease, Placement } from './lease.js';
+
+export type { Lease, Placement };
 
 export type Direction = 'send' | 'receive';
-
-/** How to reach a buffer: by a registration that is kept, by one that is not, or by copying. */
-export type Placement = 'cached' | 'once' | 'staged';
-
-/** Memory that a link can move one chunk from or into. */
-export interface Lease {
-  readonly length: number;
-  /** When set, the link moves these bytes instead of the buffer's, and the holder does the copying. */
-  readonly staging: Uint8Array | undefined;
-  release(): void;
-}
 
 /** Carries packets in order, each into a slot that the peer has ready. */
 export interface PacketLane {
@@ -67,6 +60,8 @@ export interface Link {
   readonly packets: PacketLane;
   readonly chunks: ChunkLane;
   readonly memory: LeaseSource;
+  /** Absent where reads cannot be one-sided. */
+  readonly reads?: ReadPairs;
   /** The memory that it has pinned for itself, and that its chunks are using. */
   readonly pinnedBytes: number;
   /** Asks for another `batchEnded` soon, even if nothing arrives. */

@@ -2,7 +2,7 @@
 export const VERSIONS = [1, 2];
 
 /** What an end of version 2 or later may offer beyond messages. A connection has those that both ends list. */
-export const FEATURES: readonly string[] = ['requests'];
+export const FEATURES: readonly string[] = ['requests', 'reads'];
 
 /** What the two ends agreed in the handshake, and the limits that each declared. */
 export interface Terms {

@@ -5,11 +5,20 @@ import { withPair } from '../support/connected.js';
 import { endingCases } from './endings.js';
 import { messageCases } from './messages.js';
 import { observingCases } from './observing.js';
+import { readCases } from './reads.js';
 import { requestCases } from './requests.js';
 import { streamCases } from './streams.js';
 import { suspensionCases } from './suspension.js';
 
-const defaultGroups = [messageCases, endingCases, requestCases, observingCases, streamCases, suspensionCases];
+const defaultGroups = [
+  messageCases,
+  endingCases,
+  requestCases,
+  readCases,
+  observingCases,
+  streamCases,
+  suspensionCases,
+];
 
 export function connectionCases(transport, guard = (body) => body, groups = defaultGroups) {
   function pairTest(name, ...rest) {

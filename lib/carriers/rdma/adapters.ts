@@ -68,6 +68,16 @@ export class Adapters implements DeviceObserver {
     return this.ports().reduce((best, port) => (merit(port) > merit(best) ? port : best)).device;
   }
 
+  /** The device that connections will use, if there is no choice. */
+  only(): Adapter | undefined {
+    try {
+      const [name, other] = new Set(this.ports().map(({ device }) => device));
+      return name === undefined || other !== undefined ? undefined : this.get(name);
+    } catch {
+      return undefined;
+    }
+  }
+
   /** Makes the next `ports` read everything afresh. It is for after a failure, as some drivers send no events. */
   refresh(): void {
     this.#names = this.#addresses = undefined;
@@ -169,9 +179,8 @@ export class Adapters implements DeviceObserver {
     if (adapter !== undefined) this.pins.removeCache(adapter.memory.cache);
     this.#adapters.delete(device.name);
     this.#devices.delete(device.name);
-    return () => {
-      adapter?.close();
-      return device.close();
+    return async () => {
+      await Promise.all([adapter?.close(), device.close()]);
     };
   }
 

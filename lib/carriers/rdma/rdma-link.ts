@@ -14,6 +14,7 @@ import { RdmaChunkLane, RdmaPacketLane, WorkId } from './lanes.js';
 import type { Path } from './paths.js';
 import { poller, type Pollable } from './poller.js';
 import { Queues } from './queues.js';
+import { RdmaReadPairs } from './read-pairs.js';
 
 const completions = new Float64Array(64 * CompletionCell.cells);
 
@@ -35,6 +36,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
   readonly packets: RdmaPacketLane;
   readonly chunks: RdmaChunkLane;
   readonly memory: LeaseSource;
+  readonly reads: RdmaReadPairs;
   readonly pollMode: Settings['poll'];
   idleSince = 0;
   idlePolls = 0;
@@ -71,6 +73,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
         memory.pool.empty();
       },
     };
+    this.reads = new RdmaReadPairs(parts);
     this.#queues = new Queues(adapter, this, buffers.geometry, path);
     this.packets = new RdmaPacketLane(
       addon().packetCalls(this.#queues.control, epoch),
@@ -93,7 +96,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
 
   get pinnedBytes(): number {
     const { cost, borrowed } = this.#parts.buffers;
-    return cost + borrowed;
+    return cost + borrowed + this.reads.pinnedBytes;
   }
 
   get pipelined(): boolean {
@@ -170,6 +173,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     this.#state = 'down';
     poller.remove(this);
     this.#queues.close();
+    this.reads.close();
   }
 
   get #down(): boolean {

@@ -1,0 +1,119 @@
+#include "block_checksums.h"
+
+#include <endian.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "checksum.h"
+#include "held_bytes.h"
+
+namespace pindown {
+namespace {
+
+// As in lib/wire/exposures.ts.
+constexpr size_t blockSize = 4096;
+constexpr size_t entrySize = sizeof(uint64_t);
+
+// The cells of `checkBlocks`.
+enum Cell : size_t { startCell, endCell, offsetCell, tableStartCell, cellCount };
+
+// A run of blocks, and their entries in a table.
+class Blocks {
+ public:
+  Blocks(Span<uint8_t> bytes, Span<uint8_t> table, uint64_t identity, uint64_t offset)
+      : bytes_(bytes), table_(table.data), identity_(identity), offset_(offset) {
+    if (table.length / entrySize < count()) throw RangeError("The table needs 8 bytes for each block.");
+  }
+
+  void hash() const {
+    for (size_t block = 0; block < count(); block++) {
+      const uint64_t entry = entryOf(block);
+      std::memcpy(table_ + block * entrySize, &entry, entrySize);
+    }
+  }
+
+  // -1 if every block matches its entry.
+  [[nodiscard]] double firstMismatch() const {
+    for (size_t block = 0; block < count(); block++) {
+      const uint64_t entry = entryOf(block);
+      if (std::memcmp(table_ + block * entrySize, &entry, entrySize) != 0) return static_cast<double>(block);
+    }
+    return -1;
+  }
+
+ private:
+  [[nodiscard]] size_t count() const { return (bytes_.length + blockSize - 1) / blockSize; }
+
+  [[nodiscard]] uint64_t entryOf(size_t block) const {
+    const size_t start = block * blockSize;
+    const size_t length = std::min(blockSize, bytes_.length - start);
+    return htole64(checksumOf(bytes_.data + start, length, identity_, offset_ + start));
+  }
+
+  Span<uint8_t> bytes_;
+  uint8_t* table_;
+  uint64_t identity_;
+  uint64_t offset_;
+};
+
+Blocks blocksToHash(const Call& call) {
+  return {call.argument(0, "bytes").bytes(), call.argument(1, "table").bytes(),
+          call.argument(2, "identity").integer(), call.argument(3, "offset").integer()};
+}
+
+// Hashes on libuv's thread pool. Node waits for it before it lets a worker end.
+class BackgroundHashing : public Napi::AsyncWorker {
+ public:
+  BackgroundHashing(const Call& call, Napi::Promise::Deferred deferred)
+      : Napi::AsyncWorker(call.env, "pindown:hash"),
+        deferred_(deferred),
+        bytes_(call.argument(0, "bytes")),
+        table_(call.argument(1, "table")),
+        blocks_(blocksToHash(call)) {}
+
+ private:
+  void Execute() override {
+    if (bytes_.inPlace()) blocks_.hash();
+  }
+
+  void OnOK() override { deferred_.Resolve(Env().Undefined()); }
+
+  Napi::Promise::Deferred deferred_;
+  HeldBytes bytes_;
+  HeldBytes table_;
+  Blocks blocks_;
+};
+
+}  // namespace
+
+napi_value hashBlocks(const Call& call) {
+  blocksToHash(call).hash();
+  return nullptr;
+}
+
+napi_value hashBlocksInBackground(const Call& call) {
+  const auto deferred = Napi::Promise::Deferred::New(call.env);
+  try {
+    // A queued worker deletes itself.
+    (new BackgroundHashing(call, deferred))->Queue();
+  } catch (...) {
+    deferred.Reject(caughtError(call.env));
+  }
+  return deferred.Promise();
+}
+
+napi_value checkBlocks(const Call& call) {
+  const auto bytes = call.argument(0, "bytes").bytes();
+  const auto table = call.argument(1, "table").bytes();
+  const auto cells = call.argument(3, "cells").cells();
+  if (cells.length != cellCount) throw RangeError("A run of blocks needs four cells.");
+  const size_t end = checkInteger(cells.data[endCell], "end", bytes.length);
+  const size_t start = checkInteger(cells.data[startCell], "start", end);
+  const size_t tableStart = checkInteger(cells.data[tableStartCell], "tableStart", table.length);
+  const Blocks blocks({bytes.data + start, end - start}, {table.data + tableStart, table.length - tableStart},
+                      call.argument(2, "identity").integer(), checkInteger(cells.data[offsetCell], "offset"));
+  return Napi::Number::New(call.env, blocks.firstMismatch());
+}
+
+}  // namespace pindown
