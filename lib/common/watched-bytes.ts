@@ -34,8 +34,9 @@ export class WatchedBytes {
   }
 
   get intact(): boolean {
+    // Not `bytes.length`: once Node 20 has optimized that for resizable buffers, it overlooks a detachment.
     return (
-      this.bytes.length >= this.length &&
+      (this.length === 0 || this.length - 1 in this.bytes) &&
       (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel)
     );
   }

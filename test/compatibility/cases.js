@@ -63,6 +63,7 @@ export function compatibilityCases(transport, breakLink) {
 
     across('withdrawn and discarded messages, and then a stream', async ({ near, far, fresh }) => {
       await assert.rejects(fresh.request(pattern(1)), coded('UNSUPPORTED'));
+      await assert.rejects(fresh.open('bytes'), coded('UNSUPPORTED'));
       await assert.rejects(fresh.serve(assert.fail), coded('UNSUPPORTED'));
       for (const [from, to] of [
         [near, far],

@@ -1,7 +1,7 @@
 import type { Counters } from '../../common/counters.js';
 import { BLOCK_SIZE, ENTRY_SIZE, blockOf, blocksBefore, type RemoteKeys } from '../../wire/exposures.js';
 import type { Lease } from '../link.js';
-import type { BlockChecker, BlockPlatform } from './blocks.js';
+import { reportRepair, type BlockChecker, type BlockPlatform } from './blocks.js';
 import type { Piece } from './piece.js';
 import type { ReadLane } from './read-pairs.js';
 
@@ -16,6 +16,7 @@ const STEP_REQUESTS = 3;
 
 /** The exposure that a batch reads. */
 export interface ReadSource {
+  readonly name: string;
   readonly size: number;
   readonly keys: RemoteKeys;
   readonly checker: BlockChecker;
@@ -143,8 +144,7 @@ export class Batch {
       const { suspect } = piece;
       if (suspect !== undefined && suspect.checksum === this.#checksumOf(step, suspect.block)) {
         // The checksum was right the first time too, so no publication is to blame.
-        counters.mismatches++;
-        counters.repaired++;
+        reportRepair(counters, this.#source, suspect.block);
         this.#lane.forget(piece.target.bytes);
       }
     }

@@ -1,3 +1,23 @@
+import { channel } from 'node:diagnostics_channel';
+import type { Counters } from '../../common/counters.js';
+import { BLOCK_SIZE } from '../../wire/exposures.js';
+
+const mismatches = channel('pindown:mismatch');
+
+/** Counts and reports a block that arrived damaged, through no fault of a publication, and then intact. */
+export function reportRepair(
+  counters: Counters,
+  { name, size }: { name: string; size: number },
+  block: number,
+): void {
+  const offset = block * BLOCK_SIZE;
+  const report = { exposure: name, offset, length: Math.min(BLOCK_SIZE, size - offset), repaired: true };
+  counters.mismatches++;
+  counters.repaired++;
+  // A subscriber may do anything, so it runs outside the protocol's own step.
+  queueMicrotask(() => mismatches.publish(report));
+}
+
 /** What exposed memory needs from the machine. lib/binding/addon.ts describes each. */
 export interface BlockPlatform {
   hashBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, offset: number): void;

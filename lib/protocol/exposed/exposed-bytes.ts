@@ -137,7 +137,7 @@ export class ExposedBytes {
       const entries = this.table.subarray(blockOf(at) * ENTRY_SIZE);
       if (onLoop) this.#platform.hashBlocks(bytes, entries, this.identity, at);
       else await this.#platform.hashBlocksInBackground(bytes, entries, this.identity, at);
-      if (bytes.length === 0) throw changed();
+      if (this.view(at, at + 1) === undefined) throw changed();
       if (onLoop && at + step < end) await setImmediate();
     }
   }

@@ -10,6 +10,7 @@ import {
   blocksBefore,
   encodeFields,
   type Question,
+  type Suspect,
 } from '../../wire/exposures.js';
 import { Channel } from '../../wire/frames.js';
 import type { Session } from '../session.js';
@@ -31,8 +32,8 @@ export function notExposed(name: string): RdmaError {
 
 /** Reads pieces by asking the owner for them. That works on any link, and the owner's word is final. */
 export class Fetch {
-  /** How often the owner found that its adapter, or ours, had read stale pages. */
-  repairs = 0;
+  /** A block that the owner found intact, and with the checksum that it failed against here. */
+  repaired: Suspect | undefined;
   readonly #session: Session;
   readonly #platform: BlockPlatform;
   readonly #exposure: { readonly name: string; readonly identity: number };
@@ -116,7 +117,7 @@ export class Fetch {
         at += piece.length;
       }
       counters.bytesCopied += size;
-      if (status === FetchStatus.repaired) this.repairs++;
+      if (status === FetchStatus.repaired) this.repaired ??= question.suspect;
       return;
     }
   }

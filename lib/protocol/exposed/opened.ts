@@ -4,7 +4,7 @@ import { BLOCK_SIZE } from '../../wire/exposures.js';
 import { closedError } from '../closing.js';
 import type { Link } from '../link.js';
 import type { ReadSource } from './batch.js';
-import { BlockChecker } from './blocks.js';
+import { BlockChecker, reportRepair } from './blocks.js';
 import { Fetch, notExposed } from './fetch.js';
 import type { Piece } from './piece.js';
 import type { ReadPipeline } from './pipeline.js';
@@ -95,10 +95,10 @@ export class OpenedExposure {
     const fetch = new Fetch(session, platform, this, pieces, signal);
     await fetch.run();
     // A checksum of zeros is one that never arrived.
-    const blind = pieces.some(({ suspect }) => suspect !== undefined && /^0+$/.test(suspect.checksum));
-    if (fetch.repairs === 0 && !blind) return;
-    session.counters.mismatches++;
-    session.counters.repaired++;
+    const repaired =
+      fetch.repaired ?? pieces.find(({ suspect }) => /^0+$/.test(suspect?.checksum ?? ''))?.suspect;
+    if (repaired === undefined) return;
+    reportRepair(session.counters, this, repaired.block);
     // The stale pages may also be those that this end copies through, so both ends start afresh.
     for (const { target } of pieces) pipeline?.lane?.forget(target.bytes);
     pipeline?.lane?.close();
@@ -121,7 +121,7 @@ export class OpenedExposure {
 
   async #locate(): Promise<void> {
     const reader = this.#reader;
-    const { size, identity } = this;
+    const { name, size, identity } = this;
     // If this exposure has been closed, it has cost the pair, which the others need.
     if (reader.hasJoined) await reader.join();
     const { epoch, keys, closed } = await reader.ask('locate', { identity });
@@ -133,7 +133,7 @@ export class OpenedExposure {
     if (keys !== undefined) {
       if (keys.regionSize % BLOCK_SIZE !== 0 || keys.regionKeys.length !== Math.ceil(size / keys.regionSize))
         throw protocolError('its keys do not cover the exposure');
-      this.#located = { link, source: { size, keys, checker: this.#checker } };
+      this.#located = { link, source: { name, size, keys, checker: this.#checker } };
       await reader.join();
     }
     if (!this.oneSided) this.#holdOff(link);
