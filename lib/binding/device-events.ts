@@ -2,6 +2,7 @@ import type { NativeDevice } from './addon.js';
 
 const QUEUE_PAIR_FAULTS = ['IBV_EVENT_QP_FATAL', 'IBV_EVENT_QP_REQ_ERR', 'IBV_EVENT_QP_ACCESS_ERR'];
 
+/** What a queue's owner is told. `event` is a name such as 'IBV_EVENT_CQ_ERR'. */
 export interface QueueListener {
   onCompletion(): void;
   onFailure(event: string): void;

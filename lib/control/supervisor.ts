@@ -8,6 +8,7 @@ import { Recovery } from './recovery.js';
 
 const RETRY_PAUSE = 250;
 
+/** Whether a connection has a link, and if not, why. */
 export type LinkState =
   /** The first link is being built. */
   | 'connecting'

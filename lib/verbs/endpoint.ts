@@ -9,6 +9,7 @@ import type {
 import { RETRIES, gidPreference } from '../binding/defaults.js';
 import type { Endpoint } from './types.js';
 
+/** The highest queue pair number or packet sequence number. */
 export const MOST_24_BITS = 0xffffff;
 const MTUS = [256, 512, 1024, 2048, 4096];
 
@@ -23,6 +24,7 @@ const preference = (gid: GidAttributes) => 2 * gidPreference(gid) + Number(/^(00
 
 const needsGid = (port: PortDetails) => port.linkLayer === 'ethernet' || port.needsGlobalRoute;
 
+/** Checks the `port` and `gidIndex` options, and picks a GID if the port needs one. */
 export function checkOrigin(device: DeviceDetails, portNumber: unknown, gidIndex: unknown): Origin {
   const port = device.ports[checkInteger(portNumber, 'port', 1, device.ports.length) - 1] as PortDetails;
   if (gidIndex === undefined) {
@@ -38,6 +40,7 @@ export function checkOrigin(device: DeviceDetails, portNumber: unknown, gidIndex
   return { device, port, gid };
 }
 
+/** Checks the arguments of `connect`, and fills in its defaults. */
 export function checkRoute(
   origin: Origin,
   local: Endpoint,

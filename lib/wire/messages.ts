@@ -88,10 +88,12 @@ export type PathName = ReturnType<typeof pathName>;
 /** The messages that build a link, which are those that name an epoch. */
 export type SetupType = Extract<ControlMessage, { epoch: number }>['type'];
 
+/** Whether a message is one of those. */
 export function isSetupMessage(message: ControlMessage): message is ControlMessage<SetupType> {
   return 'epoch' in message;
 }
 
+/** Checks every field. Throws ERR_RDMA_PROTOCOL. */
 export function parseMessage(body: Buffer): ControlMessage {
   const value = parseJson(body);
   const { type } = shape({ type: oneOf(...(Object.keys(MESSAGES) as (keyof Messages)[])) })(value, 'message');

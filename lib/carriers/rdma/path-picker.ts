@@ -30,8 +30,7 @@ export class PathPicker {
    */
   pick(ranked: readonly Path[], previous?: Path): Path | undefined {
     this.#expire();
-    const untried =
-      this.#failures.size === 0 ? ranked : ranked.filter((path) => !this.#failures.has(keyOf(path)));
+    const untried = this.#failures.size === 0 ? ranked : ranked.filter((path) => !this.hasFailed(path));
     const [best] = untried;
     if (best === undefined) return undefined;
     const equals = untried.filter((path) => comparePaths(path, best) === 0);
@@ -49,6 +48,10 @@ export class PathPicker {
     const count = (change: number) => void this.#links.set(keyOfPort(port), this.linksOn(port) + change);
     count(1);
     return { close: () => count(-1) };
+  }
+
+  hasFailed(path: Path): boolean {
+    return this.#failures.has(keyOf(path));
   }
 
   record(path: Path, works: boolean): void {

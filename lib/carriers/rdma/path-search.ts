@@ -114,7 +114,9 @@ export class PathSearch {
     const { picker } = adapters;
     if (step === undefined) return explainNoPath(offers, true);
     if (step === 'next best' && this.#lastTried !== undefined) picker.record(this.#lastTried, false);
-    const known = step === 'survey' ? undefined : picker.pick(ranked, this.proved);
+    // If the guess is already known to fail, another connection has surveyed this peer since.
+    const surveyed = this.#lastTried !== undefined && picker.hasFailed(this.#lastTried);
+    const known = step === 'survey' && !surveyed ? undefined : picker.pick(ranked, this.proved);
     if (known !== undefined)
       return take(parts, known, step === 'guess' ? PATIENCE.guess : PATIENCE.withAlternative);
     if (step === 'next best' && !negotiation.rebuilding) return explainNoPath(offers, true);

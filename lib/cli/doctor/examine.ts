@@ -8,7 +8,7 @@ import { whyUnsupported } from '../../binding/ports.js';
 import { isAllowed } from '../../carriers/rdma/offers.js';
 import { readDeviceTable } from '../../carriers/rdma/open-device.js';
 import { checkDevices, checkPermissions } from './devices.js';
-import { checkChoice, checkTrafficClass } from './fabric.js';
+import { checkChosenPorts, checkTrafficClass } from './fabric.js';
 import type { Finding } from './finding.js';
 import type { Host } from './host.js';
 import { checkLoopback } from './loopback.js';
@@ -83,7 +83,7 @@ async function examineRdma(host: Host, options: ContextOptions, signal: AbortSig
   findings.push(
     ...checkPermissions(host),
     ...checkPorts(host, ports, settings),
-    ...checkChoice(devices, settings),
+    ...checkChosenPorts(devices, settings),
     ...checkTrafficClass(ports, settings),
     checkMemlock(memlock()),
     ...checkMlx4(host, addon().pageSize),

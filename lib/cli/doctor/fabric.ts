@@ -8,7 +8,7 @@ import { isActive, type Port } from './ports.js';
 // What the host's ports mean together.
 
 /** Where there are several ports, says which ones connections to a host like this one would use. */
-export function checkChoice(devices: readonly DeviceTable[], settings: Settings): Finding[] {
+export function checkChosenPorts(devices: readonly DeviceTable[], settings: Settings): Finding[] {
   const offer = offerPorts(devices, settings, ownAddresses(), undefined);
   const ranked = rankPaths(allPaths(offer, offer, 'dialer'));
   const [best] = ranked;
