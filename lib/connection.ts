@@ -8,6 +8,7 @@ import {
   wrongType,
 } from './common/arguments.js';
 import { unsupported, type RdmaError } from './errors.js';
+import { stillHas } from './common/watched-bytes.js';
 import { iterate } from './common/iterate.js';
 import type { Peer } from './control/peer.js';
 import type { Session } from './protocol/session.js';
@@ -32,7 +33,7 @@ const SENT = Promise.resolve();
 
 /** The common case, which needs no new view. One that has bytes cannot be detached. */
 function isReadyBytes(value: unknown): value is Uint8Array {
-  return value instanceof Uint8Array && value.length > 0;
+  return value instanceof Uint8Array && stillHas(value, 1);
 }
 
 function checkData(data: unknown, name: string): readonly Uint8Array[] {

@@ -3,6 +3,12 @@ import { RdmaError } from '../errors.js';
 
 const ZEROS = Buffer.alloc(4096);
 
+/** Whether a view has been neither detached nor shrunk below `length`. */
+export function stillHas(bytes: Uint8Array, length: number): boolean {
+  // Not `bytes.length`: once Node 20 has optimized that for resizable buffers, it overlooks a detachment.
+  return length === 0 || length - 1 in bytes;
+}
+
 /** An application's buffer, watched for being detached or shrunk while an operation has it. */
 export class WatchedBytes {
   readonly bytes: Uint8Array;
@@ -34,9 +40,8 @@ export class WatchedBytes {
   }
 
   get intact(): boolean {
-    // Not `bytes.length`: once Node 20 has optimized that for resizable buffers, it overlooks a detachment.
     return (
-      (this.length === 0 || this.length - 1 in this.bytes) &&
+      stillHas(this.bytes, this.length) &&
       (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel)
     );
   }

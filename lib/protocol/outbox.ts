@@ -100,7 +100,7 @@ export class Outbox {
       const needed = this.held + length;
       // Leaving at least half free keeps the copying to a constant cost for each byte.
       const room = needed < 2 ** 20 ? needed * 4 : needed * 2;
-      this.#moveTo(needed * 2 > this.#span.length ? Span.allocate(room + (room >>> 3)) : this.#span);
+      this.#moveTo(needed * 2 > this.#span.length ? Span.allocate(room) : this.#span);
     }
     const at = this.written - this.#base;
     this.written += length;

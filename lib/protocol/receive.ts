@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { bufferChanged } from '../common/watched-bytes.js';
+import { bufferChanged, stillHas } from '../common/watched-bytes.js';
 import { RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
 import { Channel } from '../wire/frames.js';
@@ -63,7 +63,7 @@ export class Receive implements Keyed<Receive> {
   /** Throws if the receive cannot take a message of this size. */
   checkFit(message: Scattered): void {
     const { into, room } = this;
-    if (into instanceof ByteList ? !into.intact : into !== undefined && into.length < room)
+    if (into instanceof ByteList ? !into.intact : into !== undefined && !stillHas(into, room))
       throw bufferChanged('into', message);
     if (message.size > room)
       throw this.#tooLarge(

@@ -1,6 +1,7 @@
 import { NumberMap } from '../common/number-map.js';
 import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
+import { stillHas } from '../common/watched-bytes.js';
 import { protocolError, type RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
 import { Channel, FrameType, ReplyStatus, type AnnounceFrame } from '../wire/frames.js';
@@ -138,7 +139,7 @@ export class Receiver {
       (receive.key === ANY_TAG || receive.key === tag) &&
       size <= receive.room &&
       (receive.into === undefined ||
-        (receive.into instanceof Uint8Array && receive.into.length >= receive.room))
+        (receive.into instanceof Uint8Array && stillHas(receive.into, receive.room)))
     ) {
       const message = this.#copyOut(channel, tag, size, span, start, receive.into);
       inbox.receives.remove(receive);

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { WatchedBytes } from '../../dist/common/watched-bytes.js';
+import { coded, withPair } from '../support/connected.js';
 
 test('a detachment is seen by code that has been optimized for resizable buffers', () => {
   const resizable = new Uint8Array(new ArrayBuffer(100, { maxByteLength: 200 }), 0, 100);
@@ -15,3 +16,25 @@ test('a detachment is seen by code that has been optimized for resizable buffers
     assert.equal(isIntact(watched), false);
   }
 });
+
+test('so is the detachment of the buffer of a small message, at either end', () =>
+  withPair({ transport: 'tcp' }, async ({ near, far }) => {
+    const views = [
+      Buffer.alloc(100),
+      new Uint8Array(100),
+      new Uint8Array(new ArrayBuffer(100, { maxByteLength: 200 }), 0, 100),
+    ];
+    const detach = (view) => (structuredClone(view.buffer, { transfer: [view.buffer] }), view);
+    for (let round = 0; round < 3; round++) {
+      for (let batch = 0; batch < 200; batch++) {
+        const receives = Array.from({ length: 300 }, (_, at) => far.receive({ into: views[at % 3] }));
+        await Promise.all([...receives, ...receives.map((_, at) => near.send(views[at % 3]))]);
+      }
+      const into = new Uint8Array(100);
+      const refused = assert.rejects(far.receive({ into }), coded('BUFFER_CHANGED'));
+      await assert.rejects(near.send(detach(into)), TypeError);
+      await Promise.all([near.send(views[0]), refused]);
+      await assert.rejects(far.receive({ into }), TypeError);
+      assert.ok(far.discard());
+    }
+  }));
