@@ -121,6 +121,11 @@ class End {
     const { entries, bytes } = this.memory.cache;
     this.memory.close();
     const { used, scope } = this.budget;
+    const { sender, receiver, requests } = this.session;
+    assert.deepEqual(
+      [sender.pending, receiver.pending, receiver.replies.size, requests.pending, sender.idle, receiver.idle],
+      [0, 0, 0, 0, true, true],
+    );
     const held = { entries, bytes, used, ...scope, regions: this.domain.regions.size };
     assert.deepEqual(held, { entries: 0, bytes: 0, used: 0, spare: 0, streams: 0, regions: 0 });
   }

@@ -1,7 +1,9 @@
-// One seeded story of sends, receives, aborts, closes and faults, and what must be true at its end.
+// One seeded story of sends, receives, requests, aborts, closes and faults, and what must be true at its end.
 import assert from 'node:assert/strict';
+import { ByteList } from '../../dist/protocol/bulk/byte-list.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 import { Network, track } from './network.js';
+import { Calls } from './requests.js';
 
 const ANY_TAG = -1;
 
@@ -19,6 +21,7 @@ class Story {
       controllers: [],
       buffers: [],
       taken: new Set(),
+      calls: new Calls(end, end.other),
     }));
     for (const side of this.sides) this.watchArrivals(side);
     const damageRate = random.pick([0, 0, 0.02, 0.3]);
@@ -42,7 +45,7 @@ class Story {
     const { random } = this;
     const side = random.pick(this.sides);
     const { session, supervisor } = side.end;
-    const roll = random.below(108);
+    const roll = random.below(132);
     if (roll < 34) this.send(side);
     else if (roll < 70) this.receive(side, random.pick([ANY_TAG, 0, 1]));
     else if (roll < 80) this.abort(side);
@@ -54,6 +57,9 @@ class Story {
     else if (roll < 102) (this.faults.suspensions++, side.end.suspend());
     else if (roll < 106) this.resume();
     else if (roll < 107) (this.faults.rebuilds++, supervisor.rebuild());
+    else if (roll < 123) side.calls.request(this.signal(side));
+    else if (roll < 129) side.calls.answerOne();
+    else if (roll < 131) side.end.paused = true;
     else if (random.chance(0.5)) (this.faults.destroys++, session.destroy());
   }
 
@@ -92,7 +98,10 @@ class Story {
   }
 
   resume() {
-    for (const { end } of this.sides) if (end.suspended) end.resume();
+    for (const { end } of this.sides) {
+      end.paused = false;
+      if (end.suspended) end.resume();
+    }
   }
 
   makeStale({ end, buffers }) {
@@ -119,9 +128,19 @@ class Story {
     const into =
       roomy || random.chance(0.5) ? undefined : new Uint8Array(random.pick([50, 170_000, 170_000]));
     if (into) side.buffers.push(into.buffer);
-    const received = side.end.session.receive(tag, into, 2 ** 30, roomy ? undefined : this.signal(side));
+    const cuts =
+      into && random.chance(0.3)
+        ? [0, random.below(50), random.below(into.length)].sort((one, other) => one - other)
+        : undefined;
+    const parts = cuts && new ByteList(cuts.map((cut, at) => into.subarray(cut, cuts[at + 1])));
+    const received = side.end.session.receive(
+      tag,
+      parts ?? into,
+      2 ** 30,
+      roomy ? undefined : this.signal(side),
+    );
     const tracked = track(received, ({ state, value }) => {
-      if (state === 'resolved') tracked.data = Buffer.from(value.data);
+      if (state === 'resolved') tracked.data = Buffer.from(value.data ?? into.subarray(0, value.size));
       if (into) side.end.returned.add(into.fill(0x77).buffer);
     });
     side.receives.push(Object.assign(tracked, { tag, into }));
@@ -136,11 +155,13 @@ class Story {
         for (let count = this.sides[1 - index].sends.length; count > 0; count--)
           this.receive(side, ANY_TAG, true);
       }
-      await this.network.settle();
-      for (const { sends } of this.sides)
+      for (const { calls } of this.sides) calls.serve();
+      do await this.network.settle();
+      while (this.sides.some(({ calls }) => calls.answerOne()));
+      for (const { sends, calls } of this.sides)
         assert.ok(
-          sends.every(({ state }) => state !== 'pending'),
-          'a send is stuck',
+          [...sends, ...calls.calls].every(({ state }) => state !== 'pending'),
+          'a send or a request is stuck',
         );
     }
     for (const side of this.sides) this.close(side);
@@ -158,9 +179,11 @@ class Story {
         ending.code === 'ERR_RDMA_INTEGRITY'
           ? this.faults.damaged + this.faults.staled > 3
           : this.faults.destroys > 0 ||
+            (/too late/.test(ending.message) && this.faults.aborts > 0) ||
             (/links in a row broke/.test(ending.message) && this.faults.breaks + this.faults.damaged >= 8);
       assert.ok(explained && !/PROTOCOL|VERBS/.test(ending.code), ending);
     }
+    for (const { calls } of this.sides) calls.check();
     this.checkDirection(...this.sides);
     this.checkDirection(...this.sides.toReversed());
   }
@@ -208,6 +231,8 @@ export async function runSchedule(seed) {
   return {
     ...story.faults,
     clean: Number(story.clean),
+    replies: story.sides.flatMap(({ calls }) => calls.calls).filter(({ state }) => state === 'resolved')
+      .length,
     relinks: network.ends[0].links.size - 1,
     refusals: total(({ domain }) => domain.refusals),
     repaired: total(({ counters }) => counters.repaired),
