@@ -6,7 +6,7 @@ const lib = resolve(import.meta.dirname, '../lib');
 /** Any part may import these top-level files, and common/. The other top-level files are the `api` part. */
 const leaves = ['errors', 'settings', 'types'];
 
-const mayImport = {
+export const mayImport = {
   cli: ['doctor', 'files', 'index'],
   doctor: ['cli', 'index', 'verbs', 'control', 'carriers', 'memory', 'binding'],
   files: ['index'],

@@ -1,11 +1,10 @@
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { exampleCases } from '../support/examples.js';
 import { startChild } from '../support/child.js';
 
 const outputs = {
   'first-message': /^16777216 verified bytes with tag 1, over \w+\n$/,
-  'request-reply': /^\[ 'ONE', 'TWO' \]\nslow: TimeoutError\n/,
   'all-reduce': /^(rank \d has only 10\n){4}$/,
   checkpoint: /^suspended, with 0 bytes pinned\nresumed, and the message is exact\n$/,
 };
@@ -16,7 +15,4 @@ for (const [name, output] of Object.entries(outputs)) {
   });
 }
 
-test("the README's first example is first-message", () => {
-  const [, example] = /^```js\n(.*?)^```/ms.exec(readFileSync('README.md', 'utf8'));
-  assert.equal(example, readFileSync('docs/examples/first-message.mjs', 'utf8'));
-});
+exampleCases('rdma');
