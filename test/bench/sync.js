@@ -32,6 +32,7 @@ function writeTree(folder) {
 
 /** `target` is the most that pindown may take, as a share of rsync's time. */
 const cases = [
+  { name: 'an empty folder', write: function writeNothing() {} },
   { name: '1 GiB', write: writeLargeFile, target: 1 / 2 },
   { name: '1 GiB, --no-encrypt', write: writeLargeFile, flags: ['--no-encrypt'], target: 1 / 3 },
   { name: '20,000 files of 4 KiB', write: writeTree, target: 1.5 },
@@ -57,19 +58,21 @@ try {
   const ssh = sshCommand(sshd.login, root);
   const model = createFabric().host.env();
   const destination = join(root, 'destination');
-  const rows = [['', 'rsync, s', 'pindown, s', 'ratio', 'target']];
+  const rows = [['', 'cp, s', 'rsync, s', 'pindown, s', 'ratio', 'target']];
   for (const { name, write, flags = [], isUnchanged, target } of cases) {
     const source = join(root, write.name);
     if (fs.mkdirSync(source, { recursive: true })) write(source);
     const paths = ['-e', ssh, `${source}/`, `${sshHost}:${destination}`];
     const commands = {
+      // What the file system alone costs.
+      cp: [['cp', '-au', `${source}/.`, destination]],
       rsync: [['rsync', '-rlpt', ...paths]],
       pindown: [
-        [...pindownCommand, 'sync', '--remote-command', remoteCommand(model), ...flags, ...paths],
+        [...pindownCommand, 'sync', '-q', '--remote-command', remoteCommand(model), ...flags, ...paths],
         model,
       ],
     };
-    const samples = { rsync: [], pindown: [] };
+    const samples = { cp: [], rsync: [], pindown: [] };
     for (let round = 0; round < Number(values.rounds); round++) {
       for (const [tool, command] of Object.entries(commands)) {
         if (!isUnchanged) fs.rmSync(destination, { recursive: true, force: true });
@@ -80,8 +83,9 @@ try {
     // pindown went last.
     execFileSync('diff', ['-r', source, destination]);
     const [theirs, ours] = [median(samples.rsync), median(samples.pindown)];
-    const figures = [theirs, ours, ours / theirs, target].map((each) => each.toFixed(2));
-    rows.push([name, ...figures, ours / theirs <= target ? 'met' : 'MISSED']);
+    const figures = [median(samples.cp), theirs, ours, ours / theirs].map((each) => each.toFixed(2));
+    const verdict = target ? `${target.toFixed(2)}, ${ours / theirs <= target ? 'met' : 'MISSED'}` : '';
+    rows.push([name, ...figures, verdict]);
   }
   console.log(`The model adapter, tmpfs and loopback. Medians of ${values.rounds}.\n${table(rows)}`);
 } finally {
