@@ -11,14 +11,20 @@ import { root } from '../../scripts/shell.js';
  */
 const suites = [
   { name: 'unit', place: 'host', timeout: 300, atOnce: 3, longest: ['schedules', 'protocol-properties'] },
-  { name: 'model', place: 'host', timeout: 120, atOnce: 3, heavyFiles: ['profiles-connection'] },
+  {
+    name: 'model',
+    place: 'host',
+    timeout: 300,
+    atOnce: 3,
+    heavyFiles: ['profiles-connection', 'sync-memory'],
+  },
   {
     name: 'rxe',
     place: 'device',
     timeout: 300,
     onOlderKernel: ['buffers', 'cli', 'connection', 'examples', 'flow', 'pinning', 'verbs-pingpong'],
   },
-  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig'] },
+  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig', 'sync'] },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },

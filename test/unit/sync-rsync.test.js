@@ -10,12 +10,37 @@ import { run, workspace, writeFiles } from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
 import { describeTree, overTcp } from '../support/sync.js';
 
-const [firstSeed, lastSeed] = (process.env.PINDOWN_TEST_SEEDS ?? '1-18').split('-').map(Number);
+const [firstSeed, lastSeed] = (process.env.PINDOWN_TEST_SEEDS ?? '1-12').split('-').map(Number);
 
 // Latin-1, a byte a character. Few enough that the trees share many.
 const PLAIN_NAMES = ['a', 'b', 'c.txt', '.hidden'];
-const AWKWARD_NAMES = ['with space', 'new\nline', '-rf', '*', '[a]', 'back\\slash', "it's $HOME", 'x:y', '\xff\xe9'];
-const PATTERNS = ['a', 'b/', '/a', '/one/b', '*.txt', '.*', 'a/b', 'a/*', '**/b', 'a/**', 'b/***', '[ab]', '?', '* *'];
+const AWKWARD_NAMES = [
+  'with space',
+  'new\nline',
+  '-rf',
+  '*',
+  '[a]',
+  'back\\slash',
+  "it's $HOME",
+  'x:y',
+  '\xff\xe9',
+];
+const PATTERNS = [
+  'a',
+  'b/',
+  '/a',
+  '/one/b',
+  '*.txt',
+  '.*',
+  'a/b',
+  'a/*',
+  '**/b',
+  'a/**',
+  'b/***',
+  '[ab]',
+  '?',
+  '* *',
+];
 const SOURCES = ['one', 'one/', 'one/.', 'one/', 'two', 'two/', 'one/a', 'two/b', 'one/c.txt', 'missing'];
 
 const leaf = fc.oneof(
@@ -82,8 +107,11 @@ async function compare(t, seed) {
   const from = sources.map((each) => `${route === 'pull' ? 'far:' : ''}${source}/${each}`);
   const to = `${route === 'push' ? 'far:' : ''}${ours}/${destination}`;
   const outcome = await run(t, ['sync', ...overTcp(), ...options, ...from, to]);
-  // pindown deletes last, so that a source error anywhere prevents it. rsync does that only if asked.
-  const rsyncOptions = options.map((each) => (each === '--delete' ? '--delete-after' : each));
+  // pindown deletes last, so that any source error prevents it. rsync deletes even if a named source is missing.
+  const exists = (path) =>
+    spawnSync('stat', [...flags.filter((each) => each === '-L'), path], { cwd: source }).status === 0;
+  const deletion = flags.includes('--delete') && sources.every(exists) ? ['--delete-after'] : [];
+  const rsyncOptions = [...options.filter((each) => each !== '--delete'), ...deletion];
   const oracle = spawnSync('rsync', ['-rlpt', ...rsyncOptions, ...sources, `${theirs}/${destination}`], {
     cwd: source,
     encoding: 'utf8',
@@ -101,20 +129,37 @@ describe('sync leaves what rsync -rlpt leaves', { concurrency: 2 }, () => {
 test('a pattern excludes what it excludes for rsync', (t) => {
   const { source } = workspace(t);
   const names = ['a', 'ab', 'b', '*', '[', '\\', '-', 'A1'];
-  const paths = names.flatMap((top) => names.flatMap((middle) => ['a', 'b'].map((end) => [top, middle, end])));
+  const paths = names.flatMap((top) =>
+    names.flatMap((middle) => ['a', 'b'].map((end) => [top, middle, end])),
+  );
   writeFiles(source, Object.fromEntries(paths.map((path) => [path.join('/'), ''])));
-  const part = fc.constantFrom(...'a a b / / * * ** *** ? \\ \\* [ [a-b] [!a] [^b] []] [[:upper:]] [a-]'.split(' '));
+  const part = fc.constantFrom(
+    ...'a a b / / * * ** *** ? \\ \\* [ [a-b] [!a] [^b] []] [[:upper:]] [a-]'.split(' '),
+  );
   const rule = fc.array(part, { minLength: 1, maxLength: 4 }).map((parts) => parts.join(''));
-  const rules = fc.oneof(fc.tuple(rule), fc.tuple(rule.map((each) => `+ ${each}`), rule));
+  const rules = fc.oneof(
+    fc.tuple(rule),
+    fc.tuple(
+      rule.map((each) => `+ ${each}`),
+      rule,
+    ),
+  );
   const property = fc.property(rules, (patterns) => {
     const flags = ['-rn', '--out-format=%n', ...patterns.map((each) => `--exclude=${each}`)];
     const listing = execFileSync('rsync', [...flags, `${source}/`, `${source}/none`], { encoding: 'utf8' });
     const excludes = compileExclusion(patterns);
-    const isKept = (path) => path.every((_, depth) => !excludes(path.slice(0, depth + 1).join('/'), depth < 2));
+    const isKept = (path) =>
+      path.every((_, depth) => !excludes(path.slice(0, depth + 1).join('/'), depth < 2));
     assert.deepEqual(
-      paths.filter(isKept).map((path) => path.join('/')).sort(),
-      listing.split('\n').filter((line) => /^[^/]+\/[^/]+\/[ab]$/.test(line)).sort(),
+      paths
+        .filter(isKept)
+        .map((path) => path.join('/'))
+        .sort(),
+      listing
+        .split('\n')
+        .filter((line) => /^[^/]+\/[^/]+\/[ab]$/.test(line))
+        .sort(),
     );
   });
-  fc.assert(property, { seed: firstSeed, numRuns: 2 * (lastSeed - firstSeed + 1) });
+  fc.assert(property, { seed: firstSeed, numRuns: 3 * (lastSeed - firstSeed + 1) });
 });

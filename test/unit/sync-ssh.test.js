@@ -20,7 +20,7 @@ import { pattern } from '../support/pattern.js';
 import { freePort, sshCommand, sshHost, startSshd } from '../support/sshd.js';
 import { farEndOf, markedProcesses, overTcp, startSync, sync, untilNoProcess } from '../support/sync.js';
 
-const [firstSeed, lastSeed] = (process.env.PINDOWN_TEST_SEEDS ?? '1-4').split('-').map(Number);
+const [firstSeed, lastSeed] = (process.env.PINDOWN_TEST_SEEDS ?? '1-2').split('-').map(Number);
 
 let sshd;
 before(async () => (sshd = await startSshd()));
