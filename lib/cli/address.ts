@@ -13,19 +13,23 @@ export function parseAddress(text: string): { host: string; port: number } {
   );
 }
 
+/** Where --host and --port say to listen. Throws a UsageError. */
 export function listenAddress({ host, port }: Options): { host: string | undefined; port: number } {
   return { host: host?.replace(/^\[(.*)\]$/, '$1'), port: parsePort(port, 0) };
 }
 
+/** HOST:PORT, as `parseAddress` reads it. */
 export function formatAddress(host: string, port: number): string {
   const plain = host.replace(/^::ffff:(?=\d+\.)/, '');
   return `${isIPv6(plain) ? `[${plain}]` : plain}:${port}`;
 }
 
+/** The other end's HOST:PORT. */
 export function peerOf({ info }: Connection): string {
   return formatAddress(info.remoteAddress, info.remotePort);
 }
 
+/** The name of the device in use, or "TCP". */
 export function carrierOf({ info }: Connection): string {
   return info.device ?? 'TCP';
 }

@@ -90,6 +90,8 @@ export interface Command {
   summary: string;
   details: string;
   options: readonly OptionName[];
+  /** For the options that mean something else here than elsewhere. */
+  optionHelp?: Partial<Record<OptionName, string>>;
   /** Resolves to the exit status. */
   run(options: Options, operands: Buffer[], signal: AbortSignal): Promise<number>;
 }

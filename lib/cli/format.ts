@@ -1,5 +1,6 @@
 const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
 
+/** Such as '1.5 MiB'. */
 export function formatBytes(bytes: number): string {
   if (bytes === Infinity) return 'unlimited';
   let unit = 0;
@@ -15,10 +16,12 @@ export function formatDuration(seconds: number): string {
   return `${hours > 0 ? `${hours}:${twoDigits(minutes)}` : minutes}:${twoDigits(whole % 60)}`;
 }
 
+/** Such as '20,000', in every locale. */
 export function formatNumber(value: number, decimals = 0): string {
   return value.toFixed(decimals).replace(/\B(?=(\d{3})+\b)/g, ',');
 }
 
+/** Such as '1 file' or '2 files'. */
 export function formatCount(count: number, noun: string): string {
   return `${formatNumber(count)} ${noun}${count === 1 ? '' : 's'}`;
 }
@@ -30,6 +33,7 @@ export function table(rows: readonly string[][]): string {
   return lines.map((line) => line.trimEnd()).join('\n');
 }
 
+/** Breaks text at spaces into lines of at most `width`, where its words allow. */
 export function wrap(text: string, width: number): string[] {
   const lines: string[] = [];
   for (const word of text.split(' ')) {
@@ -40,6 +44,7 @@ export function wrap(text: string, width: number): string[] {
   return lines;
 }
 
+/** A word that a POSIX shell reads back unchanged. */
 export function quoteForShell(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }

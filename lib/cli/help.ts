@@ -11,11 +11,13 @@ const EXIT_STATUSES = `Exit status:
 
 const indented = (rows: string[][]) => table(rows.map((row) => ['', ...row]));
 
+/** The version of this package. */
 export function version(): string {
   const manifest = readFileSync(new URL('../../package.json', import.meta.url), 'utf8');
   return (JSON.parse(manifest) as { version: string }).version;
 }
 
+/** The text of "pindown --help". */
 export function overview(commands: readonly Command[]): string {
   return [
     'Usage: pindown COMMAND [OPTIONS]',
@@ -25,10 +27,11 @@ export function overview(commands: readonly Command[]): string {
   ].join('\n\n');
 }
 
-export function helpFor({ name, operands, details, options }: Command): string {
+/** The text of "pindown COMMAND --help". */
+export function helpFor({ name, operands, details, options, optionHelp }: Command): string {
   const rows = [...options, ...COMMON_OPTIONS].flatMap((each) => {
     const { short, value = '', help } = specOf(each);
-    return help ? [[`${short ? `-${short}, ` : ''}--${each} ${value}`, help]] : [];
+    return help ? [[`${short ? `-${short}, ` : ''}--${each} ${value}`, optionHelp?.[each] ?? help]] : [];
   });
   return [
     `Usage: pindown ${name} [OPTIONS] ${operands}`.trimEnd(),

@@ -16,6 +16,7 @@ export function survivePipeClosing(): void {
   });
 }
 
+/** Whether a line there can be drawn over. */
 export function isTerminal(stream: NodeJS.WriteStream): boolean {
   return stream.isTTY && process.env.TERM !== 'dumb';
 }
@@ -26,6 +27,7 @@ export function showStatusLine(line: string): void {
   hasStatusLine = true;
 }
 
+/** Does nothing if none is showing. */
 export function eraseStatusLine(): void {
   if (hasStatusLine) process.stderr.write(ERASE_LINE);
   hasStatusLine = false;
@@ -43,6 +45,7 @@ export function note(text: string): void {
   process.stderr.write(`${text}\n`);
 }
 
+/** A result for --json, on one line. */
 export function printJson(value: object): void {
   print(printable(JSON.stringify(value)));
 }
@@ -52,6 +55,7 @@ export function printError(error: unknown): void {
   note(`pindown: ${printable(messageOf(error))}`);
 }
 
+/** An error as --json shows it. */
 export function describeError(error: unknown): { code: string | undefined; message: string } {
   return { code: codeOf(error), message: messageOf(error) };
 }

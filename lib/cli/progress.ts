@@ -54,7 +54,7 @@ export class ProgressDisplay {
     return {
       time: performance.now(),
       bytes: this.#sum(({ progress }) => progress.bytes),
-      work: this.#sum(({ progress }) => workOf(progress)),
+      work: this.#sum(({ progress, spared }) => workOf(progress) + spared.files * BYTES_PER_FILE),
     };
   }
 
@@ -64,7 +64,7 @@ export class ProgressDisplay {
     this.#samples = [...this.#samples.filter(({ time }) => now.time - time < RATE_WINDOW), now];
     const seconds = (now.time - then.time) / 1000;
     const rate = `${formatBytes((now.bytes - then.bytes) / seconds)}/s`;
-    const totalWork = this.#sum(({ totals, spared }) => totals && workOf(totals) - workOf(spared));
+    const totalWork = this.#sum(({ totals, spared }) => totals && workOf(totals) - spared.bytes);
     if (!(totalWork > 0)) {
       const files = this.#sum(({ progress, spared }) => progress.files + spared.files);
       return this.#draw([`${formatBytes(now.bytes)} in ${formatCount(files, 'file')} so far`, rate]);

@@ -6,8 +6,8 @@ export const SEAL_SIZE = 16;
 
 /** With messages of a MiB, this keeps each key far below the amount of data at which GCM weakens. */
 const MESSAGES_PER_KEY = 2 ** 16;
-/** Node's ciphers allocate their output. Steps of this size come from the heap, and stay in the cache. */
-const STEP = 64 * 1024;
+/** Node's ciphers allocate their output. Blocks this small are reused by malloc, where larger ones fault in new pages. */
+const STEP = 16 * 1024;
 
 function transformInPlace(cipher: Cipher | Decipher, bytes: Buffer): void {
   for (let at = 0; at < bytes.length; at += STEP) bytes.set(cipher.update(bytes.subarray(at, at + STEP)), at);

@@ -14,8 +14,15 @@ export interface DeletionRules {
   attempt(path: Buffer, work: () => Promise<void>): Promise<void>;
 }
 
+/** The names that a folder holds and its source does not. */
+export interface Extras {
+  path: Buffer;
+  names: readonly string[];
+  source: Attributes | undefined;
+}
+
 /** Deletes `name` and all that is in it, but for what is protected, and says whether it is gone. */
-export async function deleteEntry(folder: Folder, name: Buffer, path: Buffer, rules: DeletionRules) {
+async function deleteEntry(folder: Folder, name: Buffer, path: Buffer, rules: DeletionRules) {
   let isGone = false;
   await rules.attempt(path, async () => {
     const stats = await system.lstat(folder.pathOf(name));
@@ -49,7 +56,7 @@ export async function emptyFolder(parent: Folder, name: Buffer, path: Buffer, ru
 /** Deletes `names` from the folder at `path`, which has been finished, and finishes it again. */
 export async function deleteExtras(
   root: Folder,
-  { path, names, source }: { path: Buffer; names: readonly string[]; source: Attributes | undefined },
+  { path, names, source }: Extras,
   rules: DeletionRules,
 ): Promise<void> {
   let folder = root;

@@ -40,7 +40,7 @@ async function findLanding(path: Buffer, { holds, top }: TransferRecord<'begin'>
     if (stats && !stats.isFile())
       throw new Error('it is a device or a pipe; use "-" to write to standard output');
     return {
-      root: await Folder.openRoot(fromLatin1(dirname(text)), rules),
+      root: await Folder.openRoot(fromLatin1(dirname(text)), { ...rules, deletes: false }),
       rename: fromLatin1(basename(text)),
     };
   }

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
 import { codeOf, messageOf } from '../errors.js';
@@ -84,20 +84,20 @@ export async function writeExactly(fd: number, bytes: Buffer, position: number):
 
 /** The checksum by which the two ends compare bytes that do not travel. */
 export function sumOf(bytes: Buffer): string {
-  return createHash('sha256').update(bytes).digest('base64');
+  return hash('sha256', bytes, 'base64');
 }
 
 /** The same checksum of a file's first `size` bytes, or undefined if it has fewer. */
 export async function sumOfFile(fd: number, size: number, signal: AbortSignal): Promise<string | undefined> {
-  const hash = createHash('sha256');
+  const sum = createHash('sha256');
   const buffer = Buffer.allocUnsafe(Math.min(size, PIECE_SIZE));
   for (let position = 0; position < size; position += PIECE_SIZE) {
     signal.throwIfAborted();
     const piece = buffer.subarray(0, Math.min(PIECE_SIZE, size - position));
     if (!(await readExactly(fd, piece, position))) return undefined;
-    hash.update(piece);
+    sum.update(piece);
   }
-  return hash.digest('base64');
+  return sum.digest('base64');
 }
 
 /** Names the running kernel. Empty where that is hidden, as by systemd's ProcSubset=pid. */

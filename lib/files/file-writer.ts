@@ -5,9 +5,9 @@ import { Tasks } from './concurrency.js';
 import { readExactly, sumOf } from './file-system.js';
 import type { Folder } from './folder.js';
 import type { Incoming } from './incoming.js';
-import type { Ledger } from './ledger.js';
+import type { ArrivalLedger } from './ledger.js';
 import { type Content, type Resumption, confirmHeld, placeFile } from './placement.js';
-import { PIECE_SIZE, type Piece, SMALL_FILE, type TransferRecord } from './records.js';
+import { PIECE_SIZE, type FilePiece, SMALL_FILE, type TransferRecord } from './records.js';
 
 /** Files being written and synced at once, which lets the file system commit them together. */
 const FILES_AT_ONCE = 32;
@@ -31,9 +31,9 @@ export class FileWriter {
   readonly tasks: Tasks;
   readonly #channel: FileChannel;
   readonly #incoming: Incoming;
-  readonly #ledger: Ledger;
+  readonly #ledger: ArrivalLedger;
 
-  constructor(channel: FileChannel, incoming: Incoming, ledger: Ledger) {
+  constructor(channel: FileChannel, incoming: Incoming, ledger: ArrivalLedger) {
     this.tasks = new Tasks(FILES_AT_ONCE, (error) => channel.stop(error));
     this.#channel = channel;
     this.#incoming = incoming;
@@ -83,7 +83,7 @@ export class FileWriter {
     await this.decline(file.fileNumber);
   }
 
-  async *#contentThen(onEnd: () => void): AsyncGenerator<Piece> {
+  async *#contentThen(onEnd: () => void): AsyncGenerator<FilePiece> {
     yield* this.#incoming.content();
     onEnd();
   }

@@ -3,6 +3,7 @@ import { codeOf } from '../errors.js';
 import {
   asLatin1,
   attributesOf,
+  fromLatin1,
   identityOf,
   joinPath,
   pathOfDescriptor,
@@ -21,6 +22,9 @@ const SETGID = 0o2000;
 const UNFINISHED = 0o1700;
 /** How often a write opens a read-only folder that other receivers keep closing again. */
 const MOST_UNLOCKS = 16;
+
+/** A name as a file system that ignores case and Unicode forms sees it. */
+const fold = (name: string) => fromLatin1(name).toString().normalize().toLowerCase();
 
 /** How a receiver treats what it finds in its way. */
 export interface FolderRules {
@@ -52,9 +56,11 @@ export class Folder {
   isNew = false;
   readonly #fd: number;
   readonly #anchor: Buffer;
-  /** What it held on entry, in order, where that may be deleted. The names sent are struck out. */
-  #unmatched: (string | undefined)[] = [];
-  #nextUnmatched = 0;
+  /** What it held on entry, in order, where that may be deleted, and which of those the source has. */
+  #held: string[] = [];
+  #isInSource = new Uint8Array();
+  /** The folded names of the source that found something under another spelling. */
+  readonly #respelt = new Set<string>();
   /** False where it keeps its own mode, which is then never changed, even for a while. */
   #takesMode = false;
   #modeToRestore: number | undefined;
@@ -83,25 +89,26 @@ export class Folder {
     return system.readdir(this.#anchor);
   }
 
-  /** Call for each name that the source has, in order. */
+  /** Call for each name that the source has. */
   notice(name: Buffer): void {
     this.leftovers?.notice(name);
-    if (this.#unmatched.length === 0) return;
-    const text = asLatin1(name);
-    for (let held; (held = this.#unmatched[this.#nextUnmatched]) !== undefined && held <= text;) {
-      if (held === text) this.#unmatched[this.#nextUnmatched] = undefined;
-      this.#nextUnmatched++;
-    }
+    const index = this.#indexOf(name);
+    if (index !== undefined) this.#isInSource[index] = 1;
   }
 
   /** What it held and the source does not, if the rules delete. */
   extras(): string[] {
-    return this.#unmatched.filter((name) => name !== undefined);
+    return this.#held.filter((name, index) => !this.#isInSource[index] && !this.#respelt.has(fold(name)));
   }
 
   /** What has the name now. */
   async lookUp(name: Buffer): Promise<BigIntStats | undefined> {
-    return this.isNew ? undefined : system.lstat(this.pathOf(name));
+    if (this.isNew) return undefined;
+    const stats = await system.lstat(this.pathOf(name));
+    // Where case is ignored, deleting the old spelling would delete the file that has just been copied.
+    if (stats && this.#held.length > 0 && this.#indexOf(name) === undefined)
+      this.#respelt.add(fold(asLatin1(name)));
+    return stats;
   }
 
   /** Opens the folder `name`, making it if need be. In a dry run, undefined stands for one that would be made. */
@@ -204,7 +211,22 @@ export class Folder {
     }
     const names = (await tolerate(this.list(), 'EACCES')) ?? [];
     this.leftovers = new Leftovers(this.#anchor, names);
-    if (this.rules.deletes && source) this.#unmatched = names.sort();
+    if (!this.rules.deletes || !source) return;
+    this.#held = names.sort();
+    this.#isInSource = new Uint8Array(names.length);
+  }
+
+  /** A binary search, since a set of a huge folder's names would double the memory that they take. */
+  #indexOf(name: Buffer): number | undefined {
+    if (this.#held.length === 0) return undefined;
+    const text = asLatin1(name);
+    let low = 0;
+    for (let high = this.#held.length; low < high;) {
+      const middle = (low + high) >>> 1;
+      if ((this.#held[middle] ?? '') < text) low = middle + 1;
+      else high = middle;
+    }
+    return this.#held[low] === text ? low : undefined;
   }
 
   /** Says whether another try may succeed. */

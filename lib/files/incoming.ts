@@ -1,7 +1,7 @@
 import { protocolError } from '../errors.js';
 import type { FileChannel } from './channel.js';
 import { type LaneItem, LaneReader } from './lanes.js';
-import { PIECE_SIZE, type Piece, Tag, type TransferRecord, outOfTurn } from './records.js';
+import { PIECE_SIZE, type FilePiece, Tag, type TransferRecord, outOfTurn } from './records.js';
 import type { Report } from './report.js';
 
 /** The sender gave up on a file, and reports why itself. */
@@ -40,7 +40,7 @@ export class Incoming {
   }
 
   /** The current file's pieces, each valid until the next is taken. Throws Abandoned unless it is whole. */
-  async *content(): AsyncGenerator<Piece> {
+  async *content(): AsyncGenerator<FilePiece> {
     for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
       if (piece === 'abandoned') throw new Abandoned();
       yield piece;
@@ -48,7 +48,7 @@ export class Incoming {
   }
 
   /** A copy of all of the current file, which must be small. Undefined if the sender gave up on it. */
-  async load(): Promise<Piece[] | undefined> {
+  async load(): Promise<FilePiece[] | undefined> {
     const copies = [];
     for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
       if (piece === 'abandoned') return undefined;
@@ -57,7 +57,7 @@ export class Incoming {
     return copies;
   }
 
-  async #nextPiece(): Promise<Piece | 'whole' | 'abandoned'> {
+  async #nextPiece(): Promise<FilePiece | 'whole' | 'abandoned'> {
     const next = await this.#next();
     const remaining = this.#remaining ?? 0;
     const { progress } = this.#report;

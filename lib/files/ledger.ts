@@ -6,7 +6,7 @@ import { bootId, reasonOf } from './file-system.js';
 import { NameTaken } from './folder.js';
 import { Abandoned } from './incoming.js';
 import { LaneWriter } from './lanes.js';
-import type { Outcome } from './placement.js';
+import type { PlacementOutcome } from './placement.js';
 import { MOST_SKIPS, Tag, change, problem } from './records.js';
 import type { Arrived, Notice, Report } from './report.js';
 
@@ -19,7 +19,7 @@ const DISK_FAULTS: Partial<Record<string, string>> = {
 };
 
 /** The receiver's account of what became of each entry, which it keeps for both ends. */
-export class Ledger {
+export class ArrivalLedger {
   readonly replies: LaneWriter;
   readonly report: Report;
   readonly arrived: Arrived = { files: 0, bytes: 0, folders: 0, links: 0, identical: 0 };
@@ -76,7 +76,7 @@ export class Ledger {
   }
 
   /** Counts a file of `size` bytes, or without a size a link. */
-  async count(outcome: Outcome, path: Buffer, size?: number): Promise<void> {
+  async count(outcome: PlacementOutcome, path: Buffer, size?: number): Promise<void> {
     if (outcome === 'identical') return void this.arrived.identical++;
     this.arrived[size === undefined ? 'links' : 'files']++;
     this.arrived.bytes += size ?? 0;

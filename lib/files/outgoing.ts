@@ -4,7 +4,7 @@ import type { FileChannel } from './channel.js';
 import { Handoff } from './concurrency.js';
 import { sumOf } from './file-system.js';
 import { LaneWriter } from './lanes.js';
-import { PIECE_SIZE, type Piece, SMALL_FILE, Tag, type TransferRecord, problem } from './records.js';
+import { PIECE_SIZE, type FilePiece, SMALL_FILE, Tag, type TransferRecord, problem } from './records.js';
 import type { Report } from './report.js';
 import { SourceError, SourceFile } from './source-file.js';
 import { whyUnreadable } from './walk.js';
@@ -23,7 +23,7 @@ export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
 export type Preloaded = { record: TransferRecord<'file'>; content: Buffer } | SourceError | undefined;
 
 /** Splits a piece into its runs of data and of zeros. */
-function* splitAtHoles(piece: Buffer): Generator<Piece> {
+function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
   const { length } = ZERO_BLOCK;
   const isZero = (at: number) =>
     at + length <= piece.length && ZERO_BLOCK.compare(piece, at, at + length) === 0;
@@ -117,7 +117,7 @@ export class Outgoing {
     return this.lane.write(record);
   }
 
-  #sendPiece(piece: Piece): Promise<void> {
+  #sendPiece(piece: FilePiece): Promise<void> {
     if (Buffer.isBuffer(piece)) this.#report.bytesSent += piece.length;
     this.#report.progress.bytes += piece.length;
     return this.lane.write(piece);

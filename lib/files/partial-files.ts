@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync, readlinkSync } from 'node:fs';
 import { chmod, copyFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
@@ -14,8 +14,7 @@ const FIRST_FORM = /^\.pindown-([0-9a-f]{16})-[0-9a-f]{12}-\d+\.part$/;
 /** Milliseconds without a change after which a writer that cannot be seen counts as gone. */
 const STALE_AFTER = 10 * 60 * 1000;
 
-const digestOf = (bytes: Buffer | string, digits: number) =>
-  createHash('sha256').update(bytes).digest('hex').slice(0, digits);
+const digestOf = (bytes: Buffer | string, digits: number) => hash('sha256', bytes).slice(0, digits);
 
 /** The pid and start time of a process, or undefined if it has ended. */
 function processAt(pid: string): string | undefined {

@@ -5,7 +5,7 @@ import { FileChannel, type TransferOptions } from './channel.js';
 import { reasonOf } from './file-system.js';
 import { Abandoned, Incoming } from './incoming.js';
 import { LaneReader } from './lanes.js';
-import { Ledger } from './ledger.js';
+import { ArrivalLedger } from './ledger.js';
 import { readOutline } from './receiver.js';
 import { Tag, type TransferRecord, outOfTurn } from './records.js';
 
@@ -21,7 +21,7 @@ function write(output: Writable, bytes: Buffer): Promise<void> {
 /** Reads a listing of at most one file. */
 async function readSoleFile(
   listing: LaneReader,
-  ledger: Ledger,
+  ledger: ArrivalLedger,
 ): Promise<TransferRecord<'file'> | undefined> {
   for (let file; ;) {
     const record = await listing.next();
@@ -64,7 +64,7 @@ export async function receiveToPipe(
       throw new Error('Only one file can go to standard output. For a folder, pipe it through tar.');
     }
     const incoming = new Incoming(channel, options.report);
-    const ledger = new Ledger(channel, options.report);
+    const ledger = new ArrivalLedger(channel, options.report);
     await ledger.open();
     const file = await readSoleFile(listing, ledger);
     if (file && options.dryRun) {

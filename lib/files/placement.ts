@@ -14,7 +14,14 @@ import {
 } from './file-system.js';
 import { type Folder, NameTaken } from './folder.js';
 import { partialNameFor, releasePartial } from './partial-files.js';
-import { KEPT_MODE_BITS, PIECE_SIZE, type Piece, SMALL_FILE, type TransferRecord } from './records.js';
+import {
+  type Attributes,
+  KEPT_MODE_BITS,
+  PIECE_SIZE,
+  type FilePiece,
+  SMALL_FILE,
+  type TransferRecord,
+} from './records.js';
 import { system } from './system-calls.js';
 
 const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'ENOSYS', 'EMLINK'];
@@ -24,10 +31,10 @@ const TIME_STEPS = [1, 1e3, 1e6];
 type FileRecord = TransferRecord<'file'>;
 
 /** A file's pieces. Iteration throws unless the sender vouches for all of them. */
-export type Content = Iterable<Piece> | AsyncIterable<Piece>;
+export type Content = Iterable<FilePiece> | AsyncIterable<FilePiece>;
 
 /** What became of a file or link. */
-export type Outcome = 'written' | 'identical';
+export type PlacementOutcome = 'written' | 'identical';
 
 /** How a large file carries on from an earlier run, and leaves something for a later one. */
 export interface Resumption {
@@ -54,11 +61,16 @@ export function judgeFile(
 }
 
 /** Gives a file whose content is right the source's mode and time, where the rules update. */
-export async function refreshFile(folder: Folder, record: FileRecord, existing: BigIntStats): Promise<void> {
+export async function refreshFile(
+  folder: Folder,
+  name: Buffer,
+  record: Attributes,
+  existing: BigIntStats,
+): Promise<void> {
   if (folder.rules.existing !== 'update' || folder.rules.dryRun) return;
   const { mode, modified } = attributesOf(existing);
   if (mode === (record.mode & KEPT_MODE_BITS) && modified === record.modified) return;
-  await withPinnedName(folder.pathOf(record.name), async (pinned, stats) => {
+  await withPinnedName(folder.pathOf(name), async (pinned, stats) => {
     if (!stats.isFile()) return;
     await whereAllowed(chmod(pinned, record.mode & KEPT_MODE_BITS));
     await whereAllowed(utimes(pinned, ...timesOf(record)));
@@ -76,7 +88,7 @@ async function reading<Result>(path: Buffer, work: (fd: number) => Promise<Resul
 }
 
 /** The checksum of the file that has this name, or undefined where it cannot be had and need not be. */
-export async function sumOfExisting(folder: Folder, { name, size }: FileRecord, signal: AbortSignal) {
+export async function sumOfExisting(folder: Folder, name: Buffer, size: number, signal: AbortSignal) {
   try {
     const sum = await reading(folder.pathOf(name), (fd) => sumOfFile(fd, size, signal));
     if (sum === undefined) throw new NameTaken();
@@ -88,8 +100,8 @@ export async function sumOfExisting(folder: Folder, { name, size }: FileRecord, 
 }
 
 /** Compares every byte of the file that has this name with `content`. Throws NameTaken if any differs. */
-export async function confirmHeld(folder: Folder, name: Buffer, content: Content): Promise<Outcome> {
-  return reading<Outcome>(folder.pathOf(name), async (fd) => {
+export async function confirmHeld(folder: Folder, name: Buffer, content: Content): Promise<PlacementOutcome> {
+  return reading<PlacementOutcome>(folder.pathOf(name), async (fd) => {
     let buffer: Buffer | undefined;
     let position = 0;
     for await (const piece of content) {
@@ -190,7 +202,7 @@ export async function placeFile(
   record: FileRecord,
   content: Content,
   resumption?: Resumption,
-): Promise<Outcome> {
+): Promise<PlacementOutcome> {
   const { name } = record;
   const temporary = folder.pathOf(partialNameFor(name));
   const describe = resumption?.describe;
@@ -230,7 +242,7 @@ export async function placeLink(
   folder: Folder,
   record: TransferRecord<'link'>,
   existing: BigIntStats | undefined,
-): Promise<Outcome> {
+): Promise<PlacementOutcome> {
   const { name, target } = record;
   const { rules } = folder;
   const path = folder.pathOf(name);

@@ -112,7 +112,7 @@ export type TransferRecord<Of extends Kind = Kind> = Of extends unknown
 export type Attributes = Pick<TransferRecord<'folder'>, 'mode' | 'accessed' | 'modified'>;
 
 /** A stretch of a file: its bytes, a hole, or what the receiver's partial file holds already. */
-export type Piece = Buffer | TransferRecord<'hole' | 'keep'>;
+export type FilePiece = Buffer | TransferRecord<'hole' | 'keep'>;
 
 const kindOf = oneOf(...(Object.keys(RECORDS) as Kind[]));
 

@@ -12,7 +12,7 @@ import type { Found, Tree } from './walk.js';
 
 const FILES_READ_AT_ONCE = 16;
 /** Milliseconds after which a copy is long enough for its progress to be worth a second walk. */
-const COUNT_AFTER = 1000;
+const COUNT_AFTER = 3000;
 
 function isThisHost(ready: TransferRecord<'ready'>): boolean {
   const ours = bootId();

@@ -83,6 +83,17 @@ describe('sources', { concurrency: 2 }, () => {
     assert.deepEqual(fs.readdirSync(join(destination, 'source')), names);
   });
 
+  test("the first release's partial file is gone on from, and cleared away", async (t) => {
+    const { source, destination } = workspace(t);
+    writeFiles(source, { file: pattern(3 * MiB) });
+    fs.writeFileSync(join(destination, releasedPartialOf('file')), pattern(3 * MiB).subarray(0, 2.5 * MiB), {
+      mode: 0o600,
+    });
+    const [{ summary }] = await copy(t, [join(source, 'file')], destination, { flags });
+    assert.deepEqual([summary.bytesSent, fs.readdirSync(destination)], [MiB, ['file']]);
+    assert.ok(fs.readFileSync(join(destination, 'file')).equals(pattern(3 * MiB)));
+  });
+
   test('a file that is written through a mapping is reported, though its times do not move', async (t) => {
     const { destination } = workspace(t);
     // On tmpfs no writeback comes to move the times.

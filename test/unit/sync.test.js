@@ -119,6 +119,18 @@ describe('sync', { concurrency: 2 }, () => {
     }
   });
 
+  test('--delete spares a file under another spelling, where the destination ignores case', async (t) => {
+    const { source, destination } = workspace(t);
+    writeFiles(source, { README: 'same' });
+    writeFiles(destination, { readme: 'same', extra: '' });
+    for (const path of [join(source, 'README'), join(destination, 'readme')]) fs.utimesSync(path, 1000, 1000);
+    const preload = new URL('../support/fixtures/file-system-faults.js', import.meta.url);
+    const env = { FILE_SYSTEM_FAULTS: 'no-case', NODE_OPTIONS: `--import=${preload}` };
+    const { stderr, summary } = await sync(t, ['--delete', `${source}/`, destination], { env });
+    assert.match(stderr, /fault: no-case/);
+    assert.deepEqual([summary.identical, fs.readdirSync(destination)], [1, ['readme']]);
+  });
+
   test('an unprivileged user updates and deletes in read-only folders', async (t) => {
     const { source, destination } = workspace(t);
     writeFiles(source, { 'folder/new': 'new' });

@@ -17,6 +17,10 @@ skipped, and an interrupted file is continued.`,
     ...(['rsh', 'remote-command', 'no-encrypt', 'host', 'port', 'archive', 'far-end'] as const),
     ...(['recursive', 'links', 'perms', 'times', 'sparse', 'partial', 'progress'] as const),
   ],
+  optionHelp: {
+    host: 'the far end listens on this address (default: all)',
+    port: 'the far end listens on this port (default: any)',
+  },
 
   async run(options, operands, signal) {
     if (options['far-end']) return (await import('./far-end.js')).runFarEnd(signal);

@@ -9,9 +9,9 @@ import type { Route } from './locations.js';
 import { withFarEnd } from './near-end.js';
 import type { RemoteShell } from './remote-shell.js';
 
-function jobOf(options: Options, { toStandardOutput }: Route): Job {
+function jobOf(options: Options, { fromStandardInput, toStandardOutput }: Route): Job {
   return {
-    excludes: options.exclude ?? [],
+    excludes: fromStandardInput ? [] : (options.exclude ?? []),
     // A link cannot go down a pipe, so what it leads to does, as with cat.
     copyLinks: Boolean(options['copy-links'] || toStandardOutput),
     checksum: Boolean(options.checksum),
