@@ -58,7 +58,7 @@ interface PeerHandler {
   /** The command line for the other end, given the words that lead it here. */
   invitation(target: string): string;
   /** Reports its own failures, and resolves to an exit status. */
-  handle(connection: Connection): Promise<number>;
+  handle(connection: Connection, context: Context): Promise<number>;
 }
 
 /** Serves one peer with --once, and otherwise every peer until `signal` aborts. Resolves to the exit status. */
@@ -78,13 +78,15 @@ export async function serve(options: Options, signal: AbortSignal, service: Peer
     if (options.once) {
       const connection = await server.accept({ signal });
       await server.close();
-      return service.handle(connection);
+      return service.handle(connection, context);
     }
     const active = new Set<Promise<unknown>>();
     try {
       for (;;) {
         if (active.size === service.peersAtOnce) await Promise.race(active);
-        const handled = service.handle(await server.accept({ signal })).finally(() => active.delete(handled));
+        const handled = service
+          .handle(await server.accept({ signal }), context)
+          .finally(() => active.delete(handled));
         active.add(handled);
       }
     } catch (error) {

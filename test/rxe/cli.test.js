@@ -102,7 +102,10 @@ test('bench measures over RDMA', async (t) => {
   const { transport, verify, results } = JSON.parse(client.stdout);
   assert.deepEqual([transport, verify], ['rdma', true]);
   assert.deepEqual(
-    results.map(({ size, bytesPerSecond }) => [size, bytesPerSecond > 0]),
+    results.map(({ size, bytesPerSecond, reads }) => [
+      size,
+      bytesPerSecond > 0 && reads.oneSided && reads.bytesPerSecond > 0,
+    ]),
     [
       [64, true],
       [MiB, true],

@@ -192,7 +192,7 @@ describe('the command line', { concurrency: 2 }, () => {
     const args = ['bench', server.target, '--sizes', '0,64,1M', '--seconds', '0.02', ...flags];
     assert.match(
       (await run(t, args, noSecret)).stdout,
-      /verified[^]*latency p50[^]*\n +1 MiB .* µs .*iB\/s\n$/,
+      /verified[^]*latency p50[^]*\n +1 MiB .* µs .*iB\/s +\* .*iB\/s\n\* The server's CPU .*\n$/,
     );
     const { verify, results } = JSON.parse((await run(t, [...args, '--json'], noSecret)).stdout);
     assert.deepEqual([verify, results.map(({ size }) => size)], [true, [0, 64, MiB]]);

@@ -1,6 +1,7 @@
+import { codeOf } from '../../errors.js';
 import { greet } from '../../files/greeting.js';
 import { type Connection, RdmaError } from '../../index.js';
-import { BENCH_PROTOCOL, type Round, buffersFor, keepOutstanding } from './rounds.js';
+import { BENCH_PROTOCOL, PAGES_NAME, type Round, buffersFor, keepOutstanding } from './rounds.js';
 
 export interface Measurement {
   size: number;
@@ -8,6 +9,8 @@ export interface Measurement {
   latencyMicroseconds: { p50: number; p99: number };
   messagesPerSecond: number;
   bytesPerSecond: number;
+  /** Absent if the server is too old to expose memory, and for size 0. */
+  reads?: { bytesPerSecond: number; oneSided: boolean };
 }
 
 /** Bounds the latency samples that are held. */
@@ -57,13 +60,33 @@ async function stream(connection: Connection, buffers: Buffer[], size: number, c
   return { elapsed: performance.now() - start };
 }
 
-/** Measures each size in turn, for about `duration` milliseconds of latency and as many of bandwidth. */
+/** A released server would fail on a round that it does not know, so it is asked by way of the library. */
+async function canExpose(connection: Connection): Promise<boolean> {
+  const refusal = await connection.open(PAGES_NAME).then(() => undefined, codeOf);
+  return refusal !== 'ERR_RDMA_UNSUPPORTED';
+}
+
+/** Each call reads one page into each buffer. */
+async function read(connection: Connection, buffers: Buffer[], size: number, duration: number) {
+  await begin(connection, { kind: 'expose', size, count: 0 });
+  const remote = await connection.open(PAGES_NAME);
+  const ranges = buffers.map((into, page) => ({ offset: page * size, into }));
+  const { count, elapsed } = await longEnough(duration, async (calls) => {
+    const start = performance.now();
+    for (let call = 0; call < calls; call++) await remote.read(ranges);
+    return { elapsed: performance.now() - start };
+  });
+  return { bytesPerSecond: (count * ranges.length * size * 1000) / elapsed, oneSided: remote.oneSided };
+}
+
+/** Measures each size in turn, for about `duration` milliseconds each of latency, bandwidth and reads. */
 export async function* measure(
   connection: Connection,
   sizes: readonly number[],
   duration: number,
 ): AsyncGenerator<Measurement> {
   await greet(connection, { ...BENCH_PROTOCOL, counterpart: 'pindown bench' });
+  const exposes = await canExpose(connection);
   for (const size of sizes) {
     const buffers = buffersFor(size);
     const { roundTrips } = await longEnough(duration, (count) =>
@@ -80,6 +103,7 @@ export async function* measure(
       latencyMicroseconds: { p50: percentile(0.5), p99: percentile(0.99) },
       messagesPerSecond,
       bytesPerSecond: messagesPerSecond * size,
+      ...(exposes && size > 0 && { reads: await read(connection, buffers, size, duration) }),
     };
   }
 }

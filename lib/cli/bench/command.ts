@@ -1,4 +1,4 @@
-import type { Connection } from '../../index.js';
+import type { Connection, Context } from '../../index.js';
 import { carrierOf, parseAddress, peerOf } from '../address.js';
 import { type Command, type OptionName, type Options, UsageError } from '../command-line.js';
 import { serve, withContext } from '../endpoint.js';
@@ -13,7 +13,7 @@ import { answerRounds } from './server.js';
 const SERVER_OPTIONS = ['host', 'port', 'once'] as const;
 const CLIENT_OPTIONS = ['sizes', 'seconds'] as const;
 const DEFAULT_SIZES = '64,1K,16K,256K,1M,16M';
-const HEADINGS = ['size', 'latency p50', 'latency p99', 'messages/s', 'bandwidth'];
+const HEADINGS = ['size', 'latency p50', 'latency p99', 'messages/s', 'bandwidth', 'reads'];
 
 function refuse(options: Options, names: readonly OptionName[], end: string): void {
   const name = names.find((each) => each in options);
@@ -37,13 +37,20 @@ function parseSeconds(text: string): number {
 
 const row = (cells: string[]) => cells.map((cell, column) => cell.padStart(column === 0 ? 9 : 15)).join('');
 
-function rowOf({ size, latencyMicroseconds: { p50, p99 }, messagesPerSecond, bytesPerSecond }: Measurement) {
+function rowOf({
+  size,
+  latencyMicroseconds: { p50, p99 },
+  messagesPerSecond,
+  bytesPerSecond,
+  reads,
+}: Measurement) {
   const latencies = [p50, p99].map((each) => `${formatNumber(each, 1)} µs`);
   return row([
     formatBytes(size),
     ...latencies,
     formatNumber(messagesPerSecond),
     `${formatBytes(bytesPerSecond)}/s`,
+    reads === undefined ? '-' : `${reads.oneSided ? '' : '* '}${formatBytes(reads.bytesPerSecond)}/s`,
   ]);
 }
 
@@ -84,14 +91,21 @@ async function runClient(options: Options, target: string, signal: AbortSignal):
       }
     });
     if (options.json) printJson({ ok: true, peer, transport, device, mtu, verify, results });
+    else if (results.some(({ reads }) => reads?.oneSided === false))
+      print("* The server's CPU served these reads, because this is TCP or too little memory can be pinned.");
   });
   return ExitStatus.success;
 }
 
-async function answerClient(connection: Connection, { json }: Options, signal: AbortSignal): Promise<number> {
+async function answerClient(
+  connection: Connection,
+  context: Context,
+  { json }: Options,
+  signal: AbortSignal,
+): Promise<number> {
   const peer = peerOf(connection);
   try {
-    await untilInterrupted(connection, signal, () => answerRounds(connection));
+    await untilInterrupted(connection, signal, () => answerRounds(connection, context));
     if (json) printJson({ ok: true, peer });
     else print(`Served ${peer} over ${carrierOf(connection)}.`);
     return ExitStatus.success;
@@ -107,7 +121,8 @@ export const bench: Command = {
   operands: '[HOST[:PORT]]',
   summary: 'measure latency and bandwidth between two hosts',
   details: `Without HOST it is the server. With HOST it is the client, and prints verified
-latency and bandwidth by message size. A secret is used only if one is given.`,
+latency and bandwidth by message size, and the bandwidth of one-sided reads.
+A secret is used only if one is given.`,
   options: [...SERVER_OPTIONS, ...CLIENT_OPTIONS, 'secret-file'],
 
   async run(options, [target, ...extra], signal) {
@@ -120,7 +135,7 @@ latency and bandwidth by message size. A secret is used only if one is given.`,
       // Two at once would measure each other.
       peersAtOnce: 1,
       invitation: (here) => `${secret ? 'PINDOWN_SECRET=... ' : ''}pindown bench ${here}`,
-      handle: (connection) => answerClient(connection, options, signal),
+      handle: (connection, context) => answerClient(connection, context, options, signal),
     });
   },
 };

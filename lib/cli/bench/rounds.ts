@@ -3,18 +3,25 @@ import { integer, oneOf, parseJson, shape } from '../../common/schema.js';
 
 export const BENCH_PROTOCOL = { protocol: 'pindown-bench', version: 1 } as const;
 export const LARGEST_SIZE = 64 * 1024 * 1024;
+/** What the server exposes its pages as. */
+export const PAGES_NAME = 'pindown-bench';
 
 const MOST_OUTSTANDING = 64;
 const BYTES_OUTSTANDING = 4 * 1024 * 1024;
 
 /** The client asks for a round, and the server says when it is ready and when a stream has all arrived. */
 export interface Round {
-  kind: 'echo' | 'stream';
+  /** For 'expose', the server exposes a copy of its buffers of this size until the next round. */
+  kind: 'echo' | 'stream' | 'expose';
   size: number;
   count: number;
 }
 
-const round = shape({ kind: oneOf('echo', 'stream'), size: integer(0, LARGEST_SIZE), count: integer(0) });
+const round = shape({
+  kind: oneOf('echo', 'stream', 'expose'),
+  size: integer(0, LARGEST_SIZE),
+  count: integer(0),
+});
 
 /** Checks a client's request. Throws ERR_RDMA_PROTOCOL. */
 export function decodeRound(data: Buffer): Round {
