@@ -1,7 +1,7 @@
 import { checkByteViews, checkInteger, checkOptions, checkSignal, wrongType } from './common/arguments.js';
 import { WatchedBytes } from './common/watched-bytes.js';
 import type { OpenedExposure } from './protocol/exposed/opened.js';
-import { Piece } from './protocol/exposed/piece.js';
+import { ReadPiece } from './protocol/exposed/piece.js';
 import type { RemoteBuffer } from './types.js';
 
 const RANGE_FIELDS = ['offset', 'into'] as const;
@@ -23,7 +23,7 @@ export class CheckedRemoteBuffer implements RemoteBuffer {
   async read(ranges: unknown, options?: unknown): Promise<void> {
     if (!Array.isArray(ranges)) throw wrongType('ranges', 'an array of { offset, into }', ranges);
     const { size, name } = this.#opened;
-    const pieces: Piece[] = [];
+    const pieces: ReadPiece[] = [];
     for (const range of ranges as unknown[]) {
       const { offset, into } = checkOptions(range ?? null, RANGE_FIELDS, 'range');
       let at = checkInteger(offset, 'offset', 0, size);
@@ -33,7 +33,7 @@ export class CheckedRemoteBuffer implements RemoteBuffer {
         const { length } = view;
         if (length > size - at)
           throw new RangeError(`A range ends at offset ${at + length}, but "${name}" has ${size} bytes.`);
-        if (length > 0) pieces.push(new Piece(new WatchedBytes(view, 0), 0, at, length));
+        if (length > 0) pieces.push(new ReadPiece(new WatchedBytes(view, 0), 0, at, length));
         at += length;
       }
     }

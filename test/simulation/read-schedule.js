@@ -5,7 +5,7 @@ import { allocatePages } from '../../dist/memory/registrar.js';
 import { ExposedBytes } from '../../dist/protocol/exposed/exposed-bytes.js';
 import { OpenedExposure } from '../../dist/protocol/exposed/opened.js';
 import { serveExposures } from '../../dist/protocol/exposed/owner.js';
-import { Piece } from '../../dist/protocol/exposed/piece.js';
+import { ReadPiece } from '../../dist/protocol/exposed/piece.js';
 import { Reader } from '../../dist/protocol/exposed/reader.js';
 import { pattern } from '../support/pattern.js';
 import { Network, track } from './network.js';
@@ -186,7 +186,7 @@ class Story {
     side.controllers.push(controller);
     const [floors, wasClosed] = [owned.blocks.map(({ floor }) => floor), owned.closed];
     const pieces = ranges.map(
-      ({ offset, into }) => new Piece(new WatchedBytes(into, 0), 0, offset, into.length),
+      ({ offset, into }) => new ReadPiece(new WatchedBytes(into, 0), 0, offset, into.length),
     );
     this.expect(opened.read(pieces, controller.signal), ({ state, value }) => {
       if (state === 'resolved') {

@@ -2,7 +2,7 @@ import type { Counters } from '../../common/counters.js';
 import { BLOCK_SIZE, ENTRY_SIZE, blockOf, blocksBefore, type RemoteKeys } from '../../wire/exposures.js';
 import type { Lease } from '../link.js';
 import { reportRepair, type BlockChecker, type BlockPlatform } from './blocks.js';
-import type { Piece } from './piece.js';
+import type { ReadPiece } from './piece.js';
 import type { ReadLane } from './read-pairs.js';
 
 /** A batch ends once it has this many bytes, so that it is verified while the next ones are on the wire. */
@@ -24,7 +24,7 @@ export interface ReadSource {
 
 /** The whole blocks `[start, end)` of the exposure, read for the sake of one piece. */
 interface Step {
-  readonly piece: Piece;
+  readonly piece: ReadPiece;
   readonly start: number;
   readonly end: number;
   /** A lease, or an offset in the lane's scratch. */
@@ -65,7 +65,7 @@ export class Batch {
   }
 
   /** Takes as much of the piece as one step can, or returns false. Throws if its buffer cannot be read into. */
-  add(piece: Piece): boolean {
+  add(piece: ReadPiece): boolean {
     if (this.size >= BATCH_SIZE || this.#requests + STEP_REQUESTS > this.#lane.layout.requests) return false;
     const { size, keys } = this.#source;
     const first = blockOf(piece.offset);
@@ -114,7 +114,7 @@ export class Batch {
   }
 
   /** Delivers the pieces that match, and adds the others to `failed`. Throws if a buffer has gone. */
-  verify(failed: Piece[], platform: BlockPlatform, counters: Counters): void {
+  verify(failed: ReadPiece[], platform: BlockPlatform, counters: Counters): void {
     const { scratch } = this.#lane;
     const { checker, keys } = this.#source;
     for (const step of this.#steps) {
@@ -151,7 +151,7 @@ export class Batch {
   }
 
   /** Adds all its pieces to `failed`, for a batch that will never arrive. */
-  abandon(failed: Piece[]): void {
+  abandon(failed: ReadPiece[]): void {
     for (const { piece } of this.#steps) failed.push(piece);
   }
 
@@ -161,7 +161,7 @@ export class Batch {
   }
 
   /** Whole blocks go straight into the caller's buffer. Those that it wants only a part of go through the scratch. */
-  #plan(piece: Piece, start: number, wantedEnd: number, entry: number): Step | undefined {
+  #plan(piece: ReadPiece, start: number, wantedEnd: number, entry: number): Step | undefined {
     const { size } = this.#source;
     const wholeEnd = wantedEnd === size ? size : blockOf(wantedEnd) * BLOCK_SIZE;
     let end = Math.min(size, blocksBefore(wantedEnd) * BLOCK_SIZE);

@@ -15,7 +15,7 @@ import {
 import { Channel } from '../../wire/frames.js';
 import type { Session } from '../session.js';
 import type { BlockPlatform } from './blocks.js';
-import type { Piece } from './piece.js';
+import type { ReadPiece } from './piece.js';
 
 /** How many requests of one read are out at a time. */
 const OUTSTANDING = 4;
@@ -37,7 +37,7 @@ export class Fetch {
   readonly #session: Session;
   readonly #platform: BlockPlatform;
   readonly #exposure: { readonly name: string; readonly identity: number };
-  readonly #pieces: readonly Piece[];
+  readonly #pieces: readonly ReadPiece[];
   readonly #signal: AbortSignal | undefined;
   #index = 0;
   #failure: { reason: unknown } | undefined;
@@ -46,7 +46,7 @@ export class Fetch {
     session: Session,
     platform: BlockPlatform,
     exposure: { readonly name: string; readonly identity: number },
-    pieces: readonly Piece[],
+    pieces: readonly ReadPiece[],
     signal: AbortSignal | undefined,
   ) {
     this.#session = session;
@@ -71,7 +71,7 @@ export class Fetch {
     }
   }
 
-  #nextGroup(): Piece[] {
+  #nextGroup(): ReadPiece[] {
     const group = [];
     for (let room = MAX_FETCH_BLOCKS, piece; room > 0 && (piece = this.#pieces[this.#index]) !== undefined;) {
       const head = piece.take(Math.min(piece.length, room * BLOCK_SIZE - (piece.offset % BLOCK_SIZE)));
@@ -82,7 +82,7 @@ export class Fetch {
     return group;
   }
 
-  async #fetch(group: readonly Piece[]): Promise<void> {
+  async #fetch(group: readonly ReadPiece[]): Promise<void> {
     const { requests, counters } = this.#session;
     const { name, identity } = this.#exposure;
     const size = group.reduce((total, { length }) => total + length, 0);

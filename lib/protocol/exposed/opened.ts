@@ -6,7 +6,7 @@ import type { Link } from '../link.js';
 import type { ReadSource } from './batch.js';
 import { BlockChecker, reportRepair } from './blocks.js';
 import { Fetch, notExposed } from './fetch.js';
-import type { Piece } from './piece.js';
+import type { ReadPiece } from './piece.js';
 import type { ReadPipeline } from './pipeline.js';
 import type { Reader } from './reader.js';
 
@@ -54,7 +54,7 @@ export class OpenedExposure {
   }
 
   /** The pieces are within the exposure, and none is empty. It settles only when nothing more will be written. */
-  async read(pieces: readonly Piece[], signal?: AbortSignal): Promise<void> {
+  async read(pieces: readonly ReadPiece[], signal?: AbortSignal): Promise<void> {
     this.#reader.pending++;
     try {
       this.#checkOpen();
@@ -89,7 +89,7 @@ export class OpenedExposure {
     if (this.#closed) throw notExposed(this.name);
   }
 
-  async #fetch(pieces: readonly Piece[], signal: AbortSignal | undefined): Promise<void> {
+  async #fetch(pieces: readonly ReadPiece[], signal: AbortSignal | undefined): Promise<void> {
     const { session, platform } = this.#reader;
     const pipeline = this.#pipeline;
     const fetch = new Fetch(session, platform, this, pieces, signal);

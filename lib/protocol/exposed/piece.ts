@@ -4,7 +4,7 @@ import type { Suspect } from '../../wire/exposures.js';
 import type { BlockPlatform } from './blocks.js';
 
 /** A range of an exposure that a read still lacks, and where it goes. */
-export class Piece {
+export class ReadPiece {
   readonly target: WatchedBytes;
   /** Where it begins in `target`. */
   start: number;
@@ -23,8 +23,8 @@ export class Piece {
   }
 
   /** Splits off its first `length` bytes. */
-  take(length: number): Piece {
-    const head = new Piece(this.target, this.start, this.offset, length, this.suspect);
+  take(length: number): ReadPiece {
+    const head = new ReadPiece(this.target, this.start, this.offset, length, this.suspect);
     this.start += length;
     this.offset += length;
     this.length -= length;

@@ -5,7 +5,7 @@ import type { Link } from '../link.js';
 import type { SessionServices } from '../session-state.js';
 import { Batch, type ReadSource } from './batch.js';
 import type { BlockPlatform } from './blocks.js';
-import type { Piece } from './piece.js';
+import type { ReadPiece } from './piece.js';
 import type { LaneListener, ReadLane } from './read-pairs.js';
 
 /** Enough to keep the fastest link busy while a batch is verified. An aborted read waits for no more than this. */
@@ -18,16 +18,16 @@ class Pass {
   previous: Pass | undefined = undefined;
   next: Pass | undefined = undefined;
   readonly source: ReadSource;
-  readonly pieces: readonly Piece[];
+  readonly pieces: readonly ReadPiece[];
   /** The first piece that is not wholly posted. */
   index = 0;
   batchesOut = 0;
-  readonly failed: Piece[] = [];
-  readonly result = new Deferred<Piece[]>();
+  readonly failed: ReadPiece[] = [];
+  readonly result = new Deferred<ReadPiece[]>();
   stop: { reason: unknown } | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;
 
-  constructor(source: ReadSource, pieces: readonly Piece[]) {
+  constructor(source: ReadSource, pieces: readonly ReadPiece[]) {
     this.source = source;
     this.pieces = pieces;
   }
@@ -57,7 +57,7 @@ export class ReadPipeline implements LaneListener {
    * Resolves to the pieces that did not match, or were lost with the lane. It settles only when the adapter has let
    * go of their buffers. The pipeline is open, and there is at least one piece.
    */
-  run(source: ReadSource, pieces: Piece[], signal: AbortSignal | undefined): Promise<Piece[]> {
+  run(source: ReadSource, pieces: ReadPiece[], signal: AbortSignal | undefined): Promise<ReadPiece[]> {
     // Neighbours can share one read of the checksums.
     const pass = new Pass(
       source,
