@@ -2,8 +2,8 @@
 
 #include "call.h"
 
-// What the kernel says of this process's limits and memory. These use system calls alone, so they work with no
-// descriptor to spare and without /proc.
+// What the kernel says of this process's limits and memory. These use system calls alone, so they work with
+// no descriptor to spare and without /proc.
 
 namespace pindown {
 
