@@ -1,12 +1,12 @@
 // A server under a herd of dialers, and with dialers that leave before they are accepted.
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
-import { once } from 'node:events';
+import { connect } from 'node:net';
 import { test } from 'node:test';
 import { startChild } from '../support/child.js';
 import { KiB, coded, host, until } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
-import { listening, plainSocket, tcpContext } from '../support/strangers.js';
+import { listening, plainServer, plainSocket, tcpContext } from '../support/strangers.js';
 
 const fixture = (name) => new URL(`../support/fixtures/${name}.js`, import.meta.url);
 
@@ -18,13 +18,29 @@ function refusals(t) {
   return messages;
 }
 
-test('1,500 dialers with the secret all connect at once, among 600 silent sockets', async (t) => {
+async function assertAllConnect(server, port, length) {
+  const herd = startChild(fixture('herd'), { args: ['tcp', port, length, 'shared'] });
+  await Promise.all([...Array.from({ length }, () => server.accept()), herd.succeeded()]);
+}
+
+test('1,500 dialers with the secret all connect at once', async (t) => {
   const { server, port } = await listening(t, 'shared');
-  const silent = Array.from({ length: 600 }, () => plainSocket(port));
-  t.after(() => silent.forEach((socket) => socket.destroy()));
-  await Promise.all(silent.map((socket) => once(socket, 'connect')));
-  const herd = startChild(fixture('herd'), { args: ['tcp', port, 1500, 'shared'] });
-  await Promise.all([...Array.from({ length: 1500 }, () => server.accept()), herd.succeeded()]);
+  await assertAllConnect(server, port, 1500);
+});
+
+test('no dialer gives way when over 512 are in the middle of their handshakes', async (t) => {
+  const { server, port } = await listening(t, 'shared');
+  // The relay holds back the server's answers until every handshake is under way.
+  const held = [];
+  const relay = await plainServer(t, (dialer) => {
+    const upstream = connect({ host, port, noDelay: true }).on('error', () => {});
+    t.after(() => upstream.destroy());
+    dialer.setNoDelay().pipe(upstream);
+    upstream.once('readable', () => {
+      if (held.push(() => upstream.pipe(dialer)) === 540) for (const release of held) release();
+    });
+  });
+  await assertAllConnect(server, relay, 540);
 });
 
 test('silent sockets cannot use up the descriptors of a server', async (t) => {
