@@ -23,6 +23,7 @@ export interface PortAttributes {
   gids: GidAttributes[];
 }
 
+/** A device's limits and ports, as `Device.query` gives them. */
 export interface DeviceAttributes {
   guid: string;
   maxWorkRequests: number;

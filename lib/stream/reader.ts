@@ -6,12 +6,12 @@ import { Backlog } from './backlog.js';
 import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 
 /** What comes next in a stream. Null is the end. */
-export type Outcome = Buffer | null | Error;
+export type NextInStream = Buffer | null | Error;
 
 const NOTHING = Buffer.alloc(0);
 
 interface Pending extends Linked<Pending> {
-  outcome: Outcome | undefined;
+  outcome: NextInStream | undefined;
 }
 
 /** Receives ahead of a stream's reader, up to `maxUnreceived`, so that a peer who writes first is not held up. */
@@ -35,7 +35,7 @@ export class StreamReader {
   }
 
   /** The next bytes, the end or the error, or undefined if it has not come. `asked` says that the application reads. */
-  take(asked: boolean): Outcome | undefined {
+  take(asked: boolean): NextInStream | undefined {
     const bytes = this.#backlog.shift();
     if (bytes !== undefined) {
       this.#fill();
@@ -76,7 +76,7 @@ export class StreamReader {
     );
   }
 
-  #settle(settled: Pending, outcome: Outcome): void {
+  #settle(settled: Pending, outcome: NextInStream): void {
     settled.outcome = outcome;
     for (let first = this.#pending.first; first?.outcome !== undefined; first = this.#pending.first) {
       this.#pending.remove(first);

@@ -2,7 +2,7 @@ export { CompletionQueue } from './completion-queue.js';
 export { Device } from './device.js';
 export { MemoryRegion } from './memory-region.js';
 export { ProtectionDomain } from './protection-domain.js';
-export { QueuePair } from './queue-pair.js';
+export { QueuePair, type QueuePairOptions } from './queue-pair.js';
 
 export type { DeviceAttributes } from '../binding/addon.js';
 export type {
@@ -10,7 +10,6 @@ export type {
   Completion,
   ConnectOptions,
   Endpoint,
-  QueuePairOptions,
   ReceiveRequest,
   RemoteMemory,
   Segment,

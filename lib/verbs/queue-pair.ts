@@ -13,8 +13,35 @@ import { callNative } from './native-errors.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { checkReceive, checkSend } from './requests.js';
 import { Resource } from './resource.js';
-import type { ConnectOptions, Endpoint, QueuePairOptions, ReceiveRequest, SendRequest } from './types.js';
+import type { AccessRight, ConnectOptions, Endpoint, ReceiveRequest, SendRequest } from './types.js';
 import { WorkQueue } from './work-queue.js';
+
+// A pair reports to a completion queue, whose completions name the pair. Adding that field here keeps imports one way.
+declare module './types.js' {
+  interface Completion {
+    /** Where the request was posted. */
+    queuePair: QueuePair;
+  }
+}
+
+/** Where a new queue pair reports, which port it uses, and how much work it holds. */
+export interface QueuePairOptions {
+  sendQueue: CompletionQueue;
+  /** Default `sendQueue`. */
+  receiveQueue?: CompletionQueue | undefined;
+  /** Default 1. */
+  port?: number | undefined;
+  /** By default, a routable RoCE v2 GID on Ethernet, and no GID on InfiniBand. */
+  gidIndex?: number | undefined;
+  /** Default 128. */
+  sendDepth?: number | undefined;
+  /** Default 128. */
+  receiveDepth?: number | undefined;
+  /** Segments in one request. Default 4. */
+  maxSegments?: number | undefined;
+  /** What the peer may do besides sending. By default, nothing. */
+  access?: readonly AccessRight[] | undefined;
+}
 
 const OPTIONS = [
   'sendQueue',

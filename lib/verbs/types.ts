@@ -1,27 +1,8 @@
 import type { RdmaError } from '../errors.js';
-import type { CompletionQueue } from './completion-queue.js';
 import type { MemoryRegion } from './memory-region.js';
-import type { QueuePair } from './queue-pair.js';
 
+/** What the adapter may do to a region, besides reading it for this end's own requests. */
 export type AccessRight = 'localWrite' | 'remoteWrite' | 'remoteRead' | 'remoteAtomic';
-
-export interface QueuePairOptions {
-  sendQueue: CompletionQueue;
-  /** Default `sendQueue`. */
-  receiveQueue?: CompletionQueue | undefined;
-  /** Default 1. */
-  port?: number | undefined;
-  /** By default, a routable RoCE v2 GID on Ethernet, and no GID on InfiniBand. */
-  gidIndex?: number | undefined;
-  /** Default 128. */
-  sendDepth?: number | undefined;
-  /** Default 128. */
-  receiveDepth?: number | undefined;
-  /** Segments in one request. Default 4. */
-  maxSegments?: number | undefined;
-  /** What the peer may do besides sending. By default, nothing. */
-  access?: readonly AccessRight[] | undefined;
-}
 
 /** What the other end needs in order to connect. It survives JSON. */
 export interface Endpoint {
@@ -36,6 +17,7 @@ export interface Endpoint {
   readonly mtu: number;
 }
 
+/** How a queue pair retries, and which class of traffic it is. */
 export interface ConnectOptions {
   /** Each try waits 4.096 µs × 2 ** timeout. Default 18, about a second. */
   timeout?: number | undefined;
@@ -53,11 +35,13 @@ export interface ConnectOptions {
 export type Segment =
   MemoryRegion | { region: MemoryRegion; offset?: number | undefined; length?: number | undefined };
 
+/** A place in the peer's memory: a region's `address`, plus any offset, and its `remoteKey`. */
 export interface RemoteMemory {
   address: bigint;
   key: number;
 }
 
+/** Where to put the next message that the peer sends. */
 export interface ReceiveRequest {
   /** Comes back in the completion. Default 0. */
   id?: number | undefined;
@@ -65,6 +49,7 @@ export interface ReceiveRequest {
   segments?: readonly Segment[] | undefined;
 }
 
+/** Work for the send queue: a message, or a write, a read or an atomic operation on the peer's memory. */
 export type SendRequest = ReceiveRequest & {
   /** Default true. Otherwise only a failure gives a completion. */
   signaled?: boolean | undefined;
@@ -76,9 +61,9 @@ export type SendRequest = ReceiveRequest & {
     | { opcode: 'fetchAndAdd'; remote: RemoteMemory; add: bigint }
   );
 
+/** The report that a request has finished. Check `error`, since failed work is reported in the same way. */
 export interface Completion {
   id: number;
-  queuePair: QueuePair;
   /** 'receiveWrite' is a receive that the peer's write with immediate data used up. */
   opcode: NonNullable<SendRequest['opcode']> | 'receive' | 'receiveWrite';
   /** 'IBV_WC_SUCCESS', or the name of the failure. */

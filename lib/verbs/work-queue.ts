@@ -1,8 +1,8 @@
 import { List } from '../common/list.js';
 import { RdmaError, codeOf, messageOf } from '../errors.js';
 import { translateError } from './native-errors.js';
-import type { QueuePair } from './queue-pair.js';
 import { type Request, encodeRequest } from './requests.js';
+import type { Completion } from './types.js';
 import { WorkList } from '../binding/work-list.js';
 
 /** A request that the adapter has been given. */
@@ -32,7 +32,7 @@ export class WorkQueue {
   #size = 0;
 
   constructor(
-    readonly pair: QueuePair,
+    readonly pair: Completion['queuePair'],
     private readonly direction: 'send' | 'receive',
     private readonly depth: number,
     private readonly ledger: Ledger,

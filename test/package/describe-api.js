@@ -20,7 +20,12 @@ const statementOf = (declaration) =>
 function ownStatements(symbol) {
   return (symbol.declarations ?? [])
     .map(statementOf)
-    .filter(({ parent }) => parent && ts.isSourceFile(parent) && parent.fileName.startsWith(dist));
+    .filter(
+      ({ parent }) =>
+        parent &&
+        (ts.isSourceFile(parent) || ts.isModuleBlock(parent)) &&
+        parent.getSourceFile().fileName.startsWith(dist),
+    );
 }
 
 const reached = new Set();
@@ -42,6 +47,6 @@ for (const [name, path] of Object.entries(entryPoints)) {
   exported.map(original).forEach(reach);
 }
 for (const statement of [...reached].sort(byName).flatMap(ownStatements)) {
-  const text = printer.printNode(ts.EmitHint.Unspecified, statement, statement.parent);
+  const text = printer.printNode(ts.EmitHint.Unspecified, statement, statement.getSourceFile());
   console.log(text.replace(/^(export )?(declare )?/, '').replace(/^ +#private;\n/m, ''));
 }
