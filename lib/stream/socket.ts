@@ -42,6 +42,27 @@ export class ConnectionSocket extends SessionDuplex {
     return event === 'close' ? super.emit(event, this.errored !== null) : super.emit(event, ...values);
   }
 
+  /**
+   * Node's wrapper fails an assertion if HTTP/2 writes while it waits for this callback. A real socket's shutdown
+   * does not wait for the peer, so the wrapper's does not either.
+   */
+  override end(...parameters: unknown[]): this {
+    const [callback] = parameters;
+    if (this.wrapperClosed === undefined || typeof callback !== 'function')
+      return super.end(...(parameters as []));
+    super.end();
+    (callback as Done)();
+    return this;
+  }
+
+  /** A wrapper's write after its shutdown fails by itself, as on a real socket, and leaves the reading side open. */
+  override write(chunk: unknown, encoding?: unknown, callback?: unknown): boolean {
+    if (this.wrapperClosed === undefined || !this.writableEnded || typeof encoding !== 'function')
+      return super.write(chunk, encoding as BufferEncoding, callback as Done);
+    process.nextTick(encoding, systemError('write', 'EPIPE', new Error('the socket has been ended')));
+    return false;
+  }
+
   override _final(done: Done): void {
     if (this.#dropped === undefined) super._final(done);
     else this.endFailed(this.#dropped, done);

@@ -125,6 +125,19 @@ function secureCases(pairTest) {
     await assert.rejects(buffer(client), { code: 'ECONNRESET' });
   });
 
+  pairTest('http2: a session may write while its socket is ending', async (pair) => {
+    const server = http2.createServer();
+    const accepted = once(server, 'session');
+    server.emit('connection', pair.far.socket());
+    const client = http2.connect('http://peer', { createConnection: () => pair.near.socket() });
+    await Promise.all([accepted, once(client, 'remoteSettings')]);
+    const closes = [client, (await accepted)[0]].map((session) => once(session, 'close'));
+    // The client answers the end with its own, and says GOAWAY a turn later.
+    pair.far.socket().end();
+    pair.near.socket().once('end', () => setImmediate(() => client.destroy()));
+    await Promise.all(closes);
+  });
+
   for (const encrypted of [false, true]) {
     for (const closer of ['client', 'server']) {
       pairTest(
