@@ -1,8 +1,12 @@
 // What real adapters do and soft-RoCE does not, one port at a time.
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
 import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { createContext, devices } from 'pindown';
 import { CompletionQueue, Device, ProtectionDomain, QueuePair } from 'pindown/verbs';
+import { noNetlink } from '../faults/paths.js';
 import { MiB, coded, host, transfer, until, withPair } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 import { openDescriptors } from '../support/resources.js';
@@ -162,6 +166,12 @@ test('a reset device is opened afresh: its connections go on, its listener accep
   await connection.close();
   far.devices[0].reset();
   await assertEchoes(await connect());
+});
+
+test('connections work without netlink', async (t) => {
+  addHost(connectXRoce()).enter(t);
+  const script = [process.execPath, fileURLToPath(new URL('../rxe/fixtures/hardened.js', import.meta.url))];
+  await promisify(execFile)(noNetlink, script);
 });
 
 function openEnd(t, options) {

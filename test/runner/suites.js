@@ -22,6 +22,7 @@ const suites = [
     name: 'rxe',
     place: 'device',
     timeout: 300,
+    heavyFiles: ['hosts'],
     onOlderKernel: ['buffers', 'cli', 'connection', 'examples', 'flow', 'pinning', 'verbs-pingpong'],
   },
   { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig', 'sync'] },
