@@ -15,6 +15,8 @@ namespace {
 constexpr size_t blockSize = 4096;
 constexpr size_t entrySize = sizeof(uint64_t);
 
+constexpr size_t cacheLine = 64;
+
 // The cells of `checkBlocks`.
 enum Cell : size_t { startCell, endCell, offsetCell, tableStartCell, cellCount };
 
@@ -48,6 +50,10 @@ class Blocks {
   [[nodiscard]] uint64_t entryOf(size_t block) const {
     const size_t start = block * blockSize;
     const size_t length = std::min(blockSize, bytes_.length - start);
+    // A processor's own prefetching stops at the end of a page, so the next block would begin with a stall.
+    const size_t nextEnd = std::min(bytes_.length, start + 2 * blockSize);
+    for (size_t at = start + length; at < nextEnd; at += cacheLine)
+      __builtin_prefetch(bytes_.data + at, 0, 2);
     return htole64(checksumOf(bytes_.data + start, length, identity_, offset_ + start));
   }
 
