@@ -1,7 +1,14 @@
 import { randomInt } from 'node:crypto';
 import { addon } from './binding/addon.js';
 import { abortable } from './common/abort.js';
-import { checkByteViews, checkInteger, checkOptions, checkSignal, checkText } from './common/arguments.js';
+import {
+  checkByteViews,
+  checkInteger,
+  checkObject,
+  checkOptions,
+  checkSignal,
+  checkText,
+} from './common/arguments.js';
 import { RdmaError } from './errors.js';
 import { Refusal, allocatePages, wholePages } from './memory/registrar.js';
 import { ExposedBytes } from './protocol/exposed/exposed-bytes.js';
@@ -43,7 +50,7 @@ class NamedExposure implements Exposure {
   async publish(range?: unknown): Promise<void> {
     const { size, closed } = this.#exposed;
     const { offset, length } =
-      range === undefined ? { offset: 0, length: size } : checkOptions(range, ['offset', 'length'], 'range');
+      range === undefined ? { offset: 0, length: size } : checkObject(range, 'range');
     const start = checkInteger(offset, 'offset', 0, size);
     const checkedLength = checkInteger(length, 'length', 0, size - start);
     if (closed)

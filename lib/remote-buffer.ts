@@ -1,10 +1,15 @@
-import { checkByteViews, checkInteger, checkOptions, checkSignal, wrongType } from './common/arguments.js';
+import {
+  checkByteViews,
+  checkInteger,
+  checkObject,
+  checkOptions,
+  checkSignal,
+  wrongType,
+} from './common/arguments.js';
 import { WatchedBytes } from './common/watched-bytes.js';
 import type { OpenedExposure } from './protocol/exposed/opened.js';
 import { ReadPiece } from './protocol/exposed/piece.js';
 import type { RemoteBuffer } from './types.js';
-
-const RANGE_FIELDS = ['offset', 'into'] as const;
 
 /** The public face of an opened exposure: checks arguments, and nothing else stands between the two. */
 export class CheckedRemoteBuffer implements RemoteBuffer {
@@ -25,7 +30,7 @@ export class CheckedRemoteBuffer implements RemoteBuffer {
     const { size, name } = this.#opened;
     const pieces: ReadPiece[] = [];
     for (const range of ranges as unknown[]) {
-      const { offset, into } = checkOptions(range ?? null, RANGE_FIELDS, 'range');
+      const { offset, into } = checkObject(range, 'range');
       let at = checkInteger(offset, 'offset', 0, size);
       for (const view of into instanceof Uint8Array && into.length > 0
         ? [into]

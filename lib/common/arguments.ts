@@ -35,6 +35,12 @@ export function checkOptions<Key extends string>(
   return options;
 }
 
+/** For an object whose fields are all required, so that a misspelt one shows anyway. It may have others. */
+export function checkObject(value: unknown, name: string): Record<string, unknown> {
+  if (typeof value !== 'object' || value === null) throw wrongType(name, 'an object', value);
+  return value as Record<string, unknown>;
+}
+
 export function checkInteger(
   value: unknown,
   name: string,

@@ -217,7 +217,7 @@ export function readCases(pairTest) {
       [() => remote.read([undefined]), /TypeError: "range"/],
       [() => remote.read([{ offset: 91, into }]), /RangeError: .* 101, but "bytes" has 100 bytes/],
       [() => remote.read([{ offset: -1, into }]), /RangeError: "offset"/],
-      [() => remote.read([{ offset: 0, into, length: 1 }]), /TypeError: "length" is not an option/],
+      [() => remote.read([{ offset: 0, buffer: into }]), /TypeError: "into" must be/],
     ])
       await assert.rejects(call, expected);
     await share(pair, into, 'aborted');
