@@ -30,6 +30,7 @@ export class RdmaReadLane implements ReadLane, Pollable, QueueListener {
   readonly #queues: ReadQueues;
   readonly #listener: LaneListener;
   readonly #work = new WorkList();
+  #underWay = false;
   #closed = false;
 
   /** It takes over `buffers`, unless it throws because the device refuses its queues. */
@@ -56,8 +57,9 @@ export class RdmaReadLane implements ReadLane, Pollable, QueueListener {
     return this.#closed ? 0 : this.#buffers.pinnedBytes;
   }
 
+  /** Until a read's first batch has arrived there is nothing to verify, so a wake-up would be time lost. */
   get pipelined(): boolean {
-    return this.#chunkMemory.bytesOut > 2 * SEGMENT_SIZE;
+    return this.#underWay && this.#chunkMemory.bytesOut > 2 * SEGMENT_SIZE;
   }
 
   connect(peer: PairEnd): Promise<void> {
@@ -110,6 +112,7 @@ export class RdmaReadLane implements ReadLane, Pollable, QueueListener {
     }
     if (arrived) this.#listener.batchArrived();
     else this.close();
+    this.#underWay = this.#chunkMemory.bytesOut > 0;
     return true;
   }
 
