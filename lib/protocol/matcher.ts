@@ -13,25 +13,20 @@ export interface Keyed<Item> extends Linked<Item> {
   readonly key: number;
 }
 
-/** A queue searched by key. Most matches are at its head, so it builds an index only once one is not. */
+/**
+ * A queue searched by key. Most matches are at its head, so it builds an index only once one is not.
+ * It links its items itself, because `List` serves too many classes for V8 to make it fast for any.
+ */
 export class KeyedQueue<Item extends Keyed<Item>> {
   size = 0;
-  readonly #items = new List<Item>();
+  first: Item | undefined = undefined;
+  last: Item | undefined = undefined;
   #index: Map<number, List<IndexNode<Item>>> | undefined;
   /** Where the last `insert` put its item, which is where the next is likely to go. */
   #inserted: Item | undefined;
 
-  get first(): Item | undefined {
-    return this.#items.first;
-  }
-
-  get last(): Item | undefined {
-    return this.#items.last;
-  }
-
   add(item: Item): void {
-    this.#items.add(item);
-    this.size++;
+    this.#link(item, this.last, undefined);
     if (this.#index !== undefined) this.#addToIndex(this.#index, item);
   }
 
@@ -40,13 +35,17 @@ export class KeyedQueue<Item extends Keyed<Item>> {
     let successor = this.#inserted ?? this.first;
     while (successor?.previous !== undefined && !precedes(successor.previous)) successor = successor.previous;
     while (successor !== undefined && precedes(successor)) successor = successor.next;
-    this.#items.add((this.#inserted = item), successor);
-    this.size++;
+    this.#link((this.#inserted = item), successor === undefined ? this.last : successor.previous, successor);
     this.#index = undefined;
   }
 
   remove(item: Item): void {
-    this.#items.remove(item);
+    const { previous, next } = item;
+    if (previous === undefined) this.first = next;
+    else previous.next = next;
+    if (next === undefined) this.last = previous;
+    else next.previous = previous;
+    item.previous = item.next = undefined;
     this.size--;
     if (item === this.#inserted) this.#inserted = undefined;
     const alike = this.#index?.get(item.key);
@@ -67,6 +66,16 @@ export class KeyedQueue<Item extends Keyed<Item>> {
       }
     }
     return this.#index.get(key)?.first?.item;
+  }
+
+  #link(item: Item, previous: Item | undefined, next: Item | undefined): void {
+    item.previous = previous;
+    item.next = next;
+    if (previous === undefined) this.first = item;
+    else previous.next = item;
+    if (next === undefined) this.last = item;
+    else next.previous = item;
+    this.size++;
   }
 
   #addToIndex(index: Map<number, List<IndexNode<Item>>>, item: Item): void {

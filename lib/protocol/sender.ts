@@ -107,8 +107,17 @@ export class Sender implements ChunkSenderOwner {
       send.group = this.flushes.sendStarted();
       this.pending++;
     }
-    this.#queues[channel].waiting.add(send);
-    this.#waiting++;
+    const queue = this.#queues[channel];
+    if (
+      send.size > this.#session.terms.eagerLimit &&
+      queue.waiting.first === undefined &&
+      this.#hasRoom(queue)
+    ) {
+      this.#announce(send);
+    } else {
+      queue.waiting.add(send);
+      this.#waiting++;
+    }
     if (signal !== undefined) send.stopWatching = this.#watch(send, signal);
     return send;
   }

@@ -107,7 +107,7 @@ export class ChunkReceiver {
         transfer.receive.cancellation = { reason };
       }
       this.#wanting.remove(transfer);
-      this.review(transfer);
+      if (transfer.stopping || transfer.missing.length > 0) this.review(transfer);
     }
     link.chunks.flush();
   }
@@ -187,7 +187,7 @@ export class ChunkReceiver {
     if (lease.staging === undefined) transfer.buffersOut++;
     this.#bytesGranted += length;
     const id = this.#session.terms.version < 2 ? 0 : (this.#firstId + this.#grants.length) % GRANT_IDS;
-    this.#grants.push(new Grant(transfer, head(range, length), lease, run));
+    this.#grants.push(new Grant(transfer, length < range.length ? head(range, length) : range, lease, run));
     link.chunks.receive(lease);
     const { number } = message;
     const { epoch } = link;
@@ -208,7 +208,10 @@ export class ChunkReceiver {
     const { offset, damage } = range;
     const { length } = notice;
     if (length < range.length) transfer.missing.push(after(range, length));
-    transfer.stride = Math.max(LEAST_STRIDE, 2 * (length < range.length ? length : transfer.stride));
+    transfer.stride = Math.max(
+      LEAST_STRIDE,
+      2 * (length < range.length ? length : Math.min(transfer.stride, link.chunks.chunkSize)),
+    );
     if (lease.staging !== undefined) {
       transfer.target.write(
         offset,

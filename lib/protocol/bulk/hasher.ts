@@ -34,10 +34,12 @@ export class ChunkHasher {
   /** The checksums of jobs that come to `size` bytes. */
   run(jobs: readonly HashJob[], size: number): ArrayLike<bigint> {
     const platform = this.#platform();
-    if (this.#count === 0 || jobs.length < 2 || size < LEAST_SHARED)
-      return jobs.map(({ bytes, start, end, number, offset }) =>
-        platform.checksum(bytes, start, end, number, offset),
-      );
+    if (this.#count === 0 || jobs.length < 2 || size < LEAST_SHARED) {
+      const checksums = [];
+      for (const { bytes, start, end, number, offset } of jobs)
+        checksums.push(platform.checksum(bytes, start, end, number, offset));
+      return checksums;
+    }
     const cells = new Float64Array(jobs.length * 4);
     for (const [at, { start, end, number, offset }] of jobs.entries())
       cells.set([start, end, number, offset], at * 4);

@@ -43,7 +43,7 @@ export class Transfer {
   /** Whether it has let go of its receive. */
   settled = false;
   /** The next grant's size, which follows what the sender has been able to send. */
-  stride = Infinity;
+  stride = 2 ** 30;
   withdrawn = false;
 
   constructor(message: Arrival, receive: Receive, target: ByteList) {
