@@ -1,5 +1,6 @@
 import type { BigIntStats } from 'node:fs';
 import type { Readable } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
 import { asLatin1, attributesOf, fromLatin1, identityOf, joinPath, reasonOf } from './file-system.js';
 import type { Exclusion } from './patterns.js';
 import { DEEPEST_FOLDER, type TransferRecord, problem } from './records.js';
@@ -7,6 +8,7 @@ import type { SourcePath } from './sources.js';
 import { system } from './system-calls.js';
 
 const LOOKUPS_AT_ONCE = 32;
+const HUGE_FOLDER = 50_000;
 const NO_SUCH_FILE = 'no such file or directory (ENOENT)';
 
 /** What a walk meets. */
@@ -46,7 +48,7 @@ const failure = (path: Buffer, reason: string): Found => ({ path, record: proble
 
 /** The names in one folder of the transfer, and the paths that each comes from. Several sources may merge. */
 interface Listing {
-  names: string[];
+  names: readonly string[];
   pathsOf(name: string): Buffer[];
 }
 
@@ -70,6 +72,8 @@ export class DiskTree implements Tree {
   readonly sources: readonly SourcePath[];
   readonly copyLinks: boolean;
   readonly #excludes: Exclusion;
+  /** So that two walks that are in one huge folder hold its names once. */
+  readonly #hugeFolders = new Map<string, WeakRef<readonly string[]>>();
 
   constructor(sources: readonly SourcePath[], copyLinks: boolean, excludes: Exclusion = () => false) {
     this.sources = sources;
@@ -96,8 +100,19 @@ export class DiskTree implements Tree {
     return this.#walkTop(this.sources, destination);
   }
 
+  /** In order. */
+  async #namesIn(path: Buffer): Promise<readonly string[]> {
+    const names = this.#hugeFolders.get(asLatin1(path))?.deref() ?? (await system.readdir(path)).sort();
+    if (names.length >= HUGE_FOLDER) {
+      this.#hugeFolders.set(asLatin1(path), new WeakRef(names));
+      // V8 would otherwise let garbage grow to several times what these names take.
+      setFlagsFromString('--heap-growing-percent=30');
+    }
+    return names;
+  }
+
   async *#walkTop(sources: readonly SourcePath[], destination: string | undefined): AsyncGenerator<Found[]> {
-    const { listing, failures } = await list(sources);
+    const { listing, failures } = await list(sources, (path) => this.#namesIn(path));
     yield failures;
     yield* this.#walkFolder(listing, { prefix: '', ancestors: [], destination });
   }
@@ -116,7 +131,7 @@ export class DiskTree implements Tree {
           group.push(...found);
           continue;
         }
-        const inner = await list(folder.sources);
+        const inner = await list(folder.sources, (path) => this.#namesIn(path));
         group.push(...inner.failures);
         if (inner.failures.length === folder.sources.length) continue;
         yield [...group, ...found];
@@ -194,17 +209,20 @@ export class DiskTree implements Tree {
   }
 }
 
-async function list(sources: readonly SourcePath[]): Promise<{ listing: Listing; failures: Found[] }> {
+async function list(
+  sources: readonly SourcePath[],
+  read: (path: Buffer) => Promise<readonly string[]>,
+): Promise<{ listing: Listing; failures: Found[] }> {
   const failures: Found[] = [];
   const namesIn = (path: Buffer) =>
-    system.readdir(path).catch((error: unknown) => {
+    read(path).catch((error: unknown) => {
       failures.push(failure(path, whyUnreadable(error)));
       return [];
     });
   const [first] = sources;
   if (sources.length === 1 && first && !first.name) {
     // The common case holds only the names, so that a huge folder costs little memory.
-    const names = (await namesIn(first.path)).sort();
+    const names = await namesIn(first.path);
     return { listing: { names, pathsOf: (name) => [joinPath(first.path, fromLatin1(name))] }, failures };
   }
   const paths = new Map<string, Buffer[]>();
