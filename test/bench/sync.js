@@ -6,7 +6,6 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { table } from '../../dist/cli/format.js';
 import { createFabric } from '../model/fabric.js';
 import { MiB, pindownCommand } from '../support/cli.js';
 import { remoteCommand, sshCommand, sshHost, startSshd } from '../support/sshd.js';
@@ -50,6 +49,7 @@ async function secondsFor([program, ...args], env) {
   return (performance.now() - start) / 1000;
 }
 
+const printRow = (name, ...cells) => console.log(name.padEnd(24), ...cells.map((cell) => cell.padStart(12)));
 const median = (samples) => samples.toSorted((one, other) => one - other)[samples.length >> 1];
 
 const root = fs.mkdtempSync('/dev/shm/pindown-sync-');
@@ -58,7 +58,8 @@ try {
   const ssh = sshCommand(sshd.login, root);
   const model = createFabric().host.env();
   const destination = join(root, 'destination');
-  const rows = [['', 'cp, s', 'rsync, s', 'pindown, s', 'ratio', 'target']];
+  console.log(`The model adapter, tmpfs and loopback. Medians of ${values.rounds}.`);
+  printRow('', 'cp, s', 'rsync, s', 'pindown, s', 'ratio', 'target');
   for (const { name, write, flags = [], isUnchanged, target } of cases) {
     const source = join(root, write.name);
     if (fs.mkdirSync(source, { recursive: true })) write(source);
@@ -85,9 +86,8 @@ try {
     const [theirs, ours] = [median(samples.rsync), median(samples.pindown)];
     const figures = [median(samples.cp), theirs, ours, ours / theirs].map((each) => each.toFixed(2));
     const verdict = target ? `${target.toFixed(2)}, ${ours / theirs <= target ? 'met' : 'MISSED'}` : '';
-    rows.push([name, ...figures, verdict]);
+    printRow(name, ...figures, verdict);
   }
-  console.log(`The model adapter, tmpfs and loopback. Medians of ${values.rounds}.\n${table(rows)}`);
 } finally {
   await sshd.stop();
   fs.rmSync(root, { recursive: true });
