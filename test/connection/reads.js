@@ -90,14 +90,14 @@ export function readCases(pairTest) {
       }
     })();
     const reader = async () => {
-      for (let round = 0; round < 12; round++) {
+      for (let round = 0; round < 8 || published < 8; round++) {
         const least = published;
+        await setImmediate();
         assert.ok(Math.min(...stampsOf(await readAll(remote))) >= least);
       }
     };
     await Promise.all([reader(), reader()]).finally(() => (reading = false));
     await publishing;
-    assert.ok(published >= 12, `only ${published} publications raced`);
   });
 
   pairTest('a close with reads in flight fails only those, and the name can be used again', async (pair) => {

@@ -110,6 +110,7 @@ class Story {
     else if (roll < 79) this.scribble(owned);
     else if (roll < 82) this.close(other, owned);
     else if (roll < 85) other.adapter.domain.makeStale(owned.bytes.buffer);
+    else if (roll < 86) side.end.domain.makeStale(side.reader.pipeline?.lane.scratch.buffer);
     else if (roll < 88) side.end.domain.makeStale(side.buffers.at(-1)?.buffer);
     else if (roll < 91) end.replaceLink();
     else if (roll < 93) end.suspend();

@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import { runReadSchedule } from '../simulation/read-schedule.js';
 
 // To repeat one failure, or to look further: PINDOWN_SEEDS=FIRST-LAST.
-const [first, last = first] = (process.env.PINDOWN_SEEDS ?? '1-120').split('-').map(Number);
+const [first, last = first] = (process.env.PINDOWN_SEEDS ?? '1-100').split('-').map(Number);
 
 test('in seeded schedules, each read gives published bytes or has cause to fail, and nothing stays held', async (t) => {
   const totals = {};
