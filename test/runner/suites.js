@@ -25,7 +25,7 @@ const suites = [
     heavyFiles: ['hosts'],
     onOlderKernel: ['buffers', 'cli', 'connection', 'examples', 'flow', 'pinning', 'verbs-pingpong'],
   },
-  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rig', 'sync'] },
+  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'rails', 'rig', 'sync'] },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },

@@ -86,3 +86,24 @@ test(
     });
   }),
 );
+
+test('connections spread over two devices, and an idle one leaves a port that goes down', async (t) => {
+  const names = ['twin0', 'twin1'];
+  for (const [index, name] of names.entries()) {
+    await run(`ip link add ${name} up type dummy
+      ip address add 203.0.113.${1 + 128 * index}/25 dev ${name}
+      rdma link add ${name} type rxe netdev ${name}`);
+  }
+  t.after(() => run(names.map((name) => `rdma link delete ${name}; ip link delete ${name}`).join('\n')));
+  const hasAddress = ({ ports }) => ports[0].gids.some(({ gid }) => gid.includes('ffff:cb00'));
+  while (devices().filter(hasAddress).length < 2) await sleep(20);
+  await withPair({ device: names }, async ({ near, far, nearContext, server }) => {
+    const second = await nearContext.connect({ host, port: server.address().port });
+    assert.deepEqual([near.info.device, second.info.device].sort(), names);
+    await run(`ip link set ${near.info.device} down`);
+    // With nothing in flight, only the port's event can tell.
+    for (let waits = 0; waits < 250 && nearContext.stats().reconnects === 0; waits++) await sleep(20);
+    assert.equal(near.info.device, second.info.device);
+    assertPattern((await transfer(near, far, pattern(MiB))).data, MiB);
+  });
+});
