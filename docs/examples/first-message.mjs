@@ -7,6 +7,8 @@ const peer = await server.accept();
 
 const weights = new Float32Array(2 ** 22).fill(0.5);
 const [message] = await Promise.all([peer.receive(), client.send(weights, { tag: 1 })]);
-console.log(`${message.data.length} verified bytes with tag ${message.tag}, over ${peer.info.device}`);
+console.log(
+  `${message.data.length} verified bytes with tag ${message.tag}, over ${peer.info.device ?? 'TCP'}`,
+);
 
 await context.close();

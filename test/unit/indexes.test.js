@@ -1,0 +1,57 @@
+// The protocol's own containers, against plain models.
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import fc from 'fast-check';
+import { NumberMap } from '../../dist/common/number-map.js';
+import { Coverage } from '../../dist/protocol/bulk/coverage.js';
+import { Flushes } from '../../dist/protocol/flushes.js';
+
+const check = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 300 });
+
+test('a NumberMap agrees with a Map, for keys that share slots', () => {
+  const key = fc
+    .tuple(fc.nat(2), fc.constantFrom(0, 256, 512, 2 ** 32, 2 ** 52))
+    .map(([low, high]) => low + high);
+  check(fc.array(fc.tuple(fc.boolean(), key), { size: 'medium' }), (steps) => {
+    const [map, model] = [new NumberMap(), new Map()];
+    for (const [value, [sets, key]] of steps.entries()) {
+      if (sets) [map, model].forEach((each) => each.set(key, value));
+      else assert.equal(map.delete(key), model.delete(key));
+      for (const [, other] of steps) assert.equal(map.get(other), model.get(other));
+      assert.deepEqual([map.size, [...map.values()].sort()], [model.size, [...model.values()].sort()]);
+    }
+  });
+});
+
+test('coverage ends at the first byte that no range has covered', () => {
+  check(fc.array(fc.tuple(fc.nat(40), fc.integer({ min: 1, max: 9 })), { size: 'medium' }), (ranges) => {
+    const [coverage, model] = [new Coverage(), new Uint8Array(50)];
+    for (const [start, length] of ranges) {
+      coverage.add(start, start + length);
+      assert.equal(coverage.end, model.fill(1, start, start + length).indexOf(0));
+    }
+  });
+});
+
+test('ten times the flushes take ten times the steps', async () => {
+  async function stepsFor(count) {
+    let [steps, acknowledged] = [0, 0];
+    const outbox = {
+      get acknowledged() {
+        steps++;
+        return acknowledged;
+      },
+    };
+    const flushes = new Flushes({ outbox, requestAcknowledgement() {} });
+    const waits = Array.from({ length: count }, () => {
+      flushes.messagesEnd += 8;
+      const flushed = flushes.add(true, undefined);
+      flushes.advance();
+      return flushed;
+    });
+    for (; acknowledged <= flushes.messagesEnd; acknowledged += 8) flushes.advance();
+    await Promise.all(waits);
+    return steps;
+  }
+  assert.ok((await stepsFor(3000)) <= 10.5 * (await stepsFor(300)));
+});
