@@ -37,6 +37,8 @@ export class ConnectionStream extends SessionDuplex {
 
   /** Whoever listens learns that the stream was cut short, but the application's own act must not crash it. */
   protected closedLocally(error: Error): void {
-    this.destroy(this.listenerCount('error') > 0 ? error : undefined);
+    // The event comes a tick later, by when the present listeners may have gone.
+    if (this.listenerCount('error') > 0) this.once('error', () => undefined).destroy(error);
+    else this.destroy();
   }
 }

@@ -50,6 +50,7 @@ function httpCases(pairTest) {
       await sleep(10);
       end({ ...pair, server, agent });
       await assertClosedCleanly(pair);
+      server.close();
     });
   }
 

@@ -100,6 +100,19 @@ function strictStream(pairTest) {
     await assert.rejects(text(client), coded('PEER_LOST'));
   });
 
+  pairTest(
+    'stream: destroying the connection cannot crash, though the last listener leaves',
+    async ({ near, far }) => {
+      const stream = near.stream().on('error', Object);
+      far.stream().on('error', Object).end();
+      await once(stream.resume(), 'end');
+      near.destroy();
+      while (!stream.destroyed) await undefined;
+      await new Promise((resolve) => stream.off('error', Object).on('close', resolve));
+      assert.equal(stream.errored.code, 'ERR_RDMA_CLOSED');
+    },
+  );
+
   pairTest('stream: close() rejects if written bytes could not be sent', async ({ near, far }) => {
     const writer = near.stream().on('error', Object);
     await Promise.all([far.close(), once(writer.resume(), 'end')]);
