@@ -79,6 +79,8 @@ export class DiskTree implements Tree {
     this.sources = sources;
     this.copyLinks = copyLinks;
     this.#excludes = excludes;
+    // V8 would let garbage grow to several times a huge folder's names. Once they are read, this is too late.
+    setFlagsFromString('--heap-growing-percent=30');
   }
 
   async outline(): Promise<TransferRecord<'begin'>> {
@@ -103,11 +105,7 @@ export class DiskTree implements Tree {
   /** In order. */
   async #namesIn(path: Buffer): Promise<readonly string[]> {
     const names = this.#hugeFolders.get(asLatin1(path))?.deref() ?? (await system.readdir(path)).sort();
-    if (names.length >= HUGE_FOLDER) {
-      this.#hugeFolders.set(asLatin1(path), new WeakRef(names));
-      // V8 would otherwise let garbage grow to several times what these names take.
-      setFlagsFromString('--heap-growing-percent=30');
-    }
+    if (names.length >= HUGE_FOLDER) this.#hugeFolders.set(asLatin1(path), new WeakRef(names));
     return names;
   }
 
