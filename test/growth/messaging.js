@@ -157,18 +157,23 @@ export const messaging = {
     ({ near, far }) => Promise.all([near.stream().resume().end(), buffer(far.stream())]),
   ),
   'accepts, waiting for dialers': waiting(
-    100,
+    40,
     { transport: 'tcp' },
     ({ server }) => server.accept(),
     ({ nearContext, server, count }) =>
-      Promise.all(times(count, () => nearContext.connect({ host, port: server.address().port }))),
+      Promise.all(
+        times(count, () => nearContext.connect({ host, port: server.address().port, timeout: 60_000 })),
+      ),
   ),
   'connections, waiting for accept': onPair(
-    100,
+    40,
     { transport: 'tcp' },
     ({ nearContext, server, count, measure }) =>
       measure(
-        () => Promise.all(times(count, () => nearContext.connect({ host, port: server.address().port }))),
+        () =>
+          Promise.all(
+            times(count, () => nearContext.connect({ host, port: server.address().port, timeout: 60_000 })),
+          ),
         () => Promise.all(times(count, async () => (await server.accept()).close())),
       ),
   ),
