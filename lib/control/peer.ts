@@ -75,6 +75,8 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
       this.supervisor.drain();
       this.supervisor.setSuspended('peer', message.type === 'suspend' ? message.timeout : undefined);
     } else if (message.type === 'goodbye') {
+      // It can overtake the `closing` frame that says which messages were dropped.
+      if (message.taken !== undefined) this.session.sender.peerTook(message.taken);
       this.session.ending.goodbyeArrived();
       this.session.advance();
     } else if (message.type === 'abort') {
@@ -131,7 +133,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   }
 
   sendGoodbye(): void {
-    this.send({ type: 'goodbye' });
+    this.send({ type: 'goodbye', taken: this.session.packets.taken });
   }
 
   shutDown(error: RdmaError | undefined): void {

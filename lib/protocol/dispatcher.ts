@@ -95,7 +95,7 @@ export class Dispatcher implements LinkListener, FrameListener {
   }
 
   controlArrived(frame: ControlFrame): void {
-    const { link, sender, receiver, ending, packets, terms } = this.#session;
+    const { link, sender, receiver, packets } = this.#session;
     // A grant or a notice that is replayed from an earlier link speaks of chunks that went down with it.
     switch (frame.type) {
       case FrameType.announce:
@@ -129,10 +129,7 @@ export class Dispatcher implements LinkListener, FrameListener {
         packets.acknowledgeSoon();
         break;
       case FrameType.closing:
-        ending.begin(closedError('was closed by the peer'));
-        // Version 1 does not say, but sends this frame at once, in a packet that acknowledges what it took.
-        sender.peerTook(terms.version < 2 ? packets.outbox.acknowledged : frame.taken);
-        sender.declineWaiting();
+        this.#closingArrived(frame.taken);
         break;
       case FrameType.end:
         this.#endArrived();
@@ -144,6 +141,17 @@ export class Dispatcher implements LinkListener, FrameListener {
     ending.checkNotEnded();
     if (channel !== Channel.messages && !terms.features.has('requests'))
       throw protocolError('it made a request, which was not agreed');
+  }
+
+  #closingArrived(taken: number): void {
+    const { sender, receiver, ending, packets, terms } = this.#session;
+    const error = closedError('was closed by the peer');
+    ending.begin(error);
+    // Version 1 does not say, but sends this frame at once, in a packet that acknowledges what it took.
+    sender.peerTook(terms.version < 2 ? packets.outbox.acknowledged : taken);
+    sender.declineWaiting();
+    // The peer serves no more, and its end may be waiting for whoever awaits a reply.
+    receiver.cancelReplies(error);
   }
 
   #endArrived(): void {

@@ -36,7 +36,11 @@ export class KeyedQueue<Item extends Keyed<Item>> {
     while (successor?.previous !== undefined && !precedes(successor.previous)) successor = successor.previous;
     while (successor !== undefined && precedes(successor)) successor = successor.next;
     this.#link((this.#inserted = item), successor === undefined ? this.last : successor.previous, successor);
-    this.#index = undefined;
+    if (this.#index === undefined) return;
+    const { previous, key } = item;
+    let next = previous?.key === key ? previous.indexNode?.next : this.#index.get(key)?.first;
+    while (next !== undefined && precedes(next.item)) next = next.next;
+    this.#addToIndex(this.#index, item, next);
   }
 
   remove(item: Item): void {
@@ -78,9 +82,9 @@ export class KeyedQueue<Item extends Keyed<Item>> {
     this.size++;
   }
 
-  #addToIndex(index: Map<number, List<IndexNode<Item>>>, item: Item): void {
+  #addToIndex(index: Map<number, List<IndexNode<Item>>>, item: Item, successor?: IndexNode<Item>): void {
     let alike = index.get(item.key);
     if (alike === undefined) index.set(item.key, (alike = new List()));
-    alike.add((item.indexNode = { item, previous: undefined, next: undefined }));
+    alike.add((item.indexNode = { item, previous: undefined, next: undefined }), successor);
   }
 }

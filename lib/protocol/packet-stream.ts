@@ -117,9 +117,14 @@ export class PacketStream {
     this.#closing = { taken, frameEnd: this.outbox.written };
   }
 
+  /** Once this end is closing, how much of the peer's stream it had by then. */
+  get taken(): number | undefined {
+    return this.#closing?.taken;
+  }
+
   /** What has arrived, for a message on the control socket. */
   receipt(): { received: number; taken: number | undefined } {
-    return { received: (this.#told = this.received), taken: this.#closing?.taken };
+    return { received: (this.#told = this.received), taken: this.taken };
   }
 
   acknowledgeSoon(): void {

@@ -200,6 +200,11 @@ export class Receiver {
       this.rejectWaiting(channel, error);
       if (channel !== Channel.messages) while (this.discard(channel, ANY_TAG));
     }
+    this.cancelReplies(error);
+  }
+
+  /** Ends the requests whose replies have not begun to arrive. */
+  cancelReplies(error: RdmaError): void {
     for (const receive of this.replies.values()) this.cancel(receive, error);
   }
 
@@ -344,6 +349,9 @@ export class Receiver {
       // The reply was withdrawn, and word of why follows it.
       if (this.#end === undefined) this.replies.set(receive.id, receive);
       else receive.reject(this.#end);
+    } else if (receive.channel !== Channel.messages) {
+      // Whoever serves the channel posts another, if it still does.
+      receive.reject(undefined);
     } else if (!this.#settleAtOnce(receive, this.#inboxOf(receive).messageFor(receive.key))) {
       this.#inboxOf(receive).restore(receive);
     }

@@ -31,6 +31,8 @@ export class Send {
   grantsOwed = 0;
   /** Set once this end has asked to take the message back. */
   withdrawal: { reason: unknown } | undefined = undefined;
+  /** Whether it was the caller's signal that asked. */
+  aborted = false;
   /** Held until the link has let go of the buffer. */
   verdict: Verdict | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;

@@ -192,7 +192,7 @@ export class Sender implements ChunkSenderOwner {
     packets.outbox.excuseAbort();
     const frameEnd = packets.outbox.written;
     this.review(send);
-    if ((send.source as ByteList | undefined) === undefined) return;
+    if ((send.source as ByteList | undefined) === undefined || send.channel === Channel.replies) return;
 
     // The peer may have the whole message. It reads the withdrawal before it decides, unless it has decided already,
     // and then its verdict is on the way.
@@ -215,7 +215,8 @@ export class Sender implements ChunkSenderOwner {
     const { verdict } = send;
     if (verdict === undefined) {
       const inDoubt = send.channel === Channel.messages && send.posted.end >= send.size;
-      if (send.withdrawal !== undefined && !inDoubt) this.#giveUp(send);
+      // The word of why a reply was withdrawn must not come while the caller is still busy with that reply.
+      if (send.withdrawal !== undefined && !inDoubt && send.channel !== Channel.replies) this.#giveUp(send);
       return;
     }
     if (!this.#announced.delete(send.number)) return;
@@ -234,8 +235,8 @@ export class Sender implements ChunkSenderOwner {
 
   /** The peer is closing, and drops the messages that end after position `taken` in the stream. */
   peerTook(taken: number): void {
-    if (taken > this.#session.packets.outbox.acknowledged)
-      throw protocolError(`it took ${taken} bytes, more than it has`);
+    if (taken > this.#session.packets.outbox.written)
+      throw protocolError(`it took ${taken} bytes, more than were sent`);
     this.flushes.taken = Math.min(this.flushes.taken, taken);
   }
 
@@ -256,6 +257,7 @@ export class Sender implements ChunkSenderOwner {
 
   #watch(send: Send, signal: AbortSignal): () => void {
     return onAbort(signal, () => {
+      send.aborted = send.withdrawal === undefined;
       this.withdraw(send, signal.reason);
       this.#session.advance();
     });
@@ -338,7 +340,7 @@ export class Sender implements ChunkSenderOwner {
     if (send.group !== undefined) {
       this.pending--;
       // A flush does not wait for what its own end aborted, but must not hide any other loss.
-      this.flushes.sendSettled(send.group, reason instanceof RdmaError ? reason : undefined);
+      this.flushes.sendSettled(send.group, reason instanceof RdmaError && !send.aborted ? reason : undefined);
     }
     if (outcome === 'done') send.resolve();
     else send.reject(reason);

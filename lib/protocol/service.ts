@@ -140,7 +140,10 @@ export class RequestService {
 
   readonly #missed = (reason: unknown, { id }: Receive): void => {
     this.#posted--;
-    if (codeOf(reason) !== 'ERR_RDMA_TOO_LARGE') return;
+    if (codeOf(reason) !== 'ERR_RDMA_TOO_LARGE') {
+      void RESOLVED.then(() => this.#fill());
+      return;
+    }
     this.#busy++;
     void RESOLVED.then(() => this.#reply(id, ReplyStatus.tooLarge, []));
   };

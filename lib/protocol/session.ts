@@ -128,7 +128,7 @@ export class Session implements SessionState {
     if (!this.closing) {
       this.closing = true;
       const error = closedError('was closed');
-      if (!this.over) this.cleanEnd = error;
+      if (!this.over) this.cleanEnd ??= error;
       this.stopServing(error, undefined);
       this.receiver.decline(this.cleanEnd ?? this.ending.refusal ?? error);
       this.packets.announceClosing(this.terms.version);

@@ -73,7 +73,7 @@ const MESSAGES = {
   ready: shape({ epoch }),
   suspend: shape({ timeout: integer(1, MAX_TIMEOUT) }),
   resume: shape({}),
-  goodbye: shape({}),
+  goodbye: shape({ taken }),
   abort: shape({ code: text, reason: text, received: integer(0), taken }),
 };
 

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { RdmaError } from 'pindown';
 import { MiB, coded, host, stillPending, transfer, until } from '../support/connected.js';
 import { assertPattern, firstDifference, pattern } from '../support/pattern.js';
 
@@ -179,6 +180,22 @@ export function endingCases(pairTest) {
     await near.send(Buffer.of(2), { tag: 1 });
     assert.deepEqual([...(await far.receive()).data], [2]);
   });
+
+  pairTest("a flush ignores a send that was aborted, whatever the signal's reason", async ({ near }) => {
+    const controller = new AbortController();
+    const [sent, flushed] = [near.send(pattern(MiB), { signal: controller.signal }), near.flush()];
+    controller.abort(new RdmaError('ERR_RDMA_CANCELLED', 'The reason of another call.'));
+    await Promise.all([assert.rejects(sent, coded('CANCELLED')), flushed]);
+  });
+
+  pairTest(
+    'iteration ends cleanly although another receive answers the end with close',
+    async ({ near, far }) => {
+      const other = far.receive({ tag: 9 }).catch(() => far.close());
+      const [messages] = await Promise.all([collect(far), other, near.close()]);
+      assert.deepEqual(messages, []);
+    },
+  );
 
   pairTest('discard drops the earliest match, and a flush does not hide that', async ({ near, far }) => {
     assert.equal(far.discard(), false);

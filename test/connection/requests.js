@@ -160,4 +160,39 @@ export function requestCases(pairTest) {
       assert.equal(await far.closed, undefined);
     },
   );
+
+  pairTest(
+    'a request to a closing peer rejects, though that peer waits for a receive',
+    async ({ near, far }) => {
+      const closed = Promise.all([far.send(pattern(MiB)), far.close()]);
+      await assert.rejects(near.request(text('late')), coded('CLOSED'));
+      assertPattern((await near.receive()).data, MiB);
+      await closed;
+    },
+  );
+
+  pairTest('a reply whose buffer is detached on its way rejects the request', async ({ near, far }) => {
+    const [reply, into] = [pattern(24 * MiB), Buffer.alloc(24 * MiB)];
+    serve(far, () => reply);
+    const call = near.request([], { into });
+    await until(() => into.readBigUInt64LE(0) !== 0n);
+    structuredClone(reply.buffer, { transfer: [reply.buffer] });
+    await assert.rejects(call, coded('REMOTE', { message: /detached/ }));
+  });
+
+  pairTest('a serve that has stopped takes no new request', async ({ near, far }) => {
+    const [stop, giveUp] = [new AbortController(), new AbortController()];
+    const served = far.serve(() => text('stopped'), { signal: stop.signal });
+    const given = assert.rejects(near.request(pattern(24 * MiB), { signal: giveUp.signal }), {
+      name: 'AbortError',
+    });
+    await near.send([]).then(() => far.receive());
+    stop.abort();
+    giveUp.abort();
+    await Promise.all([served, given, sleep(50)]);
+    const call = near.request([]);
+    assert.ok(await stillPending(call, 100));
+    serve(far, () => text('new'));
+    assert.equal(String(await call), 'new');
+  });
 }

@@ -5,6 +5,7 @@ import fc from 'fast-check';
 import { NumberMap } from '../../dist/common/number-map.js';
 import { Coverage } from '../../dist/protocol/bulk/coverage.js';
 import { Flushes } from '../../dist/protocol/flushes.js';
+import { KeyedQueue } from '../../dist/protocol/matcher.js';
 
 const check = (...parts) => fc.assert(fc.property(...parts), { seed: 1, numRuns: 300 });
 
@@ -21,6 +22,26 @@ test('a NumberMap agrees with a Map, for keys that share slots', () => {
       assert.deepEqual([map.size, [...map.values()].sort()], [model.size, [...model.values()].sort()]);
     }
   });
+});
+
+test('a keyed queue finds the earliest of each key, as items leave and come back', () => {
+  check(
+    fc.array(fc.nat(2), { minLength: 1, size: 'medium' }),
+    fc.array(fc.nat(), { size: 'medium' }),
+    (keys, picks) => {
+      const [queue, items] = [new KeyedQueue(), keys.map((key, order) => ({ key, order, queued: true }))];
+      for (const item of items) queue.add(item);
+      for (const item of picks.map((pick) => items[pick % items.length])) {
+        if ((item.queued = !item.queued)) queue.insert(item, (other) => other.order < item.order);
+        else queue.remove(item);
+        for (const key of [0, 1, 2])
+          assert.equal(
+            queue.find(key),
+            items.find((each) => each.queued && each.key === key),
+          );
+      }
+    },
+  );
 });
 
 test('coverage ends at the first byte that no range has covered', () => {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { MESSAGE_OVERHEAD } from '../../dist/wire/frames.js';
+import { FrameType, MESSAGE_OVERHEAD } from '../../dist/wire/frames.js';
 import { Network, track } from '../simulation/network.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 
@@ -116,3 +116,22 @@ test('the window admits messages exactly until it is full, and again as they are
       await network.dispose();
     },
   ));
+
+test('a goodbye that overtakes the closing frame does not hide a dropped message', async () => {
+  const network = new Network(1, { version: 2, eagerLimit: 100, window: 1 });
+  const [near, far] = network.ends.map(({ session }) => session);
+  await network.settle();
+  track(near.send([pattern(10)], 0));
+  track(near.send([pattern(10)], 0));
+  const closed = track(near.close());
+  await network.settle();
+  // Taking the first message lets the second leave, which then meets an end that is closing.
+  await far.receive(ANY_TAG, undefined, 100);
+  const { controlArrived } = near.dispatcher;
+  near.dispatcher.controlArrived = (frame) =>
+    frame.type === FrameType.closing || controlArrived.call(near.dispatcher, frame);
+  track(far.close());
+  await network.settle();
+  assert.match(closed.value.message, /dropped messages/);
+  await network.dispose();
+});
