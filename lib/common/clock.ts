@@ -1,4 +1,5 @@
-import { nextTick } from 'node:process';
+// The global `process` is behind a slow getter, and importing node:process would open the standard streams.
+export const nextTick = process.nextTick.bind(process);
 
 /** Time, as recovery and aborts see it. The simulation supplies its own. */
 export interface Clock {

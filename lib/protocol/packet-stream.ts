@@ -1,5 +1,4 @@
-import { nextTick } from 'node:process';
-import { afterMicrotasks, type Clock } from '../common/clock.js';
+import { afterMicrotasks, nextTick, type Clock } from '../common/clock.js';
 import { protocolError } from '../errors.js';
 import type { FrameReader } from '../wire/frame-reader.js';
 import { FrameType } from '../wire/frames.js';

@@ -1,6 +1,6 @@
-import { nextTick } from 'node:process';
 import { performance } from 'node:perf_hooks';
 import { addon } from '../../binding/addon.js';
+import { nextTick } from '../../common/clock.js';
 import type { Settings } from '../../settings.js';
 
 /** Polls in one step: a few microseconds, so that a step usually spans a round trip and other callbacks wait little. */
