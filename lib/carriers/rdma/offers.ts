@@ -144,7 +144,10 @@ export function explainNoPort(
     const unsupported = whyUnsupported(table.name, table);
     const ports = table.ports.filter(({ number }) => isAllowed(restrictions, table.name, number));
     if (unsupported !== undefined) problems.push(unsupported);
-    else if (ports.length === 0) obstacles.push(`${table.name} has no port of the number in "device"`);
+    else if (ports.length === 0) {
+      const numbers = restrictions.devices?.filter(({ name }) => name === table.name).map(({ port }) => port);
+      obstacles.push(`${table.name} has no port numbered ${numbers?.join(' or ') ?? 1}`);
+    }
     for (const port of unsupported === undefined ? ports : []) {
       const obstacle = obstacleOf(port, restrictions) ?? 'reports an impossible MTU or message size';
       obstacles.push(`${table.name}:${port.number} ${obstacle}`);
