@@ -26,7 +26,7 @@ export class NumberMap<Value> {
         this.#displaced.set(key, value);
         return;
       }
-      if (held >= 0) (this.#displaced ??= new Map()).set(held, this.#values[slot] as Value);
+      if (held >= 0) (this.#displaced ??= new Map()).set(held, this.#values[slot]);
       keys[slot] = key;
       this.size++;
     }

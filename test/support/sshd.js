@@ -29,7 +29,12 @@ export async function startSshd(address = '127.0.0.1') {
   if (process.getuid() === 0) mkdirSync('/run/sshd', { recursive: true });
   const port = await freePort(address);
   const settings = [
-    ...[`ListenAddress ${address}:${port}`, `HostKey ${key}`, `AuthorizedKeysFile ${key}.pub`, 'PidFile none'],
+    ...[
+      `ListenAddress ${address}:${port}`,
+      `HostKey ${key}`,
+      `AuthorizedKeysFile ${key}.pub`,
+      'PidFile none',
+    ],
     ...['StrictModes no', 'PasswordAuthentication no', 'PermitUserRC no', `SetEnv HOME=${folder}`],
   ];
   writeFileSync(join(folder, 'config'), settings.join('\n'));

@@ -35,7 +35,9 @@ export function describeTree(folder, prefix = '') {
       const line = `${JSON.stringify(prefix + name)} ${stats.mode.toString(8)} ${time}`;
       if (stats.isDirectory()) return [line, ...describeTree(folder, `${prefix}${name}/`)];
       if (stats.isSymbolicLink()) return `${line} -> ${fs.readlinkSync(path, 'latin1')}`;
-      return stats.isFile() ? `${line} ${createHash('md5').update(fs.readFileSync(path)).digest('hex')}` : line;
+      return stats.isFile()
+        ? `${line} ${createHash('md5').update(fs.readFileSync(path)).digest('hex')}`
+        : line;
     });
 }
 
@@ -56,7 +58,8 @@ export function markedProcesses(mark) {
 }
 
 /** The pid of the marked far end. */
-export const farEndOf = (mark) => markedProcesses(mark).find(({ command }) => command.includes('--far-end'))?.pid;
+export const farEndOf = (mark) =>
+  markedProcesses(mark).find(({ command }) => command.includes('--far-end'))?.pid;
 
 export async function untilNoProcess(mark) {
   while (markedProcesses(mark).length > 0) await sleep(20);
