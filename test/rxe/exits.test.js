@@ -61,7 +61,11 @@ function transferBothWays(connection, { send, receive } = {}) {
   const [data, into] = [pattern(32 * MiB), Buffer.alloc(32 * MiB)];
   const operations = [connection.send(data, { signal: send }), connection.receive({ into, signal: receive })];
   const outcomes = Promise.allSettled(operations);
-  return { into, failures: outcomes.then((each) => each.map(({ reason }) => reason?.code ?? reason)) };
+  return {
+    into,
+    operations,
+    failures: outcomes.then((each) => each.map(({ reason }) => reason?.code ?? reason)),
+  };
 }
 const LOST = 'ERR_RDMA_PEER_LOST';
 
@@ -89,23 +93,26 @@ guardedTest('worker.terminate in mid-flight releases everything', () =>
 );
 
 for (const [aborted, expected] of [
-  ['send', ['aborted', LOST]],
-  ['receive', [LOST, 'aborted']],
+  ['send', ['aborted', undefined]],
+  ['receive', [undefined, 'aborted']],
 ]) {
-  guardedTest(`an aborted ${aborted} that a stopped peer does not answer destroys the connection`, () =>
-    withRemote({}, child('stayInFlight'), async (connection, peer) => {
+  guardedTest(`an aborted ${aborted} rejects although the peer is stopped, and harms no other call`, () =>
+    withRemote({}, child('outlastAbort'), async (connection, peer) => {
       const controller = new AbortController();
-      const { into, failures } = transferBothWays(connection, { [aborted]: controller.signal });
+      const { into, operations, failures } = transferBothWays(connection, { [aborted]: controller.signal });
       await landing(into);
       process.kill(peer.pid, 'SIGSTOP');
-      assert.ok(await stillPending(failures, 700));
+      assert.ok(await stillPending(Promise.race(operations), 700));
       controller.abort('aborted');
-      assert.deepEqual(await failures, expected);
-      into.fill(0x5a);
+      await assert.rejects(Promise.race(operations), (reason) => reason === 'aborted');
+      if (aborted === 'receive') into.fill(0x5a);
       process.kill(peer.pid, 'SIGCONT');
-      assert.match((await peer.exited).stderr, /ERR_RDMA_PEER_LOST/);
-      assert.match((await connection.closed).message, /did not answer an abort/);
-      assert.ok(into.equals(Buffer.alloc(into.length, 0x5a)));
+      assert.deepEqual(await failures, expected);
+      await connection.close();
+      const outcomes = aborted === 'send' ? 'done ERR_RDMA_CLOSED\n' : 'ERR_RDMA_CANCELLED done\n';
+      assert.equal((await peer.succeeded()).stdout, outcomes);
+      if (aborted === 'send') assertPattern(into, into.length);
+      else assert.ok(into.equals(Buffer.alloc(into.length, 0x5a)));
     }),
   );
 }
