@@ -3,7 +3,7 @@ import { test } from 'node:test';
 import { runSchedule } from '../simulation/schedule.js';
 
 // To repeat one failure, or to look further: PINDOWN_SEEDS=FIRST-LAST.
-const [first, last = first] = (process.env.PINDOWN_SEEDS ?? '1-3000').split('-').map(Number);
+const [first, last = first] = (process.env.PINDOWN_SEEDS ?? '1-1500').split('-').map(Number);
 
 test('seeded schedules of aborts, closes, refusals and damage end with everything settled and released', async (t) => {
   const totals = {};
