@@ -5,8 +5,8 @@ import { KiB, MiB } from './units.js';
 const native = ['model', 'hardware'];
 const largest = Infinity;
 
-// V8 spends about 200 ms compiling, on a core that it shares with a spinning thread, so the warm-up is long.
-const pindown = (job) => ({ peer: 'node', job: { carrier: 'pindown', warm: 650, timed: 200, ...job } });
+// V8 compiles on a core that it shares with a spinning thread, which can take well over a second.
+const pindown = (job) => ({ peer: 'node', job: { carrier: 'pindown', warm: 2000, timed: 200, ...job } });
 const released = (job) => ({ ...pindown({ ...job, released: true }), chief: true });
 const net = { peer: 'node', job: { carrier: 'net', warm: 150, timed: 100 } };
 const noLink = (carrier, job) => ({
@@ -20,7 +20,7 @@ const tools = { perftest: { peer: 'perftest' }, UCX: { peer: 'ucx' } };
 // that. pindown's largest packet is 32 KiB, so only its chunks are left unmoved.
 const unmoved = { unmovedAbove: 32 * KiB };
 const bulk = (job) => pindown({ ...unmoved, timed: 150, ...job });
-const fresh = { fresh: true, warm: 400 };
+const fresh = { fresh: true };
 const unverified = { context: { verify: false } };
 const outOfCache = { footprint: 128 * MiB, largest: MiB };
 
