@@ -141,7 +141,7 @@ int check_route(const struct device* device, const struct ibv_ah_attr* route);
 uint64_t cut_since(const struct qp* qp);
 bool path_is_open(struct qp* qp);
 enum attempt try_path(struct qp* qp, uint64_t now);
-void count_bytes(struct qp* qp, const struct send* send);
+void count_bytes(struct qp* qp, const struct send* send, uint64_t launched);
 
 // send.c
 int post_send(struct ibv_qp* qp, struct ibv_send_wr* wr, struct ibv_send_wr** bad);

@@ -168,7 +168,7 @@ static napi_value add_device(napi_env env, napi_callback_info info) {
 static napi_value change_port(napi_env env, napi_callback_info info) {
   const struct call call = read_call(env, info);
   call.device->bytes_until_cut = 0;
-  set_port(call.fabric, call.device, to_number(env, call.args[2]));
+  set_port(call.fabric, call.device, to_number(env, call.args[2]), now_ns());
   return NULL;
 }
 

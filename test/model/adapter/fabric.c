@@ -59,9 +59,9 @@ static void announce(struct fabric* fabric, struct device* device, const uint8_t
   globfree(&found);
 }
 
-void set_port(struct fabric* fabric, struct device* device, bool up) {
+void set_port(struct fabric* fabric, struct device* device, bool up, uint64_t when) {
   if (up == (device->down_since == NEVER)) return;
-  device->down_since = up ? NEVER : now_ns();
+  device->down_since = up ? NEVER : when;
   announce(fabric, device, &(uint8_t){up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR}, 1);
 }
 

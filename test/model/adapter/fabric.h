@@ -112,5 +112,5 @@ struct fabric* map_fabric(const char* folder, bool create);
 #define CLAIM(table, last) claim((char*)(table), sizeof *(table), sizeof(table) / sizeof *(table), &(last))
 uint32_t claim(char* table, size_t size, uint32_t count, _Atomic uint32_t* last);
 
-void set_port(struct fabric* fabric, struct device* device, bool up);
+void set_port(struct fabric* fabric, struct device* device, bool up, uint64_t when);
 void fail_device(struct fabric* fabric, struct device* device);

@@ -100,15 +100,16 @@ enum attempt try_path(struct qp* qp, uint64_t now) {
   return WAITS;
 }
 
-static void cut_if_due(struct device* device, int64_t bytes) {
+// The cut dates from the launch. A second look at the clock could come after the packet's arrival.
+static void cut_if_due(struct device* device, int64_t bytes, uint64_t launched) {
   if (ACQUIRE(device->bytes_until_cut) <= 0) return;
   const int64_t before = atomic_fetch_sub(&device->bytes_until_cut, bytes);
-  if (before > 0 && before <= bytes) set_port(fabric, device, false);
+  if (before > 0 && before <= bytes) set_port(fabric, device, false, launched);
 }
 
-void count_bytes(struct qp* qp, const struct send* send) {
+void count_bytes(struct qp* qp, const struct send* send, uint64_t launched) {
   *(send->opcode == IBV_WR_RDMA_READ ? &qp->inbox->bytes_in : &qp->inbox->bytes_out) += send->length;
   *(send->length > settings.nocopy ? &stats.not_copied : &stats.copied) += send->length;
-  cut_if_due(qp->device, send->length);
-  if (qp->peer_device != qp->device) cut_if_due(qp->peer_device, send->length);
+  cut_if_due(qp->device, send->length, launched);
+  if (qp->peer_device != qp->device) cut_if_due(qp->peer_device, send->length, launched);
 }

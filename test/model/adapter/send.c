@@ -92,7 +92,7 @@ static bool launch(struct qp* qp, struct send* send) {
 
   stats.sends += is_send;
   const uint64_t arrival = occupy_link(qp, send, now) + settings.latency;
-  count_bytes(qp, send);
+  count_bytes(qp, send, now);
   if (carriage == PULLED) qp->last_pulled = qp->packets_sent + 1;
   send->done = arrival + settings.latency;
   send->after = qp->last_pulled;
