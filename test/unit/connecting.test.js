@@ -161,11 +161,15 @@ test('a dialer has 10 s to authenticate, and 30 s in all', async (t) => {
 
 test('with 512 handshakes pending, the oldest stranger gives way', async (t) => {
   const { port, assertServing } = await listening(t, 'shared');
+  t.mock.timers.enable({ apis: ['setTimeout'] });
   const strangers = [];
   while (strangers.length < 512) await once(strangers[strangers.push(plainSocket(port)) - 1], 'connect');
   await assertServing();
+  t.mock.timers.tick(3000);
   await strangers[0].ended;
+  await assertServing();
   assert.equal(strangers.filter(({ closed }) => closed).length, 1);
+  t.mock.timers.reset();
 });
 
 for (const [fault, misbehave] of Object.entries({

@@ -1,8 +1,10 @@
 // A server under a herd of dialers, and with dialers that leave before they are accepted.
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { once } from 'node:events';
 import { connect } from 'node:net';
 import { test } from 'node:test';
+import { setImmediate } from 'node:timers/promises';
 import { startChild } from '../support/child.js';
 import { KiB, coded, host, until } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
@@ -18,29 +20,38 @@ function refusals(t) {
   return messages;
 }
 
-async function assertAllConnect(server, port, length) {
+/** The server's clock stands still, since a busy machine can take longer over a herd than a handshake may. */
+async function assertAllConnect(t, server, port, length) {
+  t.mock.timers.enable({ apis: ['setTimeout'] });
   const herd = startChild(fixture('herd'), { args: ['tcp', port, length, 'shared'] });
   await Promise.all([...Array.from({ length }, () => server.accept()), herd.succeeded()]);
+  t.mock.timers.reset();
 }
 
 test('1,500 dialers with the secret all connect at once', async (t) => {
   const { server, port } = await listening(t, 'shared');
-  await assertAllConnect(server, port, 1500);
+  await assertAllConnect(t, server, port, 1500);
 });
 
 test('no dialer gives way when over 512 are in the middle of their handshakes', async (t) => {
   const { server, port } = await listening(t, 'shared');
-  // The relay holds back the server's answers until every handshake is under way.
+  // The relay holds back the server's answers until every handshake is under way, and 10 s have nearly passed.
   const held = [];
-  const relay = await plainServer(t, (dialer) => {
+  async function release() {
+    // The server reads the last greetings.
+    for (let turn = 0; turn < 3; turn++) await setImmediate();
+    t.mock.timers.tick(9_999);
+    await setImmediate();
+    for (const [upstream, dialer] of held) upstream.pipe(dialer);
+  }
+  const relay = await plainServer(t, async (dialer) => {
     const upstream = connect({ host, port, noDelay: true }).on('error', () => {});
     t.after(() => upstream.destroy());
     dialer.setNoDelay().pipe(upstream);
-    upstream.once('readable', () => {
-      if (held.push(() => upstream.pipe(dialer)) === 540) for (const release of held) release();
-    });
+    await Promise.all([once(dialer, 'data'), once(upstream, 'readable')]);
+    if (held.push([upstream, dialer]) === 540) await release();
   });
-  await assertAllConnect(server, relay, 540);
+  await assertAllConnect(t, server, relay, 540);
 });
 
 test('silent sockets cannot use up the descriptors of a server', async (t) => {
