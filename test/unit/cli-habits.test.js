@@ -29,20 +29,18 @@ const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const releasedPartialOf = (name, serial = 0) =>
   `.pindown-${createHash('sha256').update(name).digest('hex').slice(0, 16)}-0123456789ab-${serial}.part`;
 
-/** A file that is quick to make, and takes long enough to copy for a test to catch it half way. */
-function writeSlowFile(path) {
-  fs.writeFileSync(path, pattern(2 * MiB));
-  fs.truncateSync(path, 768 * MiB);
-}
+/** Long enough for `interleave` to hold its sender half way. */
+const writeLargeFile = (path) => fs.writeFileSync(path, pattern(6 * MiB));
 
 /** Holds one sender still in mid-file while `meanwhile` runs, and then lets it finish. */
 async function interleave(t, receiver, path, destination, meanwhile) {
-  const sender = start(t, ['send', '--json', ...flags, receiver.target, path]);
+  const preload = new URL('../support/fixtures/file-system-faults.js', import.meta.url);
+  const env = { FILE_SYSTEM_FAULTS: 'held-read', NODE_OPTIONS: `--import=${preload}` };
+  const sender = start(t, ['send', '--json', ...flags, receiver.target, path], { env });
   await sender.until(() => isInMidFile(destination));
-  sender.child.kill('SIGSTOP');
   await meanwhile();
   assert.equal(temporaryFiles(destination).length, 1, 'the first sender is no longer in mid-file');
-  const outcome = await sender.kill('SIGCONT');
+  const outcome = await sender.kill('SIGUSR2');
   assertStatus(outcome, 0);
   assert.deepEqual(temporaryFiles(destination), []);
   return JSON.parse(outcome.stdout);
@@ -117,7 +115,7 @@ describe('shared places', { concurrency: 2 }, () => {
   test('two receivers given the same file at once end as if they had come in turn', async (t) => {
     const { source, destination } = workspace(t);
     const path = join(source, 'file');
-    writeSlowFile(path);
+    writeLargeFile(path);
     const receiver = await listen(t, ['receive', destination, '--once', ...flags]);
     const { files, identical } = await interleave(t, receiver, path, destination, async () => {
       for (const end of await copy(t, [path], destination, { flags })) assertStatus(end, 0);
@@ -128,7 +126,7 @@ describe('shared places', { concurrency: 2 }, () => {
   test('two senders fill one read-only folder', async (t) => {
     const { source, destination } = workspace(t);
     writeFiles(source, { 'quick/shared/small': 'small', 'slow/shared/large': '' });
-    writeSlowFile(join(source, 'slow/shared/large'));
+    writeLargeFile(join(source, 'slow/shared/large'));
     const [quick, slow] = ['quick', 'slow'].map((each) => join(source, each, 'shared'));
     for (const folder of [quick, slow]) fs.chmodSync(folder, 0o555);
     const receiver = await listen(t, ['receive', destination, ...flags], unprivileged);
