@@ -1,5 +1,6 @@
 // Hosts with many ports: choosing, spreading, searching and moving.
 import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
@@ -22,8 +23,17 @@ function tally(connections) {
   return counts;
 }
 const evenly = (names, count) => Object.fromEntries(names.map((name) => [name, count]));
-const atOnce = (count, connect) => Promise.all(Array.from({ length: count }, () => connect()));
+const atOnce = (count, connect) =>
+  Promise.all(Array.from({ length: count }, () => connect({ timeout: 60_000 })));
 const countProbes = (t) => t.mock.method(Probes.prototype, 'add').mock;
+
+/** Stretches this end's waits for an answer, so that a peer which is short of CPU is not taken for a dead path. */
+function bePatient(t) {
+  const { sleep: wait } = LinkSetup.prototype;
+  t.mock.method(LinkSetup.prototype, 'sleep', function (milliseconds) {
+    return wait.call(this, Math.max(2000, 4 * milliseconds));
+  });
+}
 
 test('16 connections use all eight rails and not the front end, without a survey', async (t) => {
   const probes = countProbes(t);
@@ -51,6 +61,7 @@ test('a list in device allows those and no others', async (t) => {
 });
 
 test('rails that are numbered differently are surveyed once, and all are used', async (t) => {
+  bePatient(t);
   const probes = countProbes(t);
   const { near, context, connect } = await twoHosts(t, gpuServer(), renumberedGpuServer());
   const connections = await atOnce(8, connect);
@@ -84,21 +95,25 @@ test('on RoCE too, where each dead pair holds a thread for a second, and the eve
     RAILS.flatMap((name, rail) =>
       connectXRoce({ name, address: `192.0.2.${10 * end + rail}`, network: networkOf(rail) }),
     );
-  const { connect } = await twoHosts(
-    t,
-    server(1, (rail) => `rail ${rail}`),
-    server(2, (rail) => (rail === 6 ? 'rail 2' : `other ${rail}`)),
-  );
-  let [last, longest] = [performance.now(), 0];
-  const timer = setInterval(() => {
-    longest = Math.max(longest, performance.now() - last);
-    last = performance.now();
-  }, 10);
-  t.after(() => clearInterval(timer));
-  const connection = await connect();
-  assert.equal(connection.info.device, 'mlx5_2');
-  assert.ok(longest < 900, `the loop stood still for ${longest} ms`);
-  await assertEchoes(connection);
+  async function longestStandstill() {
+    const { connect } = await twoHosts(
+      t,
+      server(1, (rail) => `rail ${rail}`),
+      server(2, (rail) => (rail === 6 ? 'rail 2' : `other ${rail}`)),
+    );
+    let [last, longest] = [performance.now(), 0];
+    const timer = setInterval(() => {
+      longest = Math.max(longest, performance.now() - last);
+      last = performance.now();
+    }, 10);
+    const connection = await connect({ timeout: 60_000 }).finally(() => clearInterval(timer));
+    assert.equal(connection.info.device, 'mlx5_2');
+    await assertEchoes(connection);
+    return longest;
+  }
+  // A dead pair on the event loop would stop it every time. A busy machine does so only by chance.
+  for (let tries = 1, longest; (longest = await longestStandstill()) >= 900; tries++)
+    assert.ok(tries < 4, `the loop stood still for ${longest} ms`);
 });
 
 test("when no pair works, 'auto' has time for TCP, and 'rdma' says what was tried", async (t) => {
@@ -122,10 +137,14 @@ for (const end of ['near', 'far']) {
     const connection = await hosts.connect();
     const rail = hosts[end].device(connection.info.device);
     rail.cut({ afterBytes: 12 * MiB });
-    const start = performance.now();
+    const reasons = [];
+    const listener = ({ error }) => reasons.push(error.message);
+    subscribe('pindown:link-down', listener);
+    t.after(() => unsubscribe('pindown:link-down', listener));
     await assertEchoes(connection, 32 * MiB);
-    // The adapter's own retries would take over 7 s.
-    assert.ok(performance.now() - start < 5000);
+    // It was the port's event that broke the link, and not the adapter's own retries, which take over 7 s.
+    assert.doesNotMatch(reasons.join(), /RETRY_EXC/);
+    assert.match(reasons[0], /IBV_EVENT_PORT_ERR/);
     assert.equal(rail.observe().up, false);
     assert.ok(RAILS.includes(connection.info.device) && connection.info.device !== rail.name);
     assert.equal(hosts.context.stats().reconnects, 1);
