@@ -130,7 +130,7 @@ export function readCases(pairTest) {
   pairTest('nothing lands in the buffer of an aborted read, which can be refilled at once', async (pair) => {
     const { remote } = await share(pair, pattern(2 * MiB));
     const into = Buffer.alloc(2 * MiB);
-    const ranges = Array(50).fill({ offset: 0, into });
+    const ranges = Array(1000).fill({ offset: 0, into });
     for (const turns of [0, 1, 5]) {
       const controller = new AbortController();
       const read = remote.read(ranges, { signal: controller.signal });

@@ -39,7 +39,9 @@ export function suspensionCases(pairTest) {
       await Promise.all(order.map((context) => context.suspend()));
       assert.ok(farContext.stats().messages.received < sizes.length, 'the traffic ended too soon');
       assert.equal(nearContext.stats().pinnedBytes + farContext.stats().pinnedBytes, 0);
-      for (const context of order) await context.resume().then(() => sleep(20));
+      await order[0].resume();
+      await sleep(20);
+      await order[1].resume();
     }
     await traffic;
   });
