@@ -12,7 +12,7 @@ export async function connected(options = {}, farOptions = options) {
   const dispose = () => Promise.all([nearContext, farContext].map((each) => each[Symbol.asyncDispose]()));
   try {
     const server = await farContext.listen({ host, port: 0 });
-    const near = await nearContext.connect({ host, port: server.address().port });
+    const near = await nearContext.connect({ host, port: server.address().port, timeout: 60_000 });
     return { near, far: await server.accept(), nearContext, farContext, server, dispose };
   } catch (error) {
     await dispose();

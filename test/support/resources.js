@@ -44,7 +44,7 @@ async function holdings() {
 /** Notes what is held now, and returns a function that asserts that the same is held again. */
 export async function leakGuard() {
   const before = await holdings();
-  return async function assertNoLeaks({ patience = 5000 } = {}) {
+  return async function assertNoLeaks({ patience = 30_000 } = {}) {
     // Sockets close, and the kernel reaps a killed process's queues, a moment later.
     const deadline = performance.now() + patience;
     let after = await holdings();

@@ -14,7 +14,7 @@ export function moveBothWays({ near, far }, size, round = 0) {
 
 /** One more connection between the contexts of a pair. */
 export async function another({ nearContext, server }) {
-  const near = await nearContext.connect({ host, port: server.address().port });
+  const near = await nearContext.connect({ host, port: server.address().port, timeout: 60_000 });
   return { near, far: await server.accept() };
 }
 

@@ -42,7 +42,8 @@ test('a tuned socket hears from an idle peer', async (t) => {
   tuneSocket(fd, 1, 5000);
   const tuned = performance.now();
   while (socketActivity(fd).segments === before.segments) await sleep(50);
-  assert.ok(socketActivity(fd).silence < performance.now() - tuned);
+  // Had the probe not ended the silence, it would be 200 ms longer than this wait.
+  assert.ok(socketActivity(fd).silence < performance.now() - tuned + 100);
   assert.throws(() => tuneSocket(2 ** 30, 1, 0), { code: 'EBADF', syscall: 'setsockopt' });
 });
 

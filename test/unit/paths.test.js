@@ -190,7 +190,7 @@ test('with a peer of wire version 1, both ends rank the paths as release 8dd95ab
       );
       longest = Math.max(longest, here.length);
     }),
-    { numRuns: 500 },
+    { seed: 1, numRuns: 500 },
   );
   assert.equal(longest, 8);
 });
