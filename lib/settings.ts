@@ -7,24 +7,6 @@ export const MAX_TIMEOUT = 2 ** 31 - 1;
 /** A small message's frame has 24 bits for its size. */
 export const MAX_EAGER_SIZE = 8 * 2 ** 20;
 
-const OPTIONS = [
-  'transport',
-  'device',
-  'gidIndex',
-  'pkey',
-  'trafficClass',
-  'serviceLevel',
-  'pinLimit',
-  'cache',
-  'verify',
-  'eagerLimit',
-  'maxMessageSize',
-  'maxUnreceived',
-  'peerTimeout',
-  'poll',
-  'checksumThreads',
-] as const;
-
 export const TRANSPORTS = ['rdma', 'auto', 'tcp'] as const;
 
 /** A device that may be used. Without a port, all of its ports may. */
@@ -54,74 +36,66 @@ function checkPartition(value: unknown, name: string): number {
   return partition;
 }
 
-const parseNumber = (text: string) => (/^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text);
-const parseList = (text: string) => text.split(',').map((each) => each.trim());
+type OptionCheck<Value> = (value: unknown, name: string) => Value;
 
-function fabricOption<Value>(
-  variable: string,
-  parse: (text: string) => unknown,
-  check: (value: unknown, name: string) => Value,
-) {
-  return (value: unknown, name: string): Value | undefined => {
-    if (value !== undefined) return check(value, name);
-    const text = process.env[variable]?.trim();
-    return text ? check(parse(text), variable) : undefined;
+/** Text that is not a number stays as it is, for its check to refuse. */
+export const parseNumber = (text: string) => (/^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text);
+/** Splits at commas. */
+export const parseList = (text: string) => text.split(',').map((each) => each.trim());
+
+function option<Value, Absent extends Value | undefined>(check: OptionCheck<Value>, absent: Absent) {
+  return (value: unknown, name: string) => (value === undefined ? absent : check(value, name));
+}
+
+/** If the option is absent, this checks the environment variable with which an operator can set it. */
+function orVariable<Value>(variable: string, parse: (text: string) => unknown, check: OptionCheck<Value>) {
+  return (value: unknown, name: string): Value => {
+    const text = value === undefined ? process.env[variable]?.trim() : undefined;
+    return text ? check(parse(text), variable) : check(value, name);
   };
 }
 
-const upTo = (most: number) => (value: unknown, name: string) => checkInteger(value, name, 0, most);
+function within(least: number, most?: number): OptionCheck<number> {
+  return (value, name) => checkInteger(value, name, least, most);
+}
 
-/** Each checks an option or, if that is absent, the environment variable with which an operator can set it. */
-export const FABRIC_OPTIONS = {
-  transport: fabricOption('PINDOWN_TRANSPORT', String, (value, name) => checkChoice(value, name, TRANSPORTS)),
-  device: fabricOption('PINDOWN_DEVICE', parseList, checkDevices),
-  gidIndex: fabricOption('PINDOWN_GID_INDEX', parseNumber, upTo(255)),
-  pkey: fabricOption('PINDOWN_PKEY', parseNumber, checkPartition),
-  trafficClass: fabricOption('PINDOWN_TRAFFIC_CLASS', parseNumber, upTo(255)),
-  serviceLevel: fabricOption('PINDOWN_SERVICE_LEVEL', parseNumber, upTo(15)),
-};
+function among<Choice extends string>(choices: readonly Choice[]): OptionCheck<Choice> {
+  return (value, name) => checkChoice(value, name, choices);
+}
 
 /** Half of the CPUs, which leaves some for the application. With three more, hashing outruns a 400 Gb/s link. */
 function defaultChecksumThreads(): number {
   return Math.min(3, Math.floor(availableParallelism() / 2));
 }
 
-/** Checks the options of a context and fills in the defaults, which are written only here. */
+/** The options of a context, each with its check and its default, which is written only here. */
+export const CONTEXT_OPTIONS = {
+  transport: orVariable('PINDOWN_TRANSPORT', String, option(among(TRANSPORTS), 'rdma')),
+  device: orVariable('PINDOWN_DEVICE', parseList, option(checkDevices, undefined)),
+  gidIndex: orVariable('PINDOWN_GID_INDEX', parseNumber, option(within(0, 255), undefined)),
+  pkey: orVariable('PINDOWN_PKEY', parseNumber, option(checkPartition, undefined)),
+  trafficClass: orVariable('PINDOWN_TRAFFIC_CLASS', parseNumber, option(within(0, 255), 0)),
+  serviceLevel: orVariable('PINDOWN_SERVICE_LEVEL', parseNumber, option(within(0, 15), 0)),
+  pinLimit: option(within(0), undefined),
+  cache: option(checkBoolean, true),
+  verify: option(checkBoolean, true),
+  eagerLimit: option(within(0, MAX_EAGER_SIZE), 32 * 1024),
+  maxMessageSize: option(within(0), 2 ** 30),
+  maxUnreceived: option(within(1), 16 * 2 ** 20),
+  peerTimeout: option(within(1, MAX_TIMEOUT), 30_000),
+  poll: option(among(['adaptive', 'event', 'busy']), 'adaptive'),
+  checksumThreads: (value: unknown = defaultChecksumThreads(), name: string) =>
+    checkInteger(value, name, 0, 256),
+};
+
+type Checked = { [Name in keyof typeof CONTEXT_OPTIONS]: ReturnType<(typeof CONTEXT_OPTIONS)[Name]> };
+
+/** Checks the options of a context and fills in the defaults. */
 export function readSettings(options: unknown) {
-  const {
-    transport,
-    device,
-    gidIndex,
-    pkey,
-    trafficClass,
-    serviceLevel,
-    pinLimit,
-    cache = true,
-    verify = true,
-    eagerLimit = 32 * 1024,
-    maxMessageSize = 2 ** 30,
-    maxUnreceived = 16 * 2 ** 20,
-    peerTimeout = 30_000,
-    poll = 'adaptive',
-    checksumThreads = defaultChecksumThreads(),
-  } = checkOptions(options, OPTIONS);
-  return {
-    transport: FABRIC_OPTIONS.transport(transport, 'transport') ?? 'rdma',
-    devices: FABRIC_OPTIONS.device(device, 'device'),
-    gidIndex: FABRIC_OPTIONS.gidIndex(gidIndex, 'gidIndex'),
-    pkey: FABRIC_OPTIONS.pkey(pkey, 'pkey'),
-    trafficClass: FABRIC_OPTIONS.trafficClass(trafficClass, 'trafficClass') ?? 0,
-    serviceLevel: FABRIC_OPTIONS.serviceLevel(serviceLevel, 'serviceLevel') ?? 0,
-    pinLimit: pinLimit === undefined ? undefined : checkInteger(pinLimit, 'pinLimit', 0),
-    cache: checkBoolean(cache, 'cache'),
-    verify: checkBoolean(verify, 'verify'),
-    eagerLimit: checkInteger(eagerLimit, 'eagerLimit', 0, MAX_EAGER_SIZE),
-    maxMessageSize: checkInteger(maxMessageSize, 'maxMessageSize', 0),
-    maxUnreceived: checkInteger(maxUnreceived, 'maxUnreceived', 1),
-    peerTimeout: checkInteger(peerTimeout, 'peerTimeout', 1, MAX_TIMEOUT),
-    poll: checkChoice(poll, 'poll', ['adaptive', 'event', 'busy']),
-    checksumThreads: checkInteger(checksumThreads, 'checksumThreads', 0, 256),
-  };
+  const given = checkOptions(options, Object.keys(CONTEXT_OPTIONS));
+  const checked = Object.entries(CONTEXT_OPTIONS).map(([name, check]) => [name, check(given[name], name)]);
+  const { device: devices, ...others } = Object.fromEntries(checked) as Checked;
+  return { devices, ...others };
 }
 
 export type Settings = Readonly<ReturnType<typeof readSettings>>;

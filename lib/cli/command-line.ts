@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { messageOf } from '../errors.js';
 import type { ContextOptions } from '../index.js';
-import { TRANSPORTS, readSettings } from '../settings.js';
+import { TRANSPORTS, parseList, parseNumber, readSettings } from '../settings.js';
 
 /** Where the servers listen unless they are told otherwise. */
 export const DEFAULT_PORT = 18520;
@@ -157,8 +157,8 @@ export function parsePort(text: string | undefined, least: number): number {
 }
 
 function fabricValue(flag: keyof typeof SETTING_OF_FLAG, text: string): unknown {
-  if (flag === 'device') return text.includes(',') ? text.split(',').map((name) => name.trim()) : text;
-  if (flag !== 'transport') return /^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text;
+  if (flag === 'device') return text.includes(',') ? parseList(text) : text;
+  if (flag !== 'transport') return parseNumber(text);
   if (TRANSPORTS.some((each) => each === text)) return text;
   throw new UsageError(`--transport must be one of ${TRANSPORTS.join(', ')}, not "${text}".`);
 }

@@ -5,7 +5,7 @@ import { type NativeQueuePair, type PortDetails, addon } from '../binding/addon.
 import { INLINE_SIZE } from '../binding/defaults.js';
 import { formatKey, readPartitions, whyUnsupported } from '../binding/ports.js';
 import { RdmaError } from '../errors.js';
-import { FABRIC_OPTIONS } from '../settings.js';
+import { CONTEXT_OPTIONS } from '../settings.js';
 import { CompletionQueue } from './completion-queue.js';
 import type { Device } from './device.js';
 import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
@@ -61,7 +61,7 @@ function checkQueue(queue: unknown, name: string): CompletionQueue {
 
 /** The first entry of the table, unless the operator has named a partition. */
 function partitionIndex(device: Device, port: PortDetails): number {
-  const wanted = FABRIC_OPTIONS.pkey(undefined, 'pkey');
+  const wanted = CONTEXT_OPTIONS.pkey(undefined, 'pkey');
   if (wanted === undefined || port.linkLayer !== 'infiniband') return 0;
   const [found] = callNative(() => readPartitions(device.native, port, wanted));
   if (found !== undefined) return found.index;
