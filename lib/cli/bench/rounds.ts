@@ -9,19 +9,15 @@ export const PAGES_NAME = 'pindown-bench';
 const MOST_OUTSTANDING = 64;
 const BYTES_OUTSTANDING = 4 * 1024 * 1024;
 
-/** The client asks for a round, and the server says when it is ready and when a stream has all arrived. */
-export interface Round {
-  /** For 'expose', the server exposes a copy of its buffers of this size until the next round. */
-  kind: 'echo' | 'stream' | 'expose';
-  size: number;
-  count: number;
-}
-
 const round = shape({
+  /** For 'expose', the server exposes a copy of its buffers of this size until the next round. */
   kind: oneOf('echo', 'stream', 'expose'),
   size: integer(0, LARGEST_SIZE),
   count: integer(0),
 });
+
+/** The client asks for a round, and the server says when it is ready and when a stream has all arrived. */
+export type Round = ReturnType<typeof round>;
 
 /** Checks a client's request. Throws ERR_RDMA_PROTOCOL. */
 export function decodeRound(data: Buffer): Round {
