@@ -76,7 +76,7 @@ class OwningContext implements Context {
       get platform() {
         return addon();
       },
-      rdmaCarrier: ({ socket }, rebuild) => new RdmaCarrier(this.#adapters, settings, socket, rebuild),
+      rdmaCarrier: ({ socket }, rebuild) => new RdmaCarrier(this.#adapters, socket, rebuild),
       liveness: ({ socket }, { peerTimeout }) =>
         new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
       fellBack: (reason) => {

@@ -15,7 +15,7 @@ export interface SetupParts {
   readonly settings: Settings;
   readonly agreement: Agreement;
   readonly clock: Clock;
-  readonly carriers: { readonly rdma: Carrier; readonly tcp: Carrier };
+  readonly carriers: { readonly rdma: Carrier; readonly tcp: Pick<Carrier, 'build'> };
   send(message: ControlMessage): void;
 }
 

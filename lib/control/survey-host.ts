@@ -42,7 +42,7 @@ async function surveyOver(
       const { first } = byPortPair(rankPaths(allPaths(ports, offers.peer.ports, 'dialer')));
       const trials: Trial[] = [];
       for (let at = 0; at < first.length; at += MAX_PROBES)
-        trials.push(...(await survey({ negotiation, offers, adapters, settings }, first.slice(at), 'all')));
+        trials.push(...(await survey({ negotiation, offers, adapters }, first.slice(at), 'all')));
       done.resolve({ offers, trials });
       return 'the survey is over';
     },

@@ -17,10 +17,10 @@ const RELIST_INTERVAL = 2000;
 
 /** The devices of one context, opened when first needed. */
 export class Adapters implements DeviceObserver {
+  readonly settings: Settings;
   readonly budget: Budget;
   readonly pins: Pins;
   readonly picker = new PathPicker((device) => this.#adapters.has(device));
-  readonly #settings: Settings;
   readonly #counters: Counters;
   readonly #devices = new Map<string, OpenDevice>();
   readonly #adapters = new Map<string, Adapter>();
@@ -32,7 +32,7 @@ export class Adapters implements DeviceObserver {
   constructor(settings: Settings, counters: Counters) {
     this.budget = new Budget(settings.pinLimit);
     this.pins = new Pins(this.budget);
-    this.#settings = settings;
+    this.settings = settings;
     this.#counters = counters;
   }
 
@@ -46,7 +46,7 @@ export class Adapters implements DeviceObserver {
     const failures: RdmaError[] = [];
     const names = this.#listDevices();
     for (const name of names) {
-      if (this.#settings.devices?.every((allowed) => allowed.name !== name)) continue;
+      if (this.settings.devices?.every((allowed) => allowed.name !== name)) continue;
       try {
         tables.push(this.#tableOf(name));
       } catch (error) {
@@ -54,12 +54,12 @@ export class Adapters implements DeviceObserver {
       }
     }
     this.#addresses ??= ownAddresses();
-    const [first, ...others] = offerPorts(tables, this.#settings, this.#addresses, socketAddress).map(
+    const [first, ...others] = offerPorts(tables, this.settings, this.#addresses, socketAddress).map(
       (port) => ({ ...port, links: this.picker.linksOn(port) }),
     );
     if (first !== undefined) return [first, ...others];
     this.refresh();
-    throw explainNoPort(names, tables, failures, this.#settings);
+    throw explainNoPort(names, tables, failures, this.settings);
   }
 
   /** The device that a connection is likeliest to use: the fastest, and then a near one. Throws as `ports` does. */
@@ -87,7 +87,7 @@ export class Adapters implements DeviceObserver {
   /** Opens a device without putting it to use. Throws ERR_RDMA_NO_DEVICE. */
   open(name: string): OpenDevice {
     try {
-      const device = this.#devices.get(name) ?? new OpenDevice(name, this.#settings.pkey, this);
+      const device = this.#devices.get(name) ?? new OpenDevice(name, this.settings.pkey, this);
       this.#devices.set(name, device);
       if (this.#timer === undefined) this.#timer = Adapters.#watch(new WeakRef(this));
       return device;
@@ -101,7 +101,7 @@ export class Adapters implements DeviceObserver {
     let adapter = this.#adapters.get(name);
     if (adapter !== undefined) return adapter;
     try {
-      adapter = new Adapter(this.open(name), this.budget, this.#counters, this.#settings.cache);
+      adapter = new Adapter(this.open(name), this.budget, this.#counters, this.settings.cache);
     } catch (error) {
       throw deviceFailure(name, error);
     }

@@ -1,12 +1,11 @@
 import { randomInt } from 'node:crypto';
 import type { OfferedPort } from '../../wire/ports.js';
-import { comparePaths, joinsNamesakes, likelihood, type Path, type PathEnd } from './paths.js';
+import { comparePaths, joinsNamesakes, likelihood, nameOfPort, type Path, type PathEnd } from './paths.js';
 
 /** For this many milliseconds a failed path is passed over. After that, a repaired one comes back into use. */
 const FAILURE_MEMORY = 60_000;
 
-const keyOfPort = ({ device, port }: OfferedPort) => `${device}:${port}`;
-const keyOfEnd = ({ port, gid }: PathEnd) => `${keyOfPort(port)} ${port.lid} ${gid.type} ${gid.gid}`;
+const keyOfEnd = ({ port, gid }: PathEnd) => `${nameOfPort(port)} ${port.lid} ${gid.type} ${gid.gid}`;
 /** The peer's addresses are part of it, so what is known of one peer says nothing of another. */
 const keyOf = ({ local, remote }: Path) => `${keyOfEnd(local)} ${keyOfEnd(remote)}`;
 
@@ -40,12 +39,12 @@ export class PathPicker {
   }
 
   linksOn(port: OfferedPort): number {
-    return this.#links.get(keyOfPort(port)) ?? 0;
+    return this.#links.get(nameOfPort(port)) ?? 0;
   }
 
   /** Counts a link on the path until the result is closed. */
   occupy({ local: { port } }: Path): { close(): void } {
-    const count = (change: number) => void this.#links.set(keyOfPort(port), this.linksOn(port) + change);
+    const count = (change: number) => void this.#links.set(nameOfPort(port), this.linksOn(port) + change);
     count(1);
     return { close: () => count(-1) };
   }

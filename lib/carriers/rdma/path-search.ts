@@ -97,11 +97,7 @@ export class PathSearch {
         : await this.#search(parts, rankPaths(paths), TRIES[rebuilding ? tries % TRIES.length : tries]);
     this.#lastTried = typeof found === 'string' ? undefined : found.path;
     if (version >= 2)
-      negotiation.send({
-        type: 'path',
-        epoch,
-        ends: this.#lastTried && nameOfPath(this.#lastTried, own, peer),
-      });
+      negotiation.send({ type: 'path', epoch, ends: this.#lastTried && nameOfPath(this.#lastTried, offers) });
     return found;
   }
 
@@ -152,21 +148,17 @@ export class PathSearch {
       if (outcome !== 'pending' || winner === undefined || comparePaths(path, winner) <= 0)
         picker.record(path, outcome === 'works');
     }
-    const findings = trials
-      .slice(0, 1)
-      .map(({ path, reason }) => `a probe ${describePath(path)} failed (${reason})`)
-      .join();
+    const [best] = trials;
+    const findings = best ? `a probe ${describePath(best.path)} failed (${best.reason})` : '';
     finish(findings);
     return findings;
   }
 }
 
 async function followDialer(parts: SurveyParts, paths: readonly Path[]): Promise<Path | undefined> {
-  const { negotiation, offers } = parts;
   for (;;) {
-    const message = await negotiation.next('path', 'survey');
-    if (message.type === 'path')
-      return message.ends && findPath(paths, message.ends, offers.own.ports, offers.peer.ports);
+    const message = await parts.negotiation.next('path', 'survey');
+    if (message.type === 'path') return message.ends && findPath(paths, message.ends, parts.offers);
     await answerSurvey(parts, paths, message);
   }
 }

@@ -4,6 +4,7 @@ import { protocolError } from '../../errors.js';
 import type { PathName } from '../../wire/messages.js';
 import type { OfferedGid, OfferedPort } from '../../wire/ports.js';
 import type { Role } from '../../wire/seal.js';
+import type { Offers } from '../carrier.js';
 import { ASSUMED_MESSAGE_SIZE, isMappedIPv4 } from './offers.js';
 
 /** Wire version 1 tries no more than this many paths. */
@@ -91,10 +92,8 @@ export function allPaths(local: readonly OfferedPort[], remote: readonly Offered
       const [here, there] = role === 'dialer' ? [dialer, listener] : [listener, dialer];
       const partitionIndex = commonPartition(here.port, there.port);
       if (partitionIndex === undefined) continue;
-      const [mtu, maxMessageSize] = [
-        Math.min(here.port.mtu, there.port.mtu),
-        Math.min(sizeOf(here), sizeOf(there)),
-      ];
+      const mtu = Math.min(here.port.mtu, there.port.mtu);
+      const maxMessageSize = Math.min(sizeOf(here), sizeOf(there));
       paths.push({ local: here, remote: there, mtu, maxMessageSize, partitionIndex, reach });
     }
   }
@@ -157,26 +156,18 @@ export function rankPaths(paths: readonly Path[]): Path[] {
 }
 
 /** The dialer's name for a path between these offers. */
-export function nameOfPath(
-  path: Path,
-  local: readonly OfferedPort[],
-  remote: readonly OfferedPort[],
-): PathName {
+export function nameOfPath(path: Path, { own, peer }: Offers): PathName {
   const placeOf = ({ port, gid }: PathEnd, ports: readonly OfferedPort[]) => ({
     port: ports.indexOf(port),
     gid: port.gids.indexOf(gid),
   });
-  return { dialer: placeOf(path.local, local), listener: placeOf(path.remote, remote) };
+  return { dialer: placeOf(path.local, own.ports), listener: placeOf(path.remote, peer.ports) };
 }
 
 /** The one of the listener's paths that the dialer has named. Throws ERR_RDMA_PROTOCOL if there is none. */
-export function findPath(
-  paths: readonly Path[],
-  { dialer, listener }: PathName,
-  local: readonly OfferedPort[],
-  remote: readonly OfferedPort[],
-): Path {
-  const [here, there] = [local[listener.port]?.gids[listener.gid], remote[dialer.port]?.gids[dialer.gid]];
+export function findPath(paths: readonly Path[], { dialer, listener }: PathName, offers: Offers): Path {
+  const here = offers.own.ports[listener.port]?.gids[listener.gid];
+  const there = offers.peer.ports[dialer.port]?.gids[dialer.gid];
   const named = paths.find((path) => path.local.gid === here && path.remote.gid === there);
   if (named === undefined) throw protocolError('it named a path that was not offered');
   return named;
@@ -192,10 +183,13 @@ export function formatGid(gid: string): string {
   return gid.replace(/(.{4})(?!$)/g, '$1:');
 }
 
+/** Such as "mlx5_0:1". */
+export const nameOfPort = ({ device, port }: OfferedPort) => `${device}:${port}`;
+
 /** Such as "mlx5_0:1 (192.0.2.1)". */
 export function describeEnd({ port, gid: { gid, type } }: PathEnd): string {
   const ip = isMappedIPv4(gid) ? Buffer.from(gid.slice(24), 'hex').join('.') : formatGid(gid);
-  return `${port.device}:${port.port} (${type === 'ib' ? `LID ${port.lid}` : ip})`;
+  return `${nameOfPort(port)} (${type === 'ib' ? `LID ${port.lid}` : ip})`;
 }
 
 /** Such as "from mlx5_0:1 (192.0.2.1) to mlx5_0:1 (192.0.2.2)". */

@@ -1,7 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { Deferred } from '../../common/deferred.js';
 import { wholePages } from '../../memory/registrar.js';
-import type { Settings } from '../../settings.js';
 import {
   Access,
   CompletionCell,
@@ -16,7 +15,7 @@ import { MAX_PROBES } from '../../wire/messages.js';
 import type { Adapters } from './adapters.js';
 import type { OpenDevice } from './open-device.js';
 import type { Path } from './paths.js';
-import { createQueuePair, routeOf } from './routes.js';
+import { QueueGroup, routeOf } from './queue-group.js';
 
 const LARGEST_MTU = 4096;
 /** Each try waits 0.27 s, so a lost packet costs little, and a dead path fails in about 2 s. */
@@ -36,7 +35,7 @@ export interface Probe {
 
 interface DeviceShare {
   domain: NativeProtectionDomain;
-  completions: NativeCompletionQueue;
+  queues: QueueGroup;
   region: NativeMemoryRegion;
 }
 
@@ -48,22 +47,21 @@ export class Probes {
   /** The first packet sequence number of each. */
   readonly sequence = randomInt(2 ** 24);
   readonly #adapters: Adapters;
-  readonly #settings: Settings;
   readonly #shares = new Map<OpenDevice, DeviceShare>();
   readonly #sends: Deferred<void>[] = [];
-  readonly #undo: (() => void)[] = [];
+  readonly #owned: { close(): void }[] = [];
 
-  constructor(adapters: Adapters, settings: Settings) {
+  constructor(adapters: Adapters) {
     this.#adapters = adapters;
-    this.#settings = settings;
   }
 
   /** The probe can receive one packet as soon as it is connected. */
   add(path: Path): Probe {
     const device = this.#adapters.open(path.local.port.device);
-    const { domain, completions, region } = this.#shares.get(device) ?? this.#share(device);
+    const { domain, queues, region } = this.#shares.get(device) ?? this.#share(device);
     this.#charge(2 * wholePages(1));
-    const pair = this.#own(createQueuePair(domain, completions, path, SHAPE));
+    // Closed ahead of its group, so that it has gone by the time its charge is released.
+    const pair = this.#own(queues.addPair(domain, path, SHAPE));
     const post = (method: 'postSend' | 'postReceive') => {
       work.segment(region.id, 0, path.mtu);
       const length = work.take();
@@ -74,8 +72,8 @@ export class Probes {
     return {
       number: pair.number,
       connect: async (peer) => {
-        const route = { ...routeOf(path, this.#settings, this.sequence, peer), timeout: ACK_TIMEOUT };
-        await device.connect(pair, route);
+        const route = routeOf(path, this.#adapters.settings, this.sequence, peer);
+        await device.connect(pair, { ...route, timeout: ACK_TIMEOUT });
       },
       send: async () => {
         const sent = new Deferred<void>();
@@ -88,24 +86,19 @@ export class Probes {
 
   /** Sends that are still under way never settle. */
   close(): void {
-    for (const undo of this.#undo.splice(0).reverse()) undo();
+    for (const owned of this.#owned.splice(0).reverse()) owned.close();
   }
 
   #share(device: OpenDevice): DeviceShare {
-    const { events, native } = device;
-    const [id, depth] = [events.nextId++, 2 * MAX_PROBES];
+    const depth = 2 * MAX_PROBES;
     this.#charge(2 * wholePages(LARGEST_MTU) + wholePages(depth * 128));
-    const domain = this.#own(new (addon().ProtectionDomain)(native));
+    const domain = this.#own(new (addon().ProtectionDomain)(device.native));
     const region = this.#own(domain.register(Buffer.alloc(LARGEST_MTU), Access.localWrite));
-    const completions = this.#own(new (addon().CompletionQueue)(native, depth, id));
     // If the device fails, its sends never complete, which tells as much.
-    events.completionQueues.set(id, {
-      onCompletion: () => this.#poll(completions),
-      onFailure: () => undefined,
-    });
-    this.#undo.push(() => events.completionQueues.delete(id));
-    completions.arm();
-    const share = { domain, completions, region };
+    const listener = { onCompletion: () => this.#poll(queues.completions), onFailure: () => undefined };
+    const queues: QueueGroup = this.#own(new QueueGroup(device, depth, listener));
+    queues.completions.arm();
+    const share = { domain, queues, region };
     this.#shares.set(device, share);
     return share;
   }
@@ -128,15 +121,11 @@ export class Probes {
   #charge(bytes: number): void {
     const { budget } = this.#adapters;
     if (!budget.charge(bytes, 'reserved')) throw budget.shortage('probing a path', bytes, undefined);
-    this.#undo.push(() => {
-      budget.release(bytes, 'reserved');
-    });
+    this.#own({ close: () => budget.release(bytes, 'reserved') });
   }
 
   #own<Made extends { close(): void }>(made: Made): Made {
-    this.#undo.push(() => {
-      made.close();
-    });
+    this.#owned.push(made);
     return made;
   }
 }

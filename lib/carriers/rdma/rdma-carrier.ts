@@ -1,7 +1,6 @@
 import type { Socket } from 'node:net';
 import { codeOf, messageOf } from '../../errors.js';
 import { ConnectionBuffers } from '../../memory/connection-buffers.js';
-import type { Settings } from '../../settings.js';
 import type { OfferedPort } from '../../wire/ports.js';
 import type { Carrier, Negotiation, Offers, ProvedLink } from '../carrier.js';
 import type { Adapter } from './adapter.js';
@@ -17,7 +16,6 @@ const SHORTAGE_PAUSE = 50;
 /** Builds one connection's RDMA links: agrees on a path, connects queue pairs on it, and proves them. */
 export class RdmaCarrier implements Carrier {
   readonly #adapters: Adapters;
-  readonly #settings: Settings;
   readonly #socketAddress: string | undefined;
   readonly #rebuild: () => void;
   readonly #search: PathSearch;
@@ -27,12 +25,10 @@ export class RdmaCarrier implements Carrier {
   /** `rebuild` closes the present link and starts on another, without counting a failure. */
   constructor(
     adapters: Adapters,
-    settings: Settings,
     { localAddress, remoteAddress = '', remotePort = 0 }: Socket,
     rebuild: () => void,
   ) {
     this.#adapters = adapters;
-    this.#settings = settings;
     this.#socketAddress = localAddress;
     this.#search = new PathSearch(`${remoteAddress} ${remotePort}`);
     this.#rebuild = rebuild;
@@ -44,11 +40,11 @@ export class RdmaCarrier implements Carrier {
 
   async build(negotiation: Negotiation, offers: Offers): Promise<ProvedLink | string> {
     const { epoch } = negotiation;
-    const [adapters, settings] = [this.#adapters, this.#settings];
+    const adapters = this.#adapters;
     let proved = false;
     // The fault may be a port that changed without an event.
     negotiation.own(() => ({ close: () => void (proved || adapters.refresh()) }));
-    const agreed = await this.#search.agree({ negotiation, offers, adapters, settings });
+    const agreed = await this.#search.agree({ negotiation, offers, adapters });
     if (typeof agreed === 'string') return agreed;
     const { path, patience } = agreed;
 
@@ -99,7 +95,7 @@ export class RdmaCarrier implements Carrier {
           () =>
             new RdmaLink({
               epoch: negotiation.epoch,
-              settings: this.#settings,
+              settings: this.#adapters.settings,
               path,
               adapter: (adapter ??= this.#adapters.get(device)),
               buffers: (buffers ??= this.#takeBuffers(adapter)),

@@ -1,16 +1,11 @@
 import { randomInt } from 'node:crypto';
-import {
-  addon,
-  type NativeCompletionQueue,
-  type NativeProtectionDomain,
-  type NativeQueuePair,
-} from '../../binding/addon.js';
+import type { NativeProtectionDomain, NativeQueuePair } from '../../binding/addon.js';
 import type { QueueListener } from '../../binding/device-events.js';
 import type { Settings } from '../../settings.js';
 import type { PairEnd } from '../../wire/exposures.js';
 import type { Adapter } from './adapter.js';
 import type { Path } from './paths.js';
-import { createQueuePair, routeOf } from './routes.js';
+import { QueueGroup, routeOf } from './queue-group.js';
 
 /** The most reads under way on one pair. ConnectX adapters allow this many, and more gain nothing on others. */
 const MOST_READS = 16;
@@ -33,13 +28,11 @@ export interface ReadQueueShape {
 }
 
 /** One end of a read pair: a queue pair on its link's path, and a completion queue. */
-export class ReadQueues {
-  readonly completions: NativeCompletionQueue;
+export class ReadQueues extends QueueGroup {
   readonly pair: NativeQueuePair;
   readonly end: PairEnd;
   readonly #place: LinkPlace;
   readonly #reading: boolean;
-  readonly #id: number;
 
   /** Only the reading end has a listener. Throws if the device refuses. */
   constructor(
@@ -47,23 +40,18 @@ export class ReadQueues {
     { domain, sendDepth, access, reads }: ReadQueueShape,
     listener?: QueueListener,
   ) {
-    const { native, events } = place.adapter.device;
+    // When a pair fails, every request in it completes.
+    super(place.adapter.device, sendDepth, listener);
     this.#place = place;
     this.#reading = listener !== undefined;
-    this.#id = events.nextId++;
-    // When a pair fails, every request in it completes.
-    this.completions = new (addon().CompletionQueue)(native, sendDepth, this.#id);
     try {
       const shape = { sendDepth, receiveDepth: 1, maxSegments: 1, maxInline: 0, access };
-      this.pair = createQueuePair(domain, this.completions, place.path, shape);
+      this.pair = this.addPair(domain, place.path, shape);
     } catch (error) {
-      this.completions.close();
+      this.close();
       throw error;
     }
     this.end = { number: this.pair.number, sequence: randomInt(2 ** 24), depth: Math.min(reads, MOST_READS) };
-    if (listener === undefined) return;
-    events.completionQueues.set(this.#id, listener);
-    events.queuePairs.set(this.end.number, listener);
   }
 
   async connect(peer: PairEnd): Promise<void> {
@@ -71,12 +59,5 @@ export class ReadQueues {
     const route = routeOf(path, settings, this.end.sequence, peer);
     route[this.#reading ? 'readsInitiated' : 'readsServed'] = Math.min(this.end.depth, peer.depth);
     await adapter.device.connect(this.pair, route);
-  }
-
-  close(): void {
-    const { events } = this.#place.adapter.device;
-    if (events.completionQueues.delete(this.#id)) events.queuePairs.delete(this.end.number);
-    this.pair.close();
-    this.completions.close();
   }
 }

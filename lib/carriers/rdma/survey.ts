@@ -1,11 +1,10 @@
 import { Deferred } from '../../common/deferred.js';
 import { MAX_TEXT } from '../../common/schema.js';
 import { messageOf, protocolError } from '../../errors.js';
-import type { Settings } from '../../settings.js';
 import { MAX_PROBES, type ControlMessage } from '../../wire/messages.js';
 import type { Negotiation, Offers } from '../carrier.js';
 import type { Adapters } from './adapters.js';
-import { comparePaths, findPath, nameOfPath, type Path } from './paths.js';
+import { comparePaths, findPath, nameOfPath, nameOfPort, type Path } from './paths.js';
 import { Probes, type Probe } from './probes.js';
 
 // A survey tries many paths side by side, since a dead one takes seconds to show itself.
@@ -27,7 +26,6 @@ export interface SurveyParts {
   readonly negotiation: Negotiation;
   readonly offers: Offers;
   readonly adapters: Adapters;
-  readonly settings: Settings;
 }
 
 /** Ranked paths, reordered so that every pair of ports has its best one in `first`. */
@@ -35,8 +33,7 @@ export function byPortPair(ranked: readonly Path[]): { first: Path[]; rest: Path
   const seen = new Set<string>();
   const [first, rest]: [Path[], Path[]] = [[], []];
   for (const path of ranked) {
-    const { local, remote } = path;
-    const pair = `${local.port.device}:${local.port.port} ${remote.port.device}:${remote.port.port}`;
+    const pair = `${nameOfPort(path.local.port)} ${nameOfPort(path.remote.port)}`;
     (seen.has(pair) ? rest : first).push(path);
     seen.add(pair);
   }
@@ -54,19 +51,19 @@ function bestIsKnown(trials: readonly Trial[]): boolean {
 
 /** The dialer's part, for the first `MAX_PROBES` of `paths`. It ends when it knows the `best` of them, or `all`. */
 export async function survey(
-  { negotiation, offers, adapters, settings }: SurveyParts,
+  { negotiation, offers, adapters }: SurveyParts,
   paths: readonly Path[],
   goal: 'best' | 'all',
 ): Promise<Trial[]> {
   const { epoch } = negotiation;
-  const probes = negotiation.own(() => new Probes(adapters, settings));
+  const probes = negotiation.own(() => new Probes(adapters));
   const trials = paths.slice(0, MAX_PROBES).map((path): Trial => ({ path, outcome: 'pending', reason: '' }));
   const asked: { trial: Trial; probe: Probe | undefined }[] = [];
   const requests = trials.flatMap((trial) => {
     try {
       const probe = probes.add(trial.path);
       asked.push({ trial, probe });
-      return { ends: nameOfPath(trial.path, offers.own.ports, offers.peer.ports), number: probe.number };
+      return { ends: nameOfPath(trial.path, offers), number: probe.number };
     } catch (error) {
       Object.assign(trial, { outcome: 'fails', reason: messageOf(error) });
       return [];
@@ -117,16 +114,16 @@ export async function survey(
 
 /** The listener's part. Its adapter acknowledges the probes, so it has only to connect them. */
 export async function answerSurvey(
-  { negotiation, offers, adapters, settings }: SurveyParts,
+  { negotiation, offers, adapters }: SurveyParts,
   paths: readonly Path[],
   request: ControlMessage<'survey'>,
 ): Promise<void> {
   const { epoch } = negotiation;
   const named = request.probes.map(({ ends, number }) => ({
-    path: findPath(paths, ends, offers.own.ports, offers.peer.ports),
+    path: findPath(paths, ends, offers),
     number,
   }));
-  const probes = negotiation.own(() => new Probes(adapters, settings));
+  const probes = negotiation.own(() => new Probes(adapters));
   let over = false;
   const answer = async ({ path, number }: (typeof named)[number]) => {
     try {

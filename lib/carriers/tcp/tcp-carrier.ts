@@ -98,7 +98,7 @@ class TcpLink implements ProvedLink {
 }
 
 /** Carries a connection on its own control socket, so it needs no device. */
-export class TcpCarrier implements Carrier {
+export class TcpCarrier implements Pick<Carrier, 'build'> {
   /** The latest link, which the socket's data records go to. */
   link: TcpLink | undefined;
   readonly #write: WriteRecord;
@@ -107,10 +107,6 @@ export class TcpCarrier implements Carrier {
   constructor(write: WriteRecord, hasher: Hasher) {
     this.#write = write;
     this.#hasher = hasher;
-  }
-
-  ports(): [] {
-    return [];
   }
 
   async build(negotiation: Negotiation): Promise<ProvedLink> {
