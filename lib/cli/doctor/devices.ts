@@ -1,4 +1,4 @@
-import type { Finding, Fix } from './finding.js';
+import { findingsOf, type Finding, type Fix } from './finding.js';
 import type { Host } from './host.js';
 
 const PASS_DEVICES_IN: Fix[] = [
@@ -21,8 +21,6 @@ const PASS_DEVICES_IN: Fix[] = [
     advice: 'If the cluster schedules adapters as a generic resource, ask for one with --gres.',
   },
 ];
-
-const kernelDevices = (host: Host) => host.list('/sys/class/infiniband');
 
 /** The interface of the default route, or failing that the first that is not loopback. */
 function likelyInterface(host: Host): string {
@@ -47,44 +45,40 @@ function noDevice(host: Host): Finding {
     },
     { advice: 'Or do without RDMA: give both ends --transport tcp.' },
   ];
-  return { check: 'devices', status: 'problem', message: 'The kernel has no RDMA device.', fixes };
+  return findingsOf('devices').problem('The kernel has no RDMA device.', fixes);
 }
 
 /** Compares the devices that libibverbs offers with those that the kernel has. */
 export function checkDevices(host: Host, usable: readonly { name: string }[]): Finding {
+  const { ok, warning, problem } = findingsOf('devices');
   const names = usable.map(({ name }) => name);
-  const hidden = kernelDevices(host).filter((name) => !names.includes(name));
-  if (hidden.length === 0) {
-    return names.length > 0 ? { check: 'devices', status: 'ok', message: names.join(', ') } : noDevice(host);
-  }
+  const hidden = host.list('/sys/class/infiniband').filter((name) => !names.includes(name));
+  if (hidden.length === 0) return names.length > 0 ? ok(names.join(', ')) : noDevice(host);
   const fix: Fix = host.has('/sys/class/infiniband_verbs')
     ? {
         advice: 'If the permissions are in order, install the user-space driver:',
         lines: ['sudo apt install ibverbs-providers   # or: sudo dnf install libibverbs'],
       }
     : { advice: 'Load the module that offers devices to programs:', lines: ['sudo modprobe ib_uverbs'] };
-  const rest = names.length > 0 ? ` It can open ${names.join(', ')}.` : '';
-  return {
-    check: 'devices',
-    status: names.length > 0 ? 'warning' : 'problem',
-    message: `The kernel has ${hidden.join(', ')}, which libibverbs cannot open.${rest}`,
-    fixes: [fix],
-  };
+  const message = `The kernel has ${hidden.join(', ')}, which libibverbs cannot open.`;
+  return names.length > 0
+    ? warning(`${message} It can open ${names.join(', ')}.`, [fix])
+    : problem(message, [fix]);
 }
 
 /** Whether this user may open each device's file. */
 export function checkPermissions(host: Host): Finding[] {
+  const { ok, warning, problem } = findingsOf('permissions');
   const nodes = host
     .list('/sys/class/infiniband_verbs')
     .filter((name) => name.startsWith('uverbs'))
     .map((name) => ({ path: `/dev/infiniband/${name}`, refusal: host.refusal(`/dev/infiniband/${name}`) }));
   // A container is often given one adapter of several.
-  const status = nodes.some(({ refusal }) => !refusal) ? 'warning' : 'problem';
+  const fault = nodes.some(({ refusal }) => !refusal) ? warning : problem;
   return nodes.map(({ path, refusal }): Finding => {
-    const check = 'permissions';
-    if (!refusal) return { check, status: 'ok', message: `${path} can be read and written.` };
+    if (!refusal) return ok(`${path} can be read and written.`);
     if (refusal !== 'EACCES') {
-      const fault = refusal === 'ENOENT' ? 'is missing' : `is withheld (${refusal})`;
+      const state = refusal === 'ENOENT' ? 'is missing' : `is withheld (${refusal})`;
       const fixes: Fix[] = [
         {
           setting: 'shell',
@@ -93,12 +87,12 @@ export function checkPermissions(host: Host): Finding[] {
         },
         ...PASS_DEVICES_IN,
       ];
-      return { check, status, message: `${path} ${fault}, though the kernel has the device.`, fixes };
+      return fault(`${path} ${state}, though the kernel has the device.`, fixes);
     }
     const fix: Fix = {
       advice: "Open it to all users. rdma-core's udev rules do so at every boot:",
       lines: [`sudo chmod 666 ${path}`, 'sudo apt install rdma-core   # or: sudo dnf install rdma-core'],
     };
-    return { check, status, message: `This user may not read and write ${path}.`, fixes: [fix] };
+    return fault(`This user may not read and write ${path}.`, [fix]);
   });
 }

@@ -9,7 +9,7 @@ import { isAllowed } from '../../carriers/rdma/offers.js';
 import { readDeviceTable } from '../../carriers/rdma/open-device.js';
 import { checkDevices, checkPermissions } from './devices.js';
 import { checkChosenPorts, checkTrafficClass } from './fabric.js';
-import type { Finding } from './finding.js';
+import { findingsOf, type Finding } from './finding.js';
 import type { Host } from './host.js';
 import { checkLoopback } from './loopback.js';
 import { checkMemlock } from './memlock.js';
@@ -19,36 +19,26 @@ import { type Port, checkPorts, isActive, isLimited, portsOf } from './ports.js'
 /** These concern one device or port, so another can stand in. */
 const PORT_CHECKS: Finding['check'][] = ['devices', 'port', 'gids', 'partitions', 'loopback'];
 
-const FORK_SAFETY: Finding = {
-  check: 'fork',
-  status: 'ok',
-  message: 'Pinned pages are kept out of child processes, so spawning is safe without RDMAV_FORK_SAFE.',
-};
+const FORK_SAFETY = findingsOf('fork').ok(
+  'Pinned pages are kept out of child processes, so spawning is safe without RDMAV_FORK_SAFE.',
+);
 
 function checkAddon(): Finding {
   try {
     addon();
-    return { check: 'addon', status: 'ok', message: `Loaded by Node ${process.version} on ${process.arch}.` };
+    return findingsOf('addon').ok(`Loaded by Node ${process.version} on ${process.arch}.`);
   } catch (error) {
-    return { check: 'addon', status: 'problem', message: messageOf(error).replace(/\s*\n\s*/g, ' ') };
+    return findingsOf('addon').problem(messageOf(error).replace(/\s*\n\s*/g, ' '));
   }
 }
 
 /** A name in the list that matches nothing is a problem, unless another one works. */
 function checkNames({ devices = [] }: Settings, ports: readonly Port[]): Finding[] {
-  const fixes = [
-    {
-      advice: `Choose among ${ports.map(({ name }) => name).join(', ')}, or leave out --device and PINDOWN_DEVICE.`,
-    },
-  ];
+  const { problem } = findingsOf('devices');
+  const advice = `Choose among ${ports.map(({ name }) => name).join(', ')}, or leave out --device and PINDOWN_DEVICE.`;
   return devices
     .filter((wanted) => !ports.some(({ device, number }) => isAllowed({ devices: [wanted] }, device, number)))
-    .map(({ name, port }) => ({
-      check: 'devices',
-      status: 'problem',
-      message: `There is no ${name}${port ? `:${port}` : ''}.`,
-      fixes,
-    }));
+    .map(({ name, port }) => problem(`There is no ${name}${port ? `:${port}` : ''}.`, [{ advice }]));
 }
 
 function warnOnly(findings: Finding[], applies: (finding: Finding) => boolean): Finding[] {
@@ -63,7 +53,7 @@ async function examineRdma(host: Host, options: ContextOptions, signal: AbortSig
   const missing = missingLibibverbs();
   if (missing !== undefined) {
     const fixes = [{ advice: 'Or do without RDMA: give both ends --transport tcp.' }];
-    return [{ check: 'libibverbs', status: 'problem', message: missing, fixes }];
+    return [findingsOf('libibverbs').problem(missing, fixes)];
   }
   const settings = readSettings(options);
   const devices = readDevices((name, device) => readDeviceTable(name, device, settings.pkey));
@@ -78,7 +68,7 @@ async function examineRdma(host: Host, options: ContextOptions, signal: AbortSig
     const message = whyUnsupported(device.name, device);
     const fixes = [{ advice: 'To do without RDMA, give both ends --transport tcp.' }];
     if (message === undefined) ports.push(...allowed);
-    else if (allowed.length > 0) findings.push({ check: 'devices', status: 'problem', message, fixes });
+    else if (allowed.length > 0) findings.push(findingsOf('devices').problem(message, fixes));
   }
   findings.push(
     ...checkPermissions(host),
@@ -90,16 +80,15 @@ async function examineRdma(host: Host, options: ContextOptions, signal: AbortSig
     FORK_SAFETY,
   );
   const active = ports.filter(isActive);
+  const { skipped } = findingsOf('loopback');
   for (const port of active) {
-    const skipped = `${port.name} is only a limited member, which cannot reach itself.`;
     findings.push(
       isLimited(port)
-        ? { check: 'loopback', status: 'skipped', message: skipped }
+        ? skipped(`${port.name} is only a limited member, which cannot reach itself.`)
         : await checkLoopback({ ...options, transport: 'rdma', device: port.name }, signal),
     );
   }
-  if (active.length === 0)
-    findings.push({ check: 'loopback', status: 'skipped', message: 'No RDMA port can be used.' });
+  if (active.length === 0) findings.push(skipped('No RDMA port can be used.'));
   return findings.some(worked) ? warnOnly(findings, ({ check }) => PORT_CHECKS.includes(check)) : findings;
 }
 

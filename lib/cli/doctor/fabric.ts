@@ -1,8 +1,8 @@
 import { offerPorts, ownAddresses } from '../../carriers/rdma/offers.js';
 import type { DeviceTable } from '../../carriers/rdma/open-device.js';
-import { allPaths, comparePaths, rankPaths } from '../../carriers/rdma/paths.js';
+import { allPaths, comparePaths, nameOfPort, rankPaths } from '../../carriers/rdma/paths.js';
 import type { Settings } from '../../settings.js';
-import type { Finding } from './finding.js';
+import { findingsOf, type Finding } from './finding.js';
 import { isActive, type Port } from './ports.js';
 
 // What the host's ports mean together.
@@ -19,16 +19,11 @@ export function checkChosenPorts(devices: readonly DeviceTable[], settings: Sett
   const list = (wanted: boolean) =>
     offer
       .filter((port) => chosen.has(port) === wanted)
-      .map(({ device, port }) => `${device}:${port}`)
+      .map(nameOfPort)
       .join(', ');
   const spare = chosen.size < offer.length ? ` Only if that fails do they use ${list(false)}.` : '';
-  return [
-    {
-      check: 'choice',
-      status: 'ok',
-      message: `Connections ${chosen.size > 1 ? 'are spread over' : 'use'} ${list(true)}.${spare}`,
-    },
-  ];
+  const message = `Connections ${chosen.size > 1 ? 'are spread over' : 'use'} ${list(true)}.${spare}`;
+  return [findingsOf('choice').ok(message)];
 }
 
 /** The host cannot tell what its switches expect, so this only informs. */
@@ -39,5 +34,5 @@ export function checkTrafficClass(ports: readonly Port[], { trafficClass }: Sett
       ? " A lossless network protects only the class that it was set up for, often 106: give both ends your network's with --traffic-class or PINDOWN_TRAFFIC_CLASS."
       : '';
   const message = `RoCE packets have traffic class ${trafficClass} (DSCP ${trafficClass >> 2}).${advice}`;
-  return [{ check: 'class', status: 'ok', message }];
+  return [findingsOf('class').ok(message)];
 }

@@ -33,3 +33,16 @@ export interface Finding {
   message: string;
   fixes?: Fix[];
 }
+
+/** Makes the findings of one check: a function for each status. */
+export function findingsOf(check: Finding['check']) {
+  const withStatus = (status: Finding['status']) => {
+    return (message: string, fixes?: Fix[]): Finding => ({ check, status, message, ...(fixes && { fixes }) });
+  };
+  return {
+    ok: withStatus('ok'),
+    warning: withStatus('warning'),
+    problem: withStatus('problem'),
+    skipped: withStatus('skipped'),
+  };
+}

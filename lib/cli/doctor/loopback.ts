@@ -3,7 +3,7 @@ import { codeOf, messageOf } from '../../errors.js';
 import { type Context, type ContextOptions, createContext } from '../../index.js';
 import { formatBytes } from '../format.js';
 import { makeSecret } from '../secret.js';
-import type { Finding } from './finding.js';
+import { findingsOf, type Finding } from './finding.js';
 
 const TIMEOUT_SECONDS = 30;
 /** One that is copied, and one that is registered and split. */
@@ -29,14 +29,13 @@ export async function checkLoopback(
   options: ContextOptions & { device?: string },
   interrupt: AbortSignal,
 ): Promise<Finding> {
-  const check = 'loopback';
+  const { ok, problem } = findingsOf('loopback');
   const carrier = options.device ?? 'TCP';
   const context = createContext(options);
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   try {
     await exchange(context, AbortSignal.any([interrupt, timeout]));
-    const message = `${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${carrier}.`;
-    return { check, status: 'ok', message };
+    return ok(`${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${carrier}.`);
   } catch (error) {
     interrupt.throwIfAborted();
     const reason = timeout.aborted ? `It did not finish in ${TIMEOUT_SECONDS} s.` : messageOf(error);
@@ -47,12 +46,7 @@ export async function checkLoopback(
             advice: "Mend any problem above. Failing that, see the driver's messages:",
             lines: ['sudo dmesg | tail'],
           };
-    return {
-      check,
-      status: 'problem',
-      message: `A transfer over ${carrier} failed. ${reason}`,
-      fixes: [fix],
-    };
+    return problem(`A transfer over ${carrier} failed. ${reason}`, [fix]);
   } finally {
     await context[Symbol.asyncDispose]();
   }

@@ -1,5 +1,6 @@
+import type { memlock } from '../../memory/limits.js';
 import { formatBytes } from '../format.js';
-import type { Finding, Fix } from './finding.js';
+import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const MIB = 1024 * 1024;
 /** Below this, an adapter's queues and the pool hardly fit. */
@@ -40,32 +41,14 @@ function shellFix(hard: number): Fix {
 }
 
 /** Whether the process may pin enough memory. */
-export function checkMemlock({
-  soft,
-  hard,
-  exempt,
-}: {
-  soft: number;
-  hard: number;
-  exempt: boolean;
-}): Finding {
-  const check = 'memlock';
+export function checkMemlock({ soft, hard, exempt }: ReturnType<typeof memlock>): Finding {
+  const { ok, warning, problem } = findingsOf('memlock');
   const limits = `Soft ${formatBytes(soft)}, hard ${formatBytes(hard)}`;
-  if (exempt) return { check, status: 'ok', message: `${limits}; CAP_IPC_LOCK lifts both.` };
+  if (exempt) return ok(`${limits}; CAP_IPC_LOCK lifts both.`);
   const facts = `${limits}, no CAP_IPC_LOCK.`;
-  if (soft >= ROOMY) return { check, status: 'ok', message: facts };
+  if (soft >= ROOMY) return ok(facts);
   const fixes = [shellFix(hard), ...OTHER_SETTINGS];
   return soft < WORKABLE
-    ? {
-        check,
-        status: 'problem',
-        message: `${facts} Connections may fail below ${formatBytes(WORKABLE)}.`,
-        fixes,
-      }
-    : {
-        check,
-        status: 'warning',
-        message: `${facts} Messages of any size fit, but large ones are slower.`,
-        fixes,
-      };
+    ? problem(`${facts} Connections may fail below ${formatBytes(WORKABLE)}.`, fixes)
+    : warning(`${facts} Messages of any size fit, but large ones are slower.`, fixes);
 }

@@ -1,14 +1,14 @@
 import type { Offers } from '../../carriers/carrier.js';
 import { explainNoPath } from '../../carriers/rdma/path-search.js';
-import { describeEnd } from '../../carriers/rdma/paths.js';
+import { describeEnd, nameOfPort } from '../../carriers/rdma/paths.js';
 import type { Trial } from '../../carriers/rdma/survey.js';
 import { surveyHost } from '../../control/survey-host.js';
 import { codeOf, messageOf } from '../../errors.js';
 import type { Settings } from '../../settings.js';
-import type { Finding, Fix } from './finding.js';
+import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const TIMEOUT_SECONDS = 60;
-const check = 'paths';
+const { ok, warning, problem } = findingsOf('paths');
 
 const NETWORK_FIXES: Fix[] = [
   {
@@ -29,48 +29,32 @@ export interface PathResult {
   reason?: string;
 }
 
-const nameOf = ({ device, port }: { device: string; port: number }) => `${device}:${port}`;
-
 /** A finding for each of this host's ports. On separate rails, a port that reaches one of the peer's is healthy. */
 function judge(offers: Offers, trials: readonly Trial[]): Finding[] {
-  if (trials.length === 0)
-    return [
-      { check, status: 'problem', message: `No pair of ports can be tried: ${explainNoPath(offers, false)}` },
-    ];
+  if (trials.length === 0) return [problem(`No pair of ports can be tried: ${explainNoPath(offers, false)}`)];
   const working = trials.filter(({ outcome }) => outcome === 'works');
   const findings = offers.own.ports.map((port): Finding => {
     const tried = trials.filter(({ path }) => path.local.port === port);
     const reached = tried
       .filter(({ outcome }) => outcome === 'works')
-      .map(({ path }) => nameOf(path.remote.port));
+      .map(({ path }) => nameOfPort(path.remote.port));
     const [first] = tried;
     if (reached.length > 0) {
       const others =
         tried.length > reached.length ? `, and not its other ${tried.length - reached.length}` : '';
-      return {
-        check,
-        status: 'ok',
-        message: `${nameOf(port)} reaches the peer's ${reached.join(', ')}${others}.`,
-      };
+      return ok(`${nameOfPort(port)} reaches the peer's ${reached.join(', ')}${others}.`);
     }
     const why = first
       ? `To ${describeEnd(first.path.remote)}: ${first.reason}`
       : 'None has its kind of address, or a partition in common';
-    return {
-      check,
-      status: working.length > 0 ? 'warning' : 'problem',
-      message: `${nameOf(port)} reaches none of the peer's ports. ${why}.`,
-    };
+    const fault = working.length > 0 ? warning : problem;
+    return fault(`${nameOfPort(port)} reaches none of the peer's ports. ${why}.`);
   });
   const unreached = offers.peer.ports.filter(
     (port) => !working.some(({ path }) => path.remote.port === port),
   );
   if (unreached.length > 0 && working.length > 0)
-    findings.push({
-      check,
-      status: 'warning',
-      message: `No port here reaches the peer's ${unreached.map(nameOf).join(', ')}.`,
-    });
+    findings.push(warning(`No port here reaches the peer's ${unreached.map(nameOfPort).join(', ')}.`));
   const lastFault = findings.findLast(({ status }) => status !== 'ok');
   if (lastFault !== undefined) lastFault.fixes = NETWORK_FIXES;
   return findings;
@@ -92,8 +76,8 @@ export async function checkPaths(
       AbortSignal.any([interrupt, timeout]),
     );
     const paths = trials.map(({ path, outcome, reason }) => ({
-      local: nameOf(path.local.port),
-      remote: nameOf(path.remote.port),
+      local: nameOfPort(path.local.port),
+      remote: nameOfPort(path.remote.port),
       works: outcome === 'works',
       ...(reason && { reason }),
     }));
@@ -106,6 +90,6 @@ export async function checkPaths(
         ? { advice: 'Check this host first:', lines: ['pindown doctor'] }
         : { advice: 'On that host, with the same secret or none, run:', lines: ['pindown bench'] };
     const message = `The paths to ${address.host} port ${address.port} could not be tried: ${reason}`;
-    return { findings: [{ check, status: 'problem', message, fixes: [fix] }], paths: [] };
+    return { findings: [problem(message, [fix])], paths: [] };
   }
 }

@@ -4,7 +4,7 @@ import { FULL_MEMBER, formatKey, rateOf } from '../../binding/ports.js';
 import type { Locality } from '../../carriers/rdma/locality.js';
 import type { DeviceTable } from '../../carriers/rdma/open-device.js';
 import type { Settings } from '../../settings.js';
-import type { Finding, Fix } from './finding.js';
+import { findingsOf, type Finding, type Fix } from './finding.js';
 import type { Host } from './host.js';
 
 const LARGEST_MTU = 4096;
@@ -52,17 +52,15 @@ function howToActivate(port: Port): Fix {
 
 function checkGids(port: Port): Finding {
   const { name, linkLayer, lid, gids } = port;
-  const check = 'gids';
+  const { ok, warning, problem } = findingsOf('gids');
   if (linkLayer === 'infiniband')
-    return {
-      check,
-      status: 'ok',
-      message: `${name} is reached by LID ${lid}${port.needsGlobalRoute ? ', with a global route header' : ''}.`,
-    };
+    return ok(
+      `${name} is reached by LID ${lid}${port.needsGlobalRoute ? ', with a global route header' : ''}.`,
+    );
   const routable = gids.filter((gid) => gid.type === 'roce-v2' && !isLinkLocal(gid));
   if (routable.length > 0) {
     const list = routable.map(({ gid, index }) => `${addressOf(gid)} (index ${index})`).join(', ');
-    return { check, status: 'ok', message: `${name} has RoCE v2 GIDs for ${list}.` };
+    return ok(`${name} has RoCE v2 GIDs for ${list}.`);
   }
   const fixes: Fix[] = [
     {
@@ -77,39 +75,28 @@ function checkGids(port: Port): Finding {
     },
   ];
   return gids.length === 0
-    ? { check, status: 'problem', message: `${name} has no GID, so nothing can reach it.`, fixes }
-    : {
-        check,
-        status: 'warning',
-        message: `${name} has only link-local or RoCE v1 GIDs, which no router forwards.`,
-        fixes,
-      };
+    ? problem(`${name} has no GID, so nothing can reach it.`, fixes)
+    : warning(`${name} has only link-local or RoCE v1 GIDs, which no router forwards.`, fixes);
 }
 
 function checkMtu(host: Host, port: Port): Finding {
   const { name, linkLayer, mtu } = port;
+  const { ok, warning } = findingsOf('mtu');
   const message = `${name} carries ${mtu} bytes a packet`;
-  if (linkLayer === 'infiniband' || mtu >= LARGEST_MTU)
-    return { check: 'mtu', status: 'ok', message: `${message}.` };
+  if (linkLayer === 'infiniband' || mtu >= LARGEST_MTU) return ok(`${message}.`);
   const netdev = interfaceOf(port);
   const netdevMtu = host.read(`/sys/class/net/${netdev}/mtu`);
   const cause = netdevMtu ? `, as ${netdev} has an MTU of ${netdevMtu}` : '';
-  return {
-    check: 'mtu',
-    status: 'warning',
-    message: `${message}${cause}. That works; ${LARGEST_MTU} is faster.`,
-    fixes: [
-      {
-        advice: 'If every switch on the path takes jumbo frames, on each host:',
-        lines: [`sudo ip link set ${netdev} mtu 4200`],
-      },
-    ],
+  const fix = {
+    advice: 'If every switch on the path takes jumbo frames, on each host:',
+    lines: [`sudo ip link set ${netdev} mtu 4200`],
   };
+  return warning(`${message}${cause}. That works; ${LARGEST_MTU} is faster.`, [fix]);
 }
 
 function checkPartitions(port: Port, pkey: number | undefined): Finding[] {
   const { name, linkLayer, partitions } = port;
-  const check = 'partitions';
+  const { ok, warning, problem } = findingsOf('partitions');
   if (linkLayer !== 'infiniband') return [];
   const fixes = [
     { advice: 'Ask whoever runs the subnet manager to make this port a full member of your partition.' },
@@ -117,21 +104,14 @@ function checkPartitions(port: Port, pkey: number | undefined): Finding[] {
   if (partitions.length === 0) {
     if (pkey === undefined) return [];
     const message = `${name} is not in partition ${formatKey(pkey)}. Without --pkey and PINDOWN_PKEY, doctor lists those that it is in.`;
-    return [{ check, status: 'problem', message, fixes }];
+    return [problem(message, fixes)];
   }
   const list = partitions
     .map(({ key }) => `${formatKey(key)} (${key < FULL_MEMBER ? 'limited' : 'full'} member)`)
     .join(', ');
   return isLimited(port)
-    ? [
-        {
-          check,
-          status: 'warning',
-          message: `${name} is in ${list}, so it reaches only full members.`,
-          fixes,
-        },
-      ]
-    : [{ check, status: 'ok', message: `${name} is in ${list}.` }];
+    ? [warning(`${name} is in ${list}, so it reaches only full members.`, fixes)]
+    : [ok(`${name} is in ${list}.`)];
 }
 
 function describePort(port: Port): string {
@@ -146,17 +126,13 @@ function describePort(port: Port): string {
 
 /** The state, addresses, partitions and MTU of each port. */
 export function checkPorts(host: Host, ports: readonly Port[], { pkey }: Pick<Settings, 'pkey'>): Finding[] {
+  const { ok, warning, problem } = findingsOf('port');
   return ports.flatMap((port): Finding[] => {
     const message = describePort(port);
     if (isActive(port))
-      return [
-        { check: 'port', status: 'ok', message },
-        checkGids(port),
-        ...checkPartitions(port, pkey),
-        checkMtu(host, port),
-      ];
+      return [ok(message), checkGids(port), ...checkPartitions(port, pkey), checkMtu(host, port)];
     // Adapters often have a second port that nobody has cabled.
-    const status = ports.some(isActive) ? 'warning' : 'problem';
-    return [{ check: 'port', status, message, fixes: [howToActivate(port)] }];
+    const fault = ports.some(isActive) ? warning : problem;
+    return [fault(message, [howToActivate(port)])];
   });
 }
