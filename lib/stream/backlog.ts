@@ -14,7 +14,6 @@ interface Run extends Linked<Run> {
 export class Backlog {
   size = 0;
   readonly #runs = new List<Run>();
-  #last: Run | undefined;
   #slab: Buffer | undefined;
   #slabUsed = 0;
 
@@ -32,7 +31,7 @@ export class Backlog {
     this.#runs.remove(run);
     const { bytes, start, end } = run;
     this.size -= end - start;
-    if (this.size === 0) this.#last = this.#slab = undefined;
+    if (this.size === 0) this.#slab = undefined;
     return end - start === bytes.length ? bytes : bytes.subarray(start, end);
   }
 
@@ -44,12 +43,12 @@ export class Backlog {
     const start = this.#slabUsed;
     this.#slab.set(bytes, start);
     this.#slabUsed += bytes.length;
-    if (this.#last?.bytes === this.#slab) this.#last.end = this.#slabUsed;
+    const { last } = this.#runs;
+    if (last?.bytes === this.#slab) last.end = this.#slabUsed;
     else this.#add(this.#slab, start, this.#slabUsed);
   }
 
   #add(bytes: Buffer, start: number, end: number): void {
-    this.#last = { previous: undefined, next: undefined, bytes, start, end };
-    this.#runs.add(this.#last);
+    this.#runs.add({ previous: undefined, next: undefined, bytes, start, end });
   }
 }

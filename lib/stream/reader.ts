@@ -1,7 +1,6 @@
 import { codeOf } from '../errors.js';
 import type { Session } from '../protocol/session.js';
 import { ANY_TAG } from '../protocol/matcher.js';
-import { List, type Linked } from '../common/list.js';
 import { Backlog } from './backlog.js';
 import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 
@@ -10,7 +9,7 @@ export type NextInStream = Buffer | null | Error;
 
 const NOTHING = Buffer.alloc(0);
 
-interface Pending extends Linked<Pending> {
+interface Pending {
   outcome: NextInStream | undefined;
 }
 
@@ -20,8 +19,7 @@ export class StreamReader {
   readonly #maxMessageSize: number;
   readonly #arrived: () => void;
   /** Receives in the order of their messages, which may finish in another. */
-  readonly #pending = new List<Pending>();
-  #pendingCount = 0;
+  readonly #pending: Pending[] = [];
   readonly #backlog = new Backlog();
   #end: null | Error | undefined;
   /** The next message is larger than a stream sends. It waits at the peer until the application asks for it. */
@@ -41,7 +39,8 @@ export class StreamReader {
       this.#fill();
       return bytes;
     }
-    if (this.#oversized && asked && this.#pendingCount === 0 && this.#end === undefined) this.#receive(true);
+    if (this.#oversized && asked && this.#pending.length === 0 && this.#end === undefined)
+      this.#receive(true);
     return this.#end;
   }
 
@@ -49,7 +48,7 @@ export class StreamReader {
     while (
       this.#end === undefined &&
       !this.#oversized &&
-      this.#pendingCount < SLICES_IN_FLIGHT &&
+      this.#pending.length < SLICES_IN_FLIGHT &&
       this.#backlog.size < this.#session.terms.window
     ) {
       this.#receive(false);
@@ -58,9 +57,8 @@ export class StreamReader {
 
   #receive(anySize: boolean): void {
     const session = this.#session;
-    const pending: Pending = { previous: undefined, next: undefined, outcome: undefined };
-    this.#pending.add(pending);
-    this.#pendingCount++;
+    const pending: Pending = { outcome: undefined };
+    this.#pending.push(pending);
     const limit = anySize ? Math.max(this.#maxMessageSize, SLICE_SIZE) : SLICE_SIZE;
     session.receive(ANY_TAG, undefined, limit).then(
       ({ tag, data }) => {
@@ -78,9 +76,8 @@ export class StreamReader {
 
   #settle(settled: Pending, outcome: NextInStream): void {
     settled.outcome = outcome;
-    for (let first = this.#pending.first; first?.outcome !== undefined; first = this.#pending.first) {
-      this.#pending.remove(first);
-      this.#pendingCount--;
+    for (let first = this.#pending[0]; first?.outcome !== undefined; first = this.#pending[0]) {
+      this.#pending.shift();
       if (this.#end !== undefined) continue;
       if (first.outcome === null || first.outcome instanceof Error) this.#end = first.outcome;
       else this.#backlog.push(first.outcome);

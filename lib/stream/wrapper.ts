@@ -3,16 +3,11 @@
 // and the stream is treated like any other Duplex.
 
 import { executionAsyncResource } from 'node:async_hooks';
+import type { Socket } from 'node:net';
 
 /** The parts of a stream that its wrapper should show as its own. */
-export interface Wrapped {
-  readonly remoteAddress: string | undefined;
-  readonly remotePort: number | undefined;
-  readonly remoteFamily: string | undefined;
-  address(): object;
-  ref(): unknown;
-  unref(): unknown;
-}
+type Wrapped = Pick<Socket, 'remoteAddress' | 'remotePort' | 'remoteFamily' | 'address'> &
+  Record<'ref' | 'unref', () => unknown>;
 
 /**
  * If the caller is being resumed by such a wrapper, lends it the stream's addresses, `ref` and `unref`, and
