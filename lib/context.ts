@@ -92,11 +92,10 @@ class OwningContext implements Context {
     const secret = checkSecret(checked.secret);
     while (this.#suspension.resumed) await this.#suspension.resumed;
     this.#checkUsable();
-    const server = new ListeningServer({
-      open: (socket) => this.#open(socket, 'listener', secret),
-      connectionOf: (peer) => new SessionConnection(peer),
-      closed: () => this.#servers.delete(server),
-    });
+    const server = new ListeningServer(
+      (socket) => this.#open(socket, 'listener', secret),
+      () => this.#servers.delete(server),
+    );
     await server.listen(host, port);
     this.#servers.add(server);
     if (this.#closing === undefined) return server;
@@ -117,7 +116,7 @@ class OwningContext implements Context {
     while (this.#suspension.resumed) await abortable(this.#suspension.resumed, signal);
     this.#checkUsable();
     const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
-    return new SessionConnection(await dial({ host, port, timeout, signal }, open));
+    return new SessionConnection(await dial({ host, port }, timeout, signal, open));
   }
 
   async pin(bytes: unknown): Promise<Disposable> {
@@ -167,15 +166,11 @@ class OwningContext implements Context {
     const { signal } = checkOptions(options, ['signal']);
     if (signal instanceof AbortSignal && signal.aborted) await this[Symbol.asyncDispose]();
     const checked = checkSignal(signal);
-    const stop =
-      checked &&
-      onAbort(checked, () => {
-        this.#destroyConnections();
-      });
+    const stop = onAbort(checked, () => this.#destroyConnections());
     try {
       await (this.#closing ??= this.#closeAll());
     } finally {
-      stop?.();
+      stop();
       checked?.throwIfAborted();
     }
   }

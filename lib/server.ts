@@ -2,23 +2,16 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { checkOptions, checkSignal } from './common/arguments.js';
 import { report } from './common/diagnostics.js';
+import { SessionConnection } from './connection.js';
 import { RdmaError, codeOf, messageOf } from './errors.js';
 import { iterate } from './common/iterate.js';
 import { AcceptQueue } from './control/accept-queue.js';
 import { Admission } from './control/admission.js';
 import type { PendingConnection } from './control/connect.js';
-import type { Peer } from './control/peer.js';
 import type { Connection, Server } from './types.js';
 
 /** The kernel's queue of new sockets. With Node's 511, the rest of a herd must send its first packet again. */
 const BACKLOG = 4096;
-
-/** What a server needs of its context. */
-export interface ServerOwner {
-  open(socket: Socket): PendingConnection;
-  connectionOf(peer: Peer): Connection;
-  closed(): void;
-}
 
 function explain(cause: unknown, remedy: string): string {
   const code = codeOf(cause);
@@ -29,7 +22,8 @@ function explain(cause: unknown, remedy: string): string {
 
 /** Listens on TCP, and hands out the connections whose handshakes succeed. */
 export class ListeningServer implements Server {
-  readonly #owner: ServerOwner;
+  readonly #open: (socket: Socket) => PendingConnection;
+  readonly #onClose: () => void;
   readonly #listener = createServer((socket) => {
     this.#greet(socket);
   });
@@ -38,8 +32,10 @@ export class ListeningServer implements Server {
   #address: AddressInfo = { address: '', family: '', port: 0 };
   #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
 
-  constructor(owner: ServerOwner) {
-    this.#owner = owner;
+  /** `open` starts the handshake on a new socket. */
+  constructor(open: (socket: Socket) => PendingConnection, onClose: () => void) {
+    this.#open = open;
+    this.#onClose = onClose;
   }
 
   async listen(host: string | undefined, port: number): Promise<void> {
@@ -72,7 +68,7 @@ export class ListeningServer implements Server {
       const error = new RdmaError('ERR_RDMA_CLOSED', 'The server is closed. Call listen() for a new one.');
       // Its callback would wait for the accepted connections, which live on.
       this.#listener.close();
-      this.#owner.closed();
+      this.#onClose();
       const leftovers = [
         ...this.#admission.cancel(error),
         ...this.#queue.close(error).map((connection) => connection[Symbol.asyncDispose]()),
@@ -102,8 +98,8 @@ export class ListeningServer implements Server {
       socket.destroy();
       return;
     }
-    this.#admission.add(socket, this.#owner.open(socket), (peer) => {
-      const connection = this.#owner.connectionOf(peer);
+    this.#admission.add(socket, this.#open(socket), (peer) => {
+      const connection = new SessionConnection(peer);
       if (this.#end === undefined) this.#queue.offer(connection, peer.settings.maxUnreceived);
       else connection.destroy();
     });

@@ -1,15 +1,20 @@
 import { addAbortListener } from 'node:events';
 
-// One listener per signal, because Node warns when many operations each add their own.
-const watched = new WeakMap<AbortSignal, { callbacks: Set<() => void>; listener: Disposable }>();
+type Callback = (reason: unknown) => void;
 
-/** Calls back when `signal` is aborted. The result stops that. */
-export function onAbort(signal: AbortSignal, callback: () => void): () => void {
+// One listener per signal, because Node warns when many operations each add their own.
+const watched = new WeakMap<AbortSignal, { callbacks: Set<Callback>; listener: Disposable }>();
+
+const nothingToStop = (): void => undefined;
+
+/** Calls back with the reason when `signal`, if there is one, is aborted. The result stops that. */
+export function onAbort(signal: AbortSignal | undefined, callback: Callback): () => void {
+  if (signal === undefined) return nothingToStop;
   let watch = watched.get(signal);
   if (watch === undefined) {
-    const callbacks = new Set<() => void>();
+    const callbacks = new Set<Callback>();
     const listener = addAbortListener(signal, () => {
-      for (const each of callbacks) each();
+      for (const each of callbacks) each(signal.reason);
     });
     watched.set(signal, (watch = { callbacks, listener }));
   }
@@ -30,9 +35,9 @@ export function abortable<Result>(
 ): Promise<Result> {
   if (signal === undefined) return work;
   return new Promise((resolve, reject) => {
-    const stop = onAbort(signal, () => {
+    const stop = onAbort(signal, (reason) => {
       stop();
-      reject(signal.reason as Error);
+      reject(reason);
       cancel?.();
     });
     work.finally(stop).then(resolve, reject);

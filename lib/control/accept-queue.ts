@@ -15,18 +15,6 @@ interface Accept extends Linked<Accept> {
   reject(reason: unknown): void;
 }
 
-interface Unaccepted extends Linked<Unaccepted> {
-  readonly connection: Connection;
-  /** What its messages take, once its dialer has gone. */
-  left: number;
-  /** Its place among the failed connections, if it is one. */
-  failure: Failure | undefined;
-}
-
-interface Failure extends Linked<Failure> {
-  readonly unaccepted: Unaccepted;
-}
-
 /**
  * Matches calls to `accept` with connections, both in order. A connection stays queued after its dialer has gone,
  * since its messages can still be received. When those take too much, the connections that failed are dropped. One
@@ -34,34 +22,34 @@ interface Failure extends Linked<Failure> {
  */
 export class AcceptQueue {
   readonly #accepts = new List<Accept>();
-  readonly #unaccepted = new List<Unaccepted>();
-  readonly #failures = new List<Failure>();
+  /** Each has what its messages take, once its dialer has gone. */
+  readonly #unaccepted = new Map<Connection, number>();
+  /** Those of them that have failed, the oldest failure first. */
+  readonly #failures = new Set<Connection>();
   #mostLeft = LEAST_DEPARTED_BYTES;
-  #count = 0;
   #left = 0;
 
   /** Says why a new dialer must be refused, if it must. */
   makeRoom(): string | undefined {
-    while (this.#count >= MOST_UNACCEPTED && this.#dropOldestFailure());
-    if (this.#count >= MOST_UNACCEPTED) return `${this.#count} connections are waiting for accept()`;
+    while (this.#unaccepted.size >= MOST_UNACCEPTED && this.#dropOldestFailure());
+    if (this.#unaccepted.size >= MOST_UNACCEPTED)
+      return `${this.#unaccepted.size} connections are waiting for accept()`;
     if (this.#left > this.#mostLeft)
       return `${this.#left} bytes from departed dialers are waiting for accept()`;
     return undefined;
   }
 
   accept(signal: AbortSignal | undefined): Promise<Connection> {
-    const ready = this.#unaccepted.first;
+    const [ready] = this.#unaccepted.keys();
     if (ready !== undefined) return Promise.resolve(this.#remove(ready));
     let stop: (() => void) | undefined;
     return new Promise<Connection>((resolve, reject) => {
       const accept: Accept = { previous: undefined, next: undefined, resolve, reject };
       this.#accepts.add(accept);
-      stop =
-        signal &&
-        onAbort(signal, () => {
-          if (this.#accepts.has(accept)) this.#accepts.remove(accept);
-          accept.reject(signal.reason);
-        });
+      stop = onAbort(signal, (reason) => {
+        if (this.#accepts.has(accept)) this.#accepts.remove(accept);
+        reject(reason);
+      });
     }).finally(stop);
   }
 
@@ -73,11 +61,9 @@ export class AcceptQueue {
       accept.resolve(connection);
       return;
     }
-    const unaccepted = { previous: undefined, next: undefined, connection, left: 0, failure: undefined };
-    this.#unaccepted.add(unaccepted);
-    this.#count++;
+    this.#unaccepted.set(connection, 0);
     void connection.closed.then((error) => {
-      if (this.#unaccepted.has(unaccepted)) this.#departed(unaccepted, error !== undefined);
+      if (this.#unaccepted.has(connection)) this.#departed(connection, error !== undefined);
     });
   }
 
@@ -87,35 +73,31 @@ export class AcceptQueue {
       this.#accepts.remove(accept);
       accept.reject(reason);
     }
-    const connections = [];
-    while (this.#unaccepted.first !== undefined) connections.push(this.#remove(this.#unaccepted.first));
-    return connections;
+    return Array.from(this.#unaccepted.keys(), (connection) => this.#remove(connection));
   }
 
-  #departed(unaccepted: Unaccepted, failed: boolean): void {
-    const { messages, bytes } = unaccepted.connection.stats().unreceived;
-    unaccepted.left = messages * MESSAGE_OVERHEAD + bytes;
-    this.#left += unaccepted.left;
-    if (failed)
-      this.#failures.add((unaccepted.failure = { previous: undefined, next: undefined, unaccepted }));
+  #departed(connection: Connection, failed: boolean): void {
+    const { messages, bytes } = connection.stats().unreceived;
+    const left = messages * MESSAGE_OVERHEAD + bytes;
+    this.#unaccepted.set(connection, left);
+    this.#left += left;
+    if (failed) this.#failures.add(connection);
     while (this.#left > this.#mostLeft && this.#dropOldestFailure());
   }
 
   #dropOldestFailure(): boolean {
-    const oldest = this.#failures.first;
+    const [oldest] = this.#failures;
     if (oldest === undefined) return false;
-    const connection = this.#remove(oldest.unaccepted);
-    connection.destroy();
+    this.#remove(oldest).destroy();
     const why = 'it was lost before accept(), and its messages were dropped to make room';
-    report('refuse', connection.info, new RdmaError('ERR_RDMA_CONNECT', why));
+    report('refuse', oldest.info, new RdmaError('ERR_RDMA_CONNECT', why));
     return true;
   }
 
-  #remove(unaccepted: Unaccepted): Connection {
-    this.#unaccepted.remove(unaccepted);
-    if (unaccepted.failure !== undefined) this.#failures.remove(unaccepted.failure);
-    this.#count--;
-    this.#left -= unaccepted.left;
-    return unaccepted.connection;
+  #remove(connection: Connection): Connection {
+    this.#left -= this.#unaccepted.get(connection) ?? 0;
+    this.#unaccepted.delete(connection);
+    this.#failures.delete(connection);
+    return connection;
   }
 }

@@ -88,12 +88,9 @@ export class PendingConnection {
 
 /** Tries once to reach a listener. `open` starts the handshake on the socket. */
 export async function dial(
-  {
-    host,
-    port,
-    timeout,
-    signal,
-  }: { host: string; port: number; timeout: number; signal: AbortSignal | undefined },
+  { host, port }: { host: string; port: number },
+  timeout: number,
+  signal: AbortSignal | undefined,
   open: (socket: Socket) => PendingConnection,
 ): Promise<Peer> {
   const pending = open(connect({ host, port }));
@@ -102,11 +99,7 @@ export async function dial(
       new RdmaError('ERR_RDMA_CONNECT', `timed out after ${timeout} ms, waiting for ${pending.stage}`),
     );
   }, timeout);
-  const stop =
-    signal &&
-    onAbort(signal, () => {
-      pending.cancel(signal.reason);
-    });
+  const stop = onAbort(signal, (reason) => pending.cancel(reason));
   try {
     return await pending.result;
   } catch (error) {
@@ -119,6 +112,6 @@ export async function dial(
     throw new RdmaError('ERR_RDMA_CONNECT', text, { cause: error.cause });
   } finally {
     clearTimeout(timer);
-    stop?.();
+    stop();
   }
 }

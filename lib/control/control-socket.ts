@@ -39,7 +39,7 @@ function wrongSecret(): RdmaError {
 /** The TCP socket of a connection, which outlives its queue pairs. */
 export class ControlSocket implements RecordListener {
   readonly socket: Socket;
-  readonly closed: Promise<void>;
+  readonly closed: Promise<unknown>;
   listener: ControlListener | undefined;
   seal: Seal | undefined;
   waiting = false;
@@ -50,11 +50,7 @@ export class ControlSocket implements RecordListener {
 
   constructor(socket: Socket) {
     this.socket = socket;
-    this.closed = new Promise((resolve) =>
-      socket.once('close', () => {
-        resolve();
-      }),
-    );
+    this.closed = new Promise((resolve) => socket.once('close', resolve));
     socket.setNoDelay(true);
     socket.on('data', (data: Buffer) => this.#read(data));
     socket.on('error', (cause) => this.#read({ cause }));

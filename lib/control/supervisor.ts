@@ -71,7 +71,8 @@ export class Supervisor {
     const { local, peer } = this.#suspension;
     this.#leaveEpoch();
     this.recovery.stopWaiting();
-    this.state = (local ?? peer) === undefined ? this.#stateWithoutLink : 'suspended';
+    if ((local ?? peer) !== undefined) this.state = 'suspended';
+    else this.state = this.transport === undefined ? 'connecting' : 'recovering';
     this.#watchHost(this.transport !== undefined);
     if (this.state !== 'suspended') this.#begin();
     else if (local === undefined && peer !== undefined) this.recovery.expectResume(peer);
@@ -116,10 +117,6 @@ export class Supervisor {
     this.#parts.carriers.rdma.release?.();
     this.recovery.stopWaiting();
     this.#parts.liveness.stop();
-  }
-
-  get #stateWithoutLink(): LinkState {
-    return this.transport === undefined ? 'connecting' : 'recovering';
   }
 
   #begin(): void {

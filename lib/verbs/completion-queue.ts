@@ -4,7 +4,7 @@ import { List, type Linked } from '../common/list.js';
 import { RdmaError } from '../errors.js';
 import type { Abortable } from '../types.js';
 import { CompletionCell as Cell, type NativeCompletionQueue, addon } from '../binding/addon.js';
-import { takeCompletion } from './completions.js';
+import { explainStatus } from '../binding/status.js';
 import type { DeviceEvents } from '../binding/device-events.js';
 import { Device } from './device.js';
 import { callNative } from './native-errors.js';
@@ -13,7 +13,7 @@ import type { Completion } from './types.js';
 import type { Ledger } from './work-queue.js';
 
 interface Waiter extends Linked<Waiter> {
-  stopWatching?: (() => void) | undefined;
+  stopWatching?: () => void;
   resolve(completion: Completion): void;
   reject(reason: unknown): void;
 }
@@ -21,6 +21,40 @@ interface Waiter extends Linked<Waiter> {
 const BATCH = 64;
 // A loop of waits that are all ready at once would otherwise never let timers run.
 const WAITS_PER_TURN = 256;
+// IBV_WC_RECV_RDMA_WITH_IMM.
+const RECEIVED_WRITE = 129;
+
+/** Reads the completion at `cells[at]` and finishes its request. Gives nothing if its pair has been closed. */
+function takeCompletion(cells: Float64Array, at: number, ledger: Ledger): Completion | undefined {
+  const cell = (index: number) => cells[at + index] ?? 0;
+  const posted = ledger.get(cell(Cell.id));
+  if (posted === undefined) return undefined;
+  const { queue, workId, request } = posted;
+  queue.finishThrough(workId);
+
+  const completion: Completion = {
+    id: request.id,
+    queuePair: queue.pair,
+    opcode: cell(Cell.opcode) === RECEIVED_WRITE ? 'receiveWrite' : request.opcode,
+    status: 'IBV_WC_SUCCESS',
+    length: cell(Cell.length),
+    immediate: cell(Cell.immediate) < 0 ? undefined : cell(Cell.immediate),
+    error: undefined,
+  };
+  const status = cell(Cell.status);
+  if (status !== 0) {
+    completion.status = addon().statusName(status);
+    completion.error = new RdmaError(
+      'ERR_RDMA_VERBS',
+      `The ${request.opcode} with id ${request.id} failed with ${explainStatus(status)}. ` +
+        `The vendor's code is ${cell(Cell.vendorError)}.`,
+    );
+  } else if (request.opcode !== 'receive') {
+    // Adapters need not report the length of a send or a write.
+    completion.length = request.ranges.reduce((sum, { length }) => sum + length, 0);
+  }
+  return completion;
+}
 
 /** Where finished work requests are reported. */
 export class CompletionQueue extends Resource {
@@ -84,12 +118,10 @@ export class CompletionQueue extends Resource {
 
   #add(waiter: Waiter, signal: AbortSignal | undefined): void {
     this.#waiters.add(waiter);
-    waiter.stopWatching =
-      signal &&
-      onAbort(signal, () => {
-        this.#remove(waiter).reject(signal.reason);
-        this.#holdLoop();
-      });
+    waiter.stopWatching = onAbort(signal, (reason) => {
+      this.#remove(waiter).reject(reason);
+      this.#holdLoop();
+    });
   }
 
   #remove(waiter: Waiter): Waiter {

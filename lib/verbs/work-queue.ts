@@ -1,4 +1,4 @@
-import { List } from '../common/list.js';
+import { List, type Linked } from '../common/list.js';
 import { RdmaError, codeOf, messageOf } from '../errors.js';
 import { translateError } from './native-errors.js';
 import { type Request, encodeRequest } from './requests.js';
@@ -6,9 +6,7 @@ import type { Completion } from './types.js';
 import { WorkList } from '../binding/work-list.js';
 
 /** A request that the adapter has been given. */
-export interface Posted {
-  previous: Posted | undefined;
-  next: Posted | undefined;
+export interface Posted extends Linked<Posted> {
   readonly queue: WorkQueue;
   readonly workId: number;
   readonly request: Request;
