@@ -1,6 +1,7 @@
-// Compiles lib/ into dist/, and adds what `require` needs. With --clean, it starts from nothing.
+// Compiles lib/ into dist/, and adds what `require` needs and the command. With --clean, it starts from nothing.
 import fs from 'node:fs';
 import { dirname, join, relative } from 'node:path';
+import { buildSync } from 'esbuild';
 import { command, root, run } from './shell.js';
 
 const dist = join(root, 'dist');
@@ -42,6 +43,19 @@ function writeShims() {
   }
 }
 
+/** Loading the modules one by one would take longer than a small copy does. CommonJS starts faster still. */
+function bundleCommandLine() {
+  buildSync({
+    absWorkingDir: root,
+    entryPoints: ['lib/cli/main.ts'],
+    // As deep in the package as the modules that look for its folder.
+    outfile: 'dist/cli/pindown.cjs',
+    ...{ bundle: true, platform: 'node', format: 'cjs', target: 'node20' },
+    define: { 'import.meta.url': 'bundleUrl' },
+    banner: { js: "'use strict';\nconst bundleUrl = require('node:url').pathToFileURL(__filename).href;" },
+  });
+}
+
 await command(() => {
   if (process.argv.includes('--clean')) fs.rmSync(dist, { recursive: true, force: true });
   run(process.execPath, [
@@ -50,4 +64,5 @@ await command(() => {
   ]);
   writeDeclarations();
   writeShims();
+  bundleCommandLine();
 });

@@ -21,7 +21,7 @@ export function listenAddress({ host, port }: Options): { host: string | undefin
 /** HOST:PORT, as `parseAddress` reads it. */
 export function formatAddress(host: string, port: number): string {
   const plain = host.replace(/^::ffff:(?=\d+\.)/, '');
-  return `${isIPv6(plain) ? `[${plain}]` : plain}:${port}`;
+  return `${plain.includes(':') ? `[${plain}]` : plain}:${port}`;
 }
 
 /** The other end's HOST:PORT. */

@@ -6,7 +6,7 @@ import { watchForInterrupts } from './interrupts.js';
 import { describeError, note, print, printError, survivePipeClosing } from './output.js';
 import { printable } from './printable.js';
 
-/** Loaded on demand: on a cluster's shared file system, every module slows the start. */
+/** Loaded on demand, so that `sync` starts ssh before it sets up the library. */
 const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
   ['sync', async () => (await import('./sync/command.js')).sync],
   ['receive', async () => (await import('./receive.js')).receive],
@@ -35,15 +35,21 @@ async function run([first, ...rest]: Buffer[]): Promise<number> {
   return ExitStatus.success;
 }
 
-survivePipeClosing();
-try {
-  const status = await run(rawArguments());
-  if (status !== ExitStatus.success) process.exitCode = status;
-} catch (error) {
+function reportFailure(error: unknown): number {
   printError(error);
   // After a final "-", standard output is for a file's content.
   const output = process.argv.filter((each) => !/^-./.test(each)).at(-1) === '-' ? note : print;
   if (process.argv.includes('--json'))
     output(printable(JSON.stringify({ ok: false, error: describeError(error) })));
-  process.exitCode = statusOfFailure(error);
+  return statusOfFailure(error);
 }
+
+survivePipeClosing();
+// A command that is left waiting, with nothing to wait for, must not end with 0.
+let status: number = ExitStatus.failure;
+process.on('exit', () => {
+  if (status !== ExitStatus.success) process.exitCode = status;
+});
+void run(rawArguments())
+  .catch(reportFailure)
+  .then((outcome) => (status = outcome));

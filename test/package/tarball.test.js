@@ -23,7 +23,7 @@ test('the tarball holds only what is needed', () => {
     paths.filter((path) => !needed.some((shape) => shape.test(path))),
     [],
   );
-  for (const path of ['LICENSE', 'README.md', 'dist/cli/main.js']) assert.ok(paths.includes(path), path);
+  for (const path of ['LICENSE', 'README.md', 'dist/cli/pindown.cjs']) assert.ok(paths.includes(path), path);
 });
 
 test('publint finds no problem', () => {

@@ -21,7 +21,7 @@ export const MiB = 2 ** 20;
 export const secret = 'a secret for tests';
 export const pindownCommand = [
   process.execPath,
-  fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url)),
+  fileURLToPath(new URL('../../dist/cli/pindown.cjs', import.meta.url)),
 ];
 
 /** `prefix` is a command to run it under, and `command` another build of it. It is killed after the test `t`, if it is still running. */

@@ -120,7 +120,10 @@ test('without its addon, doctor says how to build it', async (t) => {
   for (const name of ['dist', 'package.json', 'node_modules/bindings', 'node_modules/file-uri-to-path']) {
     fs.cpSync(name, join(root, name), { recursive: true, dereference: true });
   }
-  const outcome = await run(t, [], { cwd: root, prefix: ['sh', '-c', 'exec "$0" dist/cli/main.js doctor'] });
+  const outcome = await run(t, [], {
+    cwd: root,
+    prefix: ['sh', '-c', 'exec "$0" dist/cli/pindown.cjs doctor'],
+  });
   assertStatus(outcome, 1);
   assert.match(outcome.stdout, /^problem +addon [^]*npm rebuild pindown/);
 });
