@@ -12,6 +12,8 @@
 #include "checksum.h"
 #include "completion_queue.h"
 #include "device.h"
+#include "file_batches.h"
+#include "gcm.h"
 #include "memory_region.h"
 #include "names.h"
 #include "packet_calls.h"
@@ -85,6 +87,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exportVerbs(env, exports);
   exports.Set(ChecksumThreads::className, ChecksumThreads::define(env));
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
+  if (hasGcm()) exports.DefineProperty(function<gcmInBackground>("gcmInBackground"));
   exports.DefineProperties({
       function<nameStatus>("statusName"),
       function<checksum>("checksum"),
@@ -98,6 +101,9 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<chargePinned>("chargePinned"),
       function<pinnedByProcess>("pinnedByProcess"),
       function<yieldProcessor>("yieldProcessor"),
+      function<statFiles>("statFiles"),
+      function<readFiles>("readFiles"),
+      function<writeFiles>("writeFiles"),
       function<tuneSocket>("tuneSocket"),
       function<socketActivity>("socketActivity"),
   });

@@ -7,9 +7,9 @@ const lib = resolve(import.meta.dirname, '../lib');
 const leaves = ['errors', 'settings', 'types'];
 
 export const mayImport = {
-  cli: ['doctor', 'files', 'index'],
+  cli: ['doctor', 'files', 'index', 'binding'],
   doctor: ['cli', 'index', 'verbs', 'control', 'carriers', 'memory', 'binding'],
-  files: ['index'],
+  files: ['index', 'binding'],
   index: ['api'],
   api: ['stream', 'control', 'carriers', 'memory', 'protocol', 'wire', 'binding'],
   stream: ['protocol', 'wire'],

@@ -169,6 +169,8 @@ export interface NativeChecksumThreads {
   close(): void;
 }
 
+type FileBatch = [paths: Uint8Array, cells: Float64Array, folder: number | undefined];
+
 export interface Addon {
   /** Empty on a host without RDMA. */
   deviceNames(): string[];
@@ -224,6 +226,21 @@ export interface Addon {
 
   /** Lets any other thread that is ready to run on this processor go first. */
   yieldProcessor(): void;
+
+  // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/batches.ts describes them.
+  statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
+  readFiles(...batch: [...FileBatch, followsLinks: boolean, content: Uint8Array]): Promise<Float64Array>;
+  writeFiles(...batch: [...FileBatch, content: Uint8Array]): Promise<Float64Array>;
+  /**
+   * AES-256-GCM in place, on the thread pool. The message's last 16 bytes are its tag. Resolves to whether it
+   * succeeded. Absent where the runtime does not export OpenSSL.
+   */
+  gcmInBackground?: (
+    message: Uint8Array,
+    key: Uint8Array,
+    nonce: Uint8Array,
+    encrypts: boolean,
+  ) => Promise<boolean>;
 
   /** Sets TCP keepalive, probing each second after `idleSeconds`, and TCP_USER_TIMEOUT (0 for none). */
   tuneSocket(descriptor: number, idleSeconds: number, userTimeout: number): void;

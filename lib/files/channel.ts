@@ -79,8 +79,8 @@ export class FileChannel {
     this.#stopping.abort(error);
     const cipher = this.cipherFor('outgoing', Tag.stop);
     const reason = Buffer.from(messageOf(error).slice(0, MAX_TEXT) + ' '.repeat(cipher ? SEAL_SIZE : 0));
-    cipher?.seal(reason);
-    this.connection.send(reason, { tag: Tag.stop }).catch(ignore);
+    const send = () => this.connection.send(reason, { tag: Tag.stop });
+    (cipher ? cipher.seal(reason).then(send) : send()).catch(ignore);
     this.#deadline = setTimeout(() => this.connection.destroy(), GRACE).unref();
   }
 
@@ -96,7 +96,7 @@ export class FileChannel {
       const into = Buffer.alloc(4 * MAX_TEXT + SEAL_SIZE);
       const { data } = await this.connection.receive({ tag: Tag.stop, into });
       this.connection.destroy();
-      return (this.cipherFor('incoming', Tag.stop)?.open(data) ?? data).toString();
+      return ((await this.cipherFor('incoming', Tag.stop)?.open(Promise.resolve(data))) ?? data).toString();
     } catch {
       return undefined;
     }

@@ -32,9 +32,9 @@ export class Semaphore {
     this.#changed = new Condition(signal);
   }
 
-  async take(): Promise<void> {
-    if (this.#free === 0) await this.#changed.until(() => this.#free > 0);
-    this.#free--;
+  async take(count = 1): Promise<void> {
+    if (this.#free < count) await this.#changed.until(() => this.#free >= count);
+    this.#free -= count;
   }
 
   give(): void {

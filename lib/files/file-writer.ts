@@ -8,6 +8,7 @@ import type { Incoming } from './incoming.js';
 import type { ArrivalLedger } from './ledger.js';
 import { type Content, type Resumption, confirmHeld, placeFile } from './placement.js';
 import { PIECE_SIZE, type FilePiece, SMALL_FILE, type TransferRecord } from './records.js';
+import { SmallFileWriter } from './small-files.js';
 
 /** Files being written and synced at once, which lets the file system commit them together. */
 const FILES_AT_ONCE = 32;
@@ -28,13 +29,15 @@ export interface AwaitedFile {
 
 /** Puts the content that comes in on disk, with the next file arriving while earlier ones are synced. */
 export class FileWriter {
-  readonly tasks: Tasks;
+  readonly #tasks: Tasks;
+  readonly #smallFiles: SmallFileWriter;
   readonly #channel: FileChannel;
   readonly #incoming: Incoming;
   readonly #ledger: ArrivalLedger;
 
   constructor(channel: FileChannel, incoming: Incoming, ledger: ArrivalLedger) {
-    this.tasks = new Tasks(FILES_AT_ONCE, (error) => channel.stop(error));
+    this.#tasks = new Tasks(FILES_AT_ONCE, (error) => channel.stop(error));
+    this.#smallFiles = new SmallFileWriter((error) => channel.stop(error));
     this.#channel = channel;
     this.#incoming = incoming;
     this.#ledger = ledger;
@@ -48,15 +51,38 @@ export class FileWriter {
       await this.#receiveLarge(file, record);
     } else {
       const content = await this.#incoming.load();
-      if (content) void this.#place(file, record, content);
-      else file.release();
+      if (!content) file.release();
+      else if (this.#addToBatch(file, record, content)) return this.#smallFiles.tasks.vacancy();
+      else void this.#place(file, record, content);
     }
-    await this.tasks.vacancy();
+    await this.#tasks.vacancy();
+  }
+
+  /** Resolves once every file that has been received is in place, or has failed. */
+  async settle(): Promise<void> {
+    this.#smallFiles.flush();
+    await this.#smallFiles.tasks.settle();
+    await this.#tasks.settle();
   }
 
   /** Tells the sender to stop, if the current file is still coming. */
   async decline(fileNumber: number): Promise<void> {
     if (this.#incoming.isInFile) await this.#ledger.replies.write({ kind: 'unwanted', fileNumber });
+  }
+
+  /** A batch renames, so it is not for a receiver that must keep what it finds. */
+  #addToBatch(file: AwaitedFile, record: TransferRecord<'file'>, pieces: FilePiece[]): boolean {
+    const { folder, path } = file;
+    const content = pieces[0] ?? Buffer.of();
+    const isPlain = pieces.length <= 1 && Buffer.isBuffer(content) && file.use === 'write';
+    if (!isPlain || folder.rules.existing === 'keep' || !this.#smallFiles.isUseful) return false;
+    const settle = async (isPlaced: boolean) => {
+      if (!isPlaced) return this.#place(file, record, pieces);
+      await this.#ledger.count('written', path, record.size);
+      file.release();
+    };
+    this.#smallFiles.add(folder, { record, content, settle });
+    return true;
   }
 
   async #receiveLarge(file: AwaitedFile, record: TransferRecord<'file'>): Promise<void> {
@@ -97,7 +123,7 @@ export class FileWriter {
         : placeFile(folder, record, content, resumption));
       await this.#ledger.count(outcome, path, record.size);
     });
-    return this.tasks.add(placed.then(() => file.release()));
+    return this.#tasks.add(placed.then(() => file.release()));
   }
 
   /** One sum for each piece of the file that lies wholly within the `held` bytes of its partial file. */

@@ -4,7 +4,7 @@ import type { FileChannel } from './channel.js';
 import { Semaphore, Tasks } from './concurrency.js';
 import { type DeletionRules, type Extras, deleteExtras, emptyFolder } from './deletion.js';
 import type { Landing } from './destination.js';
-import { asLatin1, joinPath, tolerate } from './file-system.js';
+import { asLatin1, fromLatin1, joinPath, tolerate } from './file-system.js';
 import { type Folder, NameTaken } from './folder.js';
 import type { ArrivalLedger } from './ledger.js';
 import type { Exclusion } from './patterns.js';
@@ -14,6 +14,8 @@ import { system } from './system-calls.js';
 /** Folders that the listing has left, and whose descriptors are held for files that are still to come. */
 const FOLDERS_AWAITING_FILES = 64;
 const SLASH = Buffer.from('/');
+
+type Listed = TransferRecord<'file' | 'link' | 'folder' | 'omitted'>;
 
 /** What a listing must keep to. */
 export interface ListingLimits {
@@ -31,8 +33,10 @@ interface Level {
   isRefused: boolean;
   /** From the top of the transfer. */
   path: Buffer;
+  /** The same in Latin-1, with a final slash unless it is empty. */
+  prefix: string;
   source: Attributes | undefined;
-  lastName?: Buffer;
+  lastName: string;
   /** Its entries that are under way, and 1 until the listing leaves it. */
   holds: number;
 }
@@ -74,6 +78,8 @@ export class FolderStack {
       folder: landing.root,
       isRefused: false,
       path: Buffer.of(),
+      prefix: '',
+      lastName: '',
       source: landing.top,
       holds: 1,
     };
@@ -83,29 +89,41 @@ export class FolderStack {
     return this.#parents.length === 0;
   }
 
-  /** Checks a name. They must ascend within a folder, which rules out a duplicate without a list of those seen. */
-  admit(record: TransferRecord<'file' | 'link' | 'folder' | 'omitted'>): ListedEntry {
+  /** The folder in which the listing's names stand for themselves, if it is open. */
+  get folder(): Folder | undefined {
+    return this.#rename ? undefined : this.#level.folder;
+  }
+
+  /** Checks a name, in Latin-1. They must ascend within a folder, which rules out a duplicate without a list. */
+  check(name: string, kind: Listed['kind']): void {
     const level = this.#level;
     const { excludes, expects } = this.#limits;
-    const { isAtTop } = this;
-    const rename = isAtTop ? this.#landing.rename : undefined;
-    if (level.lastName && level.lastName.compare(record.name) >= 0) {
-      throw protocolError(`the name "${record.name.toString()}" is repeated or out of order`);
-    }
-    const path = joinPath(level.path, record.name);
-    const isExcluded = record.kind !== 'omitted' && excludes?.(asLatin1(path), record.kind === 'folder');
-    if (isExcluded || (rename && level.lastName) || (isAtTop && expects?.(record.name) === false)) {
-      throw protocolError(`it sent "${path.toString()}", which was not asked for`);
-    }
-    level.lastName = record.name;
+    const rename = this.#rename;
+    if (level.lastName >= name)
+      throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);
+    const path = level.prefix + name;
+    const isExcluded = kind !== 'omitted' && excludes?.(path, kind === 'folder');
+    if (isExcluded || (rename && level.lastName) || (this.isAtTop && expects?.(fromLatin1(name)) === false))
+      throw protocolError(`it sent "${fromLatin1(path).toString()}", which was not asked for`);
+    level.lastName = name;
+    level.folder?.notice(rename ? asLatin1(rename) : name);
+  }
+
+  /** `check`, and then `hold`. */
+  admit({ name, kind }: Listed): ListedEntry {
+    this.check(asLatin1(name), kind);
+    return this.hold(name);
+  }
+
+  /** The entry for a name of the present folder that has been checked. */
+  hold(name: Buffer): ListedEntry {
+    const level = this.#level;
     level.holds++;
-    const name = rename ?? record.name;
-    level.folder?.notice(name);
     return {
       folder: level.folder,
       isRefused: level.isRefused,
-      name,
-      path,
+      name: this.#rename ?? name,
+      path: joinPath(level.path, name),
       release: () => this.#release(level),
     };
   }
@@ -141,7 +159,16 @@ export class FolderStack {
     }
     const { name, path } = entry;
     const parent = this.#level;
-    const level: Level = { folder: undefined, isRefused: true, path, source: record, holds: 1 };
+    const prefix = `${asLatin1(path)}/`;
+    const level: Level = {
+      folder: undefined,
+      isRefused: true,
+      path,
+      prefix,
+      lastName: '',
+      source: record,
+      holds: 1,
+    };
     this.#parents.push(parent);
     this.#level = level;
     if (!parent.isRefused) {
@@ -179,6 +206,10 @@ export class FolderStack {
     this.#noteExtras(this.#level);
     await root.finish(top);
     await this.#deleteExtras(root);
+  }
+
+  get #rename(): Buffer | undefined {
+    return this.isAtTop ? this.#landing.rename : undefined;
   }
 
   #release(level: Level): void {

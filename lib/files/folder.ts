@@ -1,5 +1,7 @@
 import { type BigIntStats, constants } from 'node:fs';
 import { codeOf } from '../errors.js';
+import { statFiles, writeFiles } from './batches.js';
+import type { FileTable } from './file-table.js';
 import {
   asLatin1,
   attributesOf,
@@ -11,8 +13,8 @@ import {
   tolerate,
   whereAllowed,
 } from './file-system.js';
-import { Leftovers } from './partial-files.js';
-import { type Attributes, KEPT_MODE_BITS } from './records.js';
+import { Leftovers, partialNameFor } from './partial-files.js';
+import { type Attributes, KEPT_MODE_BITS, type TransferRecord } from './records.js';
 import { system } from './system-calls.js';
 
 const AS_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY;
@@ -89,10 +91,10 @@ export class Folder {
     return system.readdir(this.#anchor);
   }
 
-  /** Call for each name that the source has. */
-  notice(name: Buffer): void {
+  /** Call for each name that the source has, in Latin-1. */
+  notice(name: string): void {
     this.leftovers?.notice(name);
-    const index = this.#indexOf(name);
+    const index = this.#held.length > 0 ? this.#indexOf(name) : undefined;
     if (index !== undefined) this.#isInSource[index] = 1;
   }
 
@@ -105,10 +107,25 @@ export class Folder {
   async lookUp(name: Buffer): Promise<BigIntStats | undefined> {
     if (this.isNew) return undefined;
     const stats = await system.lstat(this.pathOf(name));
-    // Where case is ignored, deleting the old spelling would delete the file that has just been copied.
-    if (stats && this.#held.length > 0 && this.#indexOf(name) === undefined)
-      this.#respelt.add(fold(asLatin1(name)));
+    if (stats) this.#found(asLatin1(name));
     return stats;
+  }
+
+  /** The same for many names, in Latin-1, but it finds only regular files. */
+  async lookUpFiles(names: readonly string[]): Promise<FileTable> {
+    const table = await statFiles(this.#fd, names, false);
+    if (this.#held.length > 0)
+      for (const [row, name] of names.entries()) if (table.has(row)) this.#found(name);
+    return table;
+  }
+
+  /** Puts small files in place of whatever has their names, each once it is synced. Resolves to which it did. */
+  replaceAll(files: readonly { record: TransferRecord<'file'>; content: Buffer }[]): Promise<boolean[]> {
+    const named = files.map(({ record: { name, size, mode, accessed, modified }, content }) => {
+      const facts = { size, mode: mode & KEPT_MODE_BITS, accessed, modified };
+      return { facts, content, temporary: partialNameFor(name), name: asLatin1(name) };
+    });
+    return writeFiles(this.#fd, named);
   }
 
   /** Opens the folder `name`, making it if need be. In a dry run, undefined stands for one that would be made. */
@@ -216,10 +233,13 @@ export class Folder {
     this.#isInSource = new Uint8Array(names.length);
   }
 
+  /** Where case is ignored, deleting the old spelling would delete the file that has just been copied. */
+  #found(name: string): void {
+    if (this.#held.length > 0 && this.#indexOf(name) === undefined) this.#respelt.add(fold(name));
+  }
+
   /** A binary search, since a set of a huge folder's names would double the memory that they take. */
-  #indexOf(name: Buffer): number | undefined {
-    if (this.#held.length === 0) return undefined;
-    const text = asLatin1(name);
+  #indexOf(text: string): number | undefined {
     let low = 0;
     for (let high = this.#held.length; low < high;) {
       const middle = (low + high) >>> 1;

@@ -1,7 +1,7 @@
 import { protocolError } from '../errors.js';
 import type { FileChannel } from './channel.js';
-import { type LaneItem, LaneReader } from './lanes.js';
-import { PIECE_SIZE, type FilePiece, Tag, type TransferRecord, outOfTurn } from './records.js';
+import { type LaneItem, LaneReader, mostContent } from './lanes.js';
+import { type FilePiece, Tag, type TransferRecord, outOfTurn } from './records.js';
 import type { Report } from './report.js';
 
 /** The sender gave up on a file, and reports why itself. */
@@ -62,7 +62,7 @@ export class Incoming {
     const remaining = this.#remaining ?? 0;
     const { progress } = this.#report;
     if (Buffer.isBuffer(next) || (this.#version > 1 && (next.kind === 'hole' || next.kind === 'keep'))) {
-      const due = Math.min(remaining, PIECE_SIZE);
+      const due = Math.min(remaining, mostContent(this.#version));
       if (due === 0 || next.length > due || (this.#version === 1 && next.length < due)) {
         throw protocolError(`${next.length} bytes of a file came where ${due} were due`);
       }

@@ -3,20 +3,24 @@ import { protocolError } from '../errors.js';
 import type { Message } from '../index.js';
 import type { FileChannel } from './channel.js';
 import { type LaneCipher, SEAL_SIZE } from './cipher.js';
-import { PIECE_SIZE, Tag, type TransferRecord, checkRecord } from './records.js';
+import { MOST_CONTENT, PIECE_SIZE, Tag, type TransferRecord, checkRecord } from './records.js';
 
 // A lane is an ordered stream of records and content in one direction. In version 1 each is a message. In
 // version 2 a message is a batch: content, then a JSON array of records, then that array's length.
 
-/** With the library's own pool, this many buffers stay registered under 8 MiB of memlock. */
+/** Messages in flight on a lane. */
 const BUFFERS = 4;
 /** Room for records in a message. It holds the longest one, and is small enough to go without a rendezvous. */
 const RECORD_SPACE = 32 * 1024;
 const LENGTH_SIZE = 4;
 
-const capacityOf = (tag: number) => RECORD_SPACE + (tag === Tag.content ? PIECE_SIZE : 0);
+/** The most content in one message, in this version of the file protocol. */
+export const mostContent = (version: number) => (version === 1 ? PIECE_SIZE : MOST_CONTENT);
 
-/** What a lane carries: a record, or up to a piece of content. */
+const capacityOf = ({ version }: FileChannel, tag: number) =>
+  RECORD_SPACE + (tag === Tag.content ? mostContent(version) : 0);
+
+/** What a lane carries: a record, or some content. */
 export type LaneItem = TransferRecord | Buffer;
 
 /** Sends from a few reused buffers, so that the disk runs while the network does. */
@@ -26,6 +30,8 @@ export class LaneWriter {
   readonly #cipher: LaneCipher | undefined;
   readonly #free: Buffer[] = [];
   readonly #inFlight = new Set<Promise<void>>();
+  readonly #lent = new WeakMap<ArrayBufferLike, Buffer>();
+  #lastPosted: Promise<{ taken: Promise<void> }> | undefined;
   #buffer: Buffer | undefined;
   #contentSize = 0;
   #records: string[] = [];
@@ -49,6 +55,13 @@ export class LaneWriter {
     while (this.#inFlight.size >= BUFFERS) await Promise.race(this.#inFlight);
   }
 
+  /** Room for a message's content. If the start of it is then written, that is not copied, and the room is given up. */
+  lend(): Buffer {
+    const buffer = this.#takeBuffer();
+    this.#lent.set(buffer.buffer, buffer);
+    return buffer.subarray(0, MOST_CONTENT);
+  }
+
   /** Sends what has been written, and resolves once the connection has taken it. */
   async finish(): Promise<void> {
     this.#flush();
@@ -67,9 +80,12 @@ export class LaneWriter {
     const record = encodeJson(content ? { kind: 'data', length: content.length } : item);
     const recordSize = Buffer.byteLength(record) + 1;
     const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
-    if (size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#tag)) this.#flush();
-    this.#buffer ??= this.#takeBuffer();
-    this.#contentSize += content?.copy(this.#buffer, this.#contentSize) ?? 0;
+    const lent = content && this.#lent.get(content.buffer);
+    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#channel, this.#tag)) this.#flush();
+    this.#buffer = lent ?? this.#buffer ?? this.#takeBuffer();
+    if (lent) this.#lent.delete(lent.buffer);
+    else content?.copy(this.#buffer, this.#contentSize);
+    this.#contentSize += content?.length ?? 0;
     this.#records.push(record);
     this.#recordsSize += recordSize;
     this.#pendingFlush ??= setImmediate(() => this.#flush());
@@ -82,7 +98,6 @@ export class LaneWriter {
     if (!buffer || this.#channel.stopped.aborted) return;
     const recordsSize = buffer.write(`[${this.#records.join()}]`, this.#contentSize);
     const end = buffer.writeUInt32LE(recordsSize, this.#contentSize + recordsSize);
-    this.#cipher?.seal(buffer.subarray(0, end + SEAL_SIZE));
     this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end, this.#tag);
     this.#buffer = undefined;
     this.#records = [];
@@ -90,12 +105,18 @@ export class LaneWriter {
   }
 
   #takeBuffer(): Buffer {
-    return this.#free.pop() ?? Buffer.allocUnsafeSlow(capacityOf(this.#tag));
+    return this.#free.pop() ?? Buffer.allocUnsafeSlow(capacityOf(this.#channel, this.#tag));
   }
 
   #send(buffer: Buffer, length: number, tag: number): void {
-    const sent: Promise<void> = this.#channel.connection
-      .send(buffer.subarray(0, length), { tag })
+    const message = buffer.subarray(0, length);
+    const post = () => ({ taken: this.#channel.connection.send(message, { tag }) });
+    // Several are sealed at once, but they leave in order.
+    this.#lastPosted = this.#cipher
+      ? Promise.all([this.#cipher.seal(message), this.#lastPosted]).then(post)
+      : Promise.resolve(post());
+    const sent: Promise<void> = this.#lastPosted
+      .then(({ taken }) => taken)
       .catch((error: unknown) => this.#channel.stop(error))
       .then(() => {
         this.#inFlight.delete(sent);
@@ -125,7 +146,6 @@ export class LaneReader {
   readonly #tag: number | undefined;
   readonly #cipher: LaneCipher | undefined;
   readonly #posted: { into: Buffer; message: Promise<Message> }[] = [];
-  #opened: Promise<unknown> = Promise.resolve();
   #lent: Buffer;
   #items: LaneItem[] = [];
   #taken = 0;
@@ -134,8 +154,8 @@ export class LaneReader {
     this.#channel = channel;
     this.#tag = channel.version === 1 ? undefined : tag;
     this.#cipher = channel.cipherFor('incoming', tag);
-    this.#lent = Buffer.allocUnsafeSlow(capacityOf(tag));
-    while (this.#posted.length < BUFFERS - 1) this.#post(Buffer.allocUnsafeSlow(capacityOf(tag)));
+    this.#lent = Buffer.allocUnsafeSlow(capacityOf(channel, tag));
+    while (this.#posted.length < BUFFERS - 1) this.#post(Buffer.allocUnsafeSlow(capacityOf(channel, tag)));
   }
 
   /** The next item in the order sent. Content is valid until the next call. */
@@ -155,13 +175,10 @@ export class LaneReader {
   }
 
   #post(into: Buffer) {
-    const cipher = this.#cipher;
-    let message = this.#channel.connection.receive({ tag: this.#tag, into });
-    if (cipher) {
-      // Opened as they come, while an earlier one is being written, but always in order.
-      const inTurn = Promise.all([message, this.#opened]);
-      this.#opened = message = inTurn.then(([{ tag, data }]) => ({ tag, data: cipher.open(data) }));
-    }
+    const arrival = this.#channel.connection.receive({ tag: this.#tag, into });
+    // Each is opened as it comes, while an earlier one is being written.
+    const opened = this.#cipher?.open(arrival.then(({ data }) => data));
+    const message = opened?.then((data) => ({ tag: this.#tag ?? 0, data })) ?? arrival;
     // Receives that are still posted at the end reject, and nobody takes them.
     message.catch(() => undefined);
     const posted = { into, message };

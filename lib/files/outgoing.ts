@@ -1,5 +1,6 @@
 import { type Readable, addAbortSignal } from 'node:stream';
 import { protocolError } from '../errors.js';
+import { type LoadedFile, readFiles } from './batches.js';
 import type { FileChannel } from './channel.js';
 import { Handoff } from './concurrency.js';
 import { sumOf } from './file-system.js';
@@ -18,9 +19,6 @@ export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
   record: TransferRecord<'file'>;
   stream?: Readable | undefined;
 }
-
-/** A small file that has been read ahead of its turn, or the reason why it could not be. */
-export type Preloaded = { record: TransferRecord<'file'>; content: Buffer } | SourceError | undefined;
 
 /** Splits a piece into its runs of data and of zeros. */
 function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
@@ -43,7 +41,7 @@ export class Outgoing {
   readonly #channel: FileChannel;
   readonly #report: Report;
   readonly #copyLinks: boolean;
-  readonly #buffers = [Buffer.allocUnsafeSlow(PIECE_SIZE), Buffer.allocUnsafeSlow(PIECE_SIZE)] as const;
+  readonly #buffers = [Buffer.allocUnsafeSlow(PIECE_SIZE), Buffer.allocUnsafeSlow(PIECE_SIZE)];
   /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
   #sums: { queue: Handoff<string>; mostLeft: number } | undefined;
   /** In version 1 the receiver counts the files that were begun, and knows no other numbers. */
@@ -56,29 +54,24 @@ export class Outgoing {
     this.#copyLinks = copyLinks;
   }
 
-  /** Reads a small file whole. Many of these may run at once. */
-  async preload(wanted: WantedFile): Promise<Preloaded> {
-    if (wanted.record.size > SMALL_FILE || wanted.stream || wanted.resumes) return undefined;
-    try {
-      return await this.#use(wanted, async (file) =>
-        file.record.size > SMALL_FILE ? undefined : { record: file.record, content: await file.load() },
-      );
-    } catch (error) {
-      if (error instanceof SourceError) return error;
-      throw error;
-    }
+  /** Reads those of the files that are small. Any that it leaves out are read in their turn, and a fault is reported then. */
+  async preload(files: WantedFile[]): Promise<Map<WantedFile, LoadedFile | undefined>> {
+    const small = files.filter(
+      ({ record, stream, resumes }) => record.size <= SMALL_FILE && !stream && !resumes,
+    );
+    const loaded = await readFiles(small, this.#copyLinks);
+    return new Map(small.map((file, index) => [file, loaded[index]]));
   }
 
-  async send(wanted: WantedFile, preloaded: Preloaded): Promise<void> {
+  async send(wanted: WantedFile, preloaded: LoadedFile | undefined): Promise<void> {
     const { progress } = this.#report;
     const bytesBefore = progress.bytes;
     const filesBegun = this.#filesBegun;
     this.#report.currentPath = wanted.path;
     try {
-      if (preloaded instanceof SourceError) throw preloaded;
-      if (preloaded) await this.#sendSmall(wanted, preloaded.record, preloaded.content);
+      if (preloaded) await this.#sendSmall(wanted, preloaded);
       else if (wanted.stream) await this.#sendStream(wanted.record, wanted.stream);
-      else await this.#use(wanted, (file) => this.#sendLarge(wanted, file));
+      else await this.#sendFromDisk(wanted);
     } catch (error) {
       this.#channel.stopped.throwIfAborted();
       if (!(error instanceof SourceError)) throw error;
@@ -101,8 +94,12 @@ export class Outgoing {
     this.#sums = undefined;
   }
 
-  #use<Result>({ path, record }: WantedFile, work: (file: SourceFile) => Promise<Result>): Promise<Result> {
-    return SourceFile.use({ path, name: record.name, copyLinks: this.#copyLinks }, work);
+  #sendFromDisk(wanted: WantedFile): Promise<void> {
+    const source = { path: wanted.path, name: wanted.record.name, copyLinks: this.#copyLinks };
+    return SourceFile.use(source, async (file) => {
+      if (file.record.size > SMALL_FILE || wanted.resumes) return this.#sendLarge(wanted, file);
+      return this.#sendSmall(wanted, { facts: file.record, content: await file.load() });
+    });
   }
 
   /** Answers a receiver that only wanted to compare, or has the same bytes, and says whether it did. */
@@ -123,10 +120,11 @@ export class Outgoing {
     return this.lane.write(piece);
   }
 
-  async #sendSmall(wanted: WantedFile, record: TransferRecord<'file'>, content: Buffer): Promise<void> {
+  async #sendSmall(wanted: WantedFile, { facts, content }: LoadedFile): Promise<void> {
     const { unlessSum } = wanted;
     if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, wanted))) return;
-    await this.#begin(record);
+    const { size, mode, accessed, modified } = facts;
+    await this.#begin({ kind: 'file', name: wanted.record.name, size, mode, accessed, modified });
     if (content.length > 0) await this.#sendPiece(content);
     await this.lane.write({ kind: 'whole' });
   }
@@ -139,8 +137,11 @@ export class Outgoing {
     if (sums) this.#sums = { queue: sums, mostLeft: Math.ceil(file.record.size / PIECE_SIZE) };
     await this.#begin(file.record);
     const fileNumber = version === 1 ? this.#filesBegun : wanted.fileNumber;
+    // What goes as it is, in large messages, is read straight into the lane. The rest takes turns in two buffers.
+    const goesAsItIs = version > 1 && !sums && !file.isSparse;
+    const room = () => (goesAsItIs ? this.lane.lend() : (this.#buffers.reverse()[0] as Buffer));
     try {
-      for await (const piece of file.pieces(this.#buffers, stopped)) {
+      for await (const piece of file.pieces(room, stopped)) {
         if (this.unwantedFileNumber === fileNumber) return await this.lane.write({ kind: 'abandoned' });
         const [theirs] = (await sums?.take(1)) ?? [];
         if (theirs === undefined) sums = undefined;

@@ -40,9 +40,9 @@ function thisWriter() {
 }
 
 /** A name to write `name` under, which no other writer will use. */
-export function partialNameFor(name: Buffer): Buffer {
+export function partialNameFor(name: Buffer): string {
   const { place, process } = thisWriter();
-  return Buffer.from(`.pindown-2-${digestOf(name, 16)}-${place}-${process}-${serial++}.part`);
+  return `.pindown-2-${digestOf(name, 16)}-${place}-${process}-${serial++}.part`;
 }
 
 /** Leaves a partial file that has been closed for any later run to take over. */
@@ -83,11 +83,11 @@ export class Leftovers {
     }
   }
 
-  /** Call for each name that is sent. One that only looks like a partial file is never touched. */
-  notice(name: Buffer): void {
+  /** Call for each name that is sent, in Latin-1. One that only looks like a partial file is never touched. */
+  notice(name: string): void {
     if (this.#byDigest.size === 0) return;
-    this.#byDigest.get(digestIn(asLatin1(name)) ?? '')?.delete(asLatin1(name));
-    const partials = this.#partialsOf(name);
+    this.#byDigest.get(digestIn(name) ?? '')?.delete(name);
+    const partials = this.#partialsOf(fromLatin1(name));
     if (partials) this.#superseded.push(partials);
   }
 

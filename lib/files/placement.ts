@@ -102,10 +102,11 @@ export async function sumOfExisting(folder: Folder, name: Buffer, size: number, 
 /** Compares every byte of the file that has this name with `content`. Throws NameTaken if any differs. */
 export async function confirmHeld(folder: Folder, name: Buffer, content: Content): Promise<PlacementOutcome> {
   return reading<PlacementOutcome>(folder.pathOf(name), async (fd) => {
-    let buffer: Buffer | undefined;
+    let buffer = Buffer.of();
     let position = 0;
     for await (const piece of content) {
-      const present = (buffer ??= Buffer.allocUnsafe(piece.length)).subarray(0, piece.length);
+      if (buffer.length < piece.length) buffer = Buffer.allocUnsafe(piece.length);
+      const present = buffer.subarray(0, piece.length);
       const isSame =
         Buffer.isBuffer(piece) && (await readExactly(fd, present, position)) && present.equals(piece);
       if (!isSame) throw new NameTaken();
@@ -204,7 +205,7 @@ export async function placeFile(
   resumption?: Resumption,
 ): Promise<PlacementOutcome> {
   const { name } = record;
-  const temporary = folder.pathOf(partialNameFor(name));
+  const temporary = folder.pathOf(Buffer.from(partialNameFor(name)));
   const describe = resumption?.describe;
   let isPublished = false;
   let isWorthKeeping = false;
@@ -255,7 +256,7 @@ export async function placeLink(
   }
   if (existing && rules.existing === 'keep') throw new NameTaken();
   if (rules.dryRun) return 'written';
-  const temporary = folder.pathOf(partialNameFor(name));
+  const temporary = folder.pathOf(Buffer.from(partialNameFor(name)));
   try {
     await folder.write(() => system.symlink(target, temporary));
     await setTimes(temporary);

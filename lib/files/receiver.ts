@@ -4,6 +4,7 @@ import type { Connection } from '../index.js';
 import { FileChannel, type TransferOptions } from './channel.js';
 import { Semaphore, Tasks } from './concurrency.js';
 import type { Landing } from './destination.js';
+import { FileRun } from './file-run.js';
 import { type AwaitedFile, FileWriter } from './file-writer.js';
 import { type ListedEntry, FolderStack, type ListingLimits } from './folder-stack.js';
 import { NameTaken } from './folder.js';
@@ -11,7 +12,14 @@ import { Incoming } from './incoming.js';
 import { LaneReader } from './lanes.js';
 import { ArrivalLedger } from './ledger.js';
 import { judgeFile, placeLink, refreshFile, sumOfExisting } from './placement.js';
-import { FILES_LISTED_AHEAD, SMALL_FILE, Tag, type TransferRecord, outOfTurn } from './records.js';
+import {
+  FILES_LISTED_AHEAD,
+  KEPT_MODE_BITS,
+  SMALL_FILE,
+  Tag,
+  type TransferRecord,
+  outOfTurn,
+} from './records.js';
 
 const LOOKUPS_AT_ONCE = 32;
 
@@ -57,7 +65,7 @@ class TreeReceiver {
     const lanes = [this.#readListing(listing), ...(listing ? [this.#readContent()] : [])];
     await Promise.all(lanes.map((lane) => lane.catch((error: unknown) => this.#channel.stop(error))));
     await this.#lookups.settle();
-    await this.#writer.tasks.settle();
+    await this.#writer.settle();
     await this.#folders.close();
     this.#channel.stopped.throwIfAborted();
     await this.#folders.finishTop();
@@ -70,6 +78,7 @@ class TreeReceiver {
       const record = await (listing ? listing.next() : this.#incoming.nextRecord());
       if (Buffer.isBuffer(record)) throw outOfTurn(record);
       if (record.kind === 'file') await (listing ? this.#offerFile(record) : this.#takeUnaskedFile(record));
+      else if (record.kind === 'files' && listing) await this.#offerRun(new FileRun(record));
       else if (record.kind === 'link')
         void this.#lookups.add(this.#takeLink(this.#folders.admit(record), record));
       else if (record.kind === 'folder') await this.#folders.enter(record);
@@ -103,6 +112,32 @@ class TreeReceiver {
     void this.#lookups.add(this.#answer(this.#folders.admit(record), record, ++this.#fileNumber));
   }
 
+  /** One look at all the files settles those that are up to date, which in a repeated copy is nearly all. */
+  async #offerRun(run: FileRun): Promise<void> {
+    const { names, table } = run;
+    const { folder } = this.#folders;
+    for (const name of names) this.#folders.check(name, 'file');
+    await this.#fileWindow.take(names.length);
+    const goesByTime = folder?.rules.existing === 'update' && !folder.rules.checksum && !folder.isNew;
+    const existing = goesByTime ? await folder.lookUpFiles(names) : undefined;
+    for (let row = 0; row < names.length; row++) {
+      const fileNumber = ++this.#fileNumber;
+      if (existing?.agrees(table, row) && (existing.modeAt(row) & ~KEPT_MODE_BITS) === 0) {
+        this.#ledger.arrived.identical++;
+        this.#skip(fileNumber, table.sizeAt(row));
+      } else {
+        const record = run.at(row);
+        void this.#lookups.add(this.#answer(this.#folders.hold(record.name), record, fileNumber));
+        await this.#lookups.vacancy();
+      }
+    }
+  }
+
+  #skip(fileNumber: number, size: number): void {
+    this.#fileWindow.give();
+    this.#ledger.skip(fileNumber, size);
+  }
+
   async #answer(entry: ListedEntry, listed: TransferRecord<'file'>, fileNumber: number): Promise<void> {
     let isRequested = false;
     await this.#ledger.attempt(entry.path, async () => {
@@ -123,8 +158,7 @@ class TreeReceiver {
     });
     if (isRequested) return;
     entry.release();
-    this.#fileWindow.give();
-    this.#ledger.skip(fileNumber, listed.size);
+    this.#skip(fileNumber, listed.size);
   }
 
   /** Settles a file whose content is not needed, and otherwise returns what to do with that. */

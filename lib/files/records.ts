@@ -20,8 +20,10 @@ export const FILE_PROTOCOL = { protocol: 'pindown-files', version: 1, newest: 2 
 /** Each lane has a message tag. A stop has its own, so that it overtakes whatever is queued. */
 export const Tag = { record: 0, content: 1, stop: 2, listing: 3 } as const;
 
-/** Files are read, sent and compared in pieces of this size. */
+/** Files are compared in pieces of this size, and version 1 sends them so. */
 export const PIECE_SIZE = 1024 * 1024;
+/** The most content in a message of version 2. Each message wakes both ends several times, whatever its size. */
+export const MOST_CONTENT = 4 * PIECE_SIZE;
 /** Files up to this size are held in memory, so that many can be read or written at once. */
 export const SMALL_FILE = 256 * 1024;
 /** Files that may be listed ahead of their content. */
@@ -52,6 +54,16 @@ const component: Check<Buffer> = (value, field) => {
   return name;
 };
 
+/** Names that are separated by slashes. */
+const components: Check<Buffer> = (value, field) => {
+  const names = base64Bytes(value, field);
+  if (/\0|(?:^|\/)(?:\.{0,2}(?:\/|$)|[^/]{4096})/.test(names.toString('latin1')))
+    throw protocolError(
+      `one of its ${field} is empty or too long, holds a NUL or could lead outside its folder`,
+    );
+  return names;
+};
+
 const count = integer(0);
 const flag = optional(oneOf(true, false));
 const pieceLength = integer(1, PIECE_SIZE);
@@ -60,6 +72,9 @@ const sha256 = matching(/^[\w+/]{43}=$/);
 const time = numberWithin(1e22);
 const modeAndTimes = { mode: integer(0, 0o7777), accessed: time, modified: time };
 const entry = { name: component, ...modeAndTimes };
+
+/** Checks what a `files` record says of one file. */
+export const checkFacts = shape({ size: count, ...modeAndTimes });
 
 const RECORDS = {
   file: shape({ ...entry, size: count, isStream: flag }),
@@ -85,12 +100,14 @@ const RECORDS = {
     /** Set where a folder's contents are copied, so that the destination stands for that folder. */
     top: optional(shape(modeAndTimes)),
   }),
+  /** Short for a `file` record for each. See `FileRun`. */
+  files: shape({ names: components, facts: base64Bytes }),
   omitted: shape({ name: component }),
   skip: shape({ fileNumbers: listOf(count, MOST_SKIPS) }),
   want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),
   same: shape({}),
   differs: shape({}),
-  data: shape({ length: pieceLength }),
+  data: shape({ length: integer(1, MOST_CONTENT) }),
   hole: shape({ length: pieceLength }),
   keep: shape({ length: pieceLength }),
   sum: shape({ sum: optional(sha256) }),

@@ -2,17 +2,25 @@ import { hostname } from 'node:os';
 import type { Connection } from '../index.js';
 import { FileChannel, type TransferOptions } from './channel.js';
 import { Handoff, Semaphore } from './concurrency.js';
+import { FileRun } from './file-run.js';
 import { bootId } from './file-system.js';
 import { LaneReader, LaneWriter } from './lanes.js';
 import { Outgoing, type WantedFile } from './outgoing.js';
 import { FILES_LISTED_AHEAD, Tag, type TransferRecord, outOfTurn } from './records.js';
 import type { Report, Totals } from './report.js';
 import { StrayLinks } from './stray-links.js';
-import type { Found, Tree } from './walk.js';
+import { type DestinationTest, type Found, type Tree, foundIn, oneByOne } from './walk.js';
 
-const FILES_READ_AT_ONCE = 16;
+const FILES_READ_AT_ONCE = 64;
 /** Milliseconds after which a copy is long enough for its progress to be worth a second walk. */
 const COUNT_AFTER = 3000;
+
+/** Files that have been listed together. Most are never wanted, so the rest is worked out only on demand. */
+interface Offer {
+  firstNumber: number;
+  sizeAt(row: number): number;
+  find(row: number): Pick<WantedFile, 'record' | 'path' | 'stream'>;
+}
 
 function isThisHost(ready: TransferRecord<'ready'>): boolean {
   const ours = bootId();
@@ -32,7 +40,7 @@ class TreeSender {
   readonly #outgoing: Outgoing;
   /** Bounds what has been listed and not yet dealt with. */
   readonly #window: Semaphore;
-  readonly #unanswered = new Map<number, WantedFile>();
+  readonly #unanswered = new Map<number, Offer>();
   readonly #toSend: Handoff<WantedFile | TransferRecord>;
   readonly #listed: Totals = { files: 0, bytes: 0 };
   #state: 'listing' | 'listed' | 'done' = 'listing';
@@ -53,25 +61,24 @@ class TreeSender {
     const ready = await this.#replies.next();
     if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
     const destination = isThisHost(ready) ? ready.folder : undefined;
-    const count = () => void this.#count(destination).catch((error: unknown) => this.#channel.stop(error));
+    const isDestination = (identity: string) => identity === destination;
+    const count = () => void this.#count(isDestination).catch((error: unknown) => this.#channel.stop(error));
     const timer = setTimeout(count, COUNT_AFTER);
     try {
-      await Promise.all([this.#list(destination), this.#sendAll(), this.#readReplies()]);
+      await Promise.all([this.#list(isDestination), this.#sendAll(), this.#readReplies()]);
     } finally {
       clearTimeout(timer);
     }
   }
 
-  async #list(destination: string | undefined): Promise<void> {
+  async #list(isDestination: DestinationTest): Promise<void> {
     const strayLinks = new StrayLinks(this.#tree.sources);
-    for await (const group of this.#tree.walk(destination)) {
-      for (const found of group) {
+    for await (const group of this.#tree.walk(isDestination)) {
+      for (const found of this.#listing ? group : group.flatMap(oneByOne)) {
         const { record } = found;
         if (record.kind === 'problem') this.#report.add(record);
         else if (record.kind === 'link') strayLinks.consider(found.path, record.target);
-        if (record.kind === 'file' || (!this.#listing && record.kind !== 'omitted'))
-          await this.#window.take();
-        this.#enqueue(found);
+        await this.#enqueue(found);
         await this.#listing?.write(record);
       }
     }
@@ -86,24 +93,44 @@ class TreeSender {
     this.#endIfAnswered();
   }
 
-  #enqueue({ record, path, stream }: Found): void {
-    if (record.kind === 'file') {
-      const file = { fileNumber: ++this.#listed.files, record, path, stream };
-      this.#listed.bytes += record.size;
-      if (this.#listing) this.#unanswered.set(file.fileNumber, file);
-      else this.#toSend.push(file);
+  async #enqueue({ record, path, stream }: Found): Promise<void> {
+    if (record.kind === 'files') {
+      const run = new FileRun(record);
+      await this.#offer(
+        run.names.length,
+        (row) => run.table.sizeAt(row),
+        (row) => foundIn(path, run, row),
+      );
+    } else if (record.kind === 'file') {
+      await this.#offer(
+        1,
+        () => record.size,
+        () => ({ record, path, stream }),
+      );
     } else if (!this.#listing && record.kind !== 'omitted') {
+      await this.#window.take();
       this.#toSend.push(record);
     }
   }
 
+  async #offer(count: number, sizeAt: Offer['sizeAt'], find: Offer['find']): Promise<void> {
+    await this.#window.take(count);
+    const offer = { firstNumber: this.#listed.files + 1, sizeAt, find };
+    for (let row = 0; row < count; row++) {
+      const fileNumber = ++this.#listed.files;
+      this.#listed.bytes += sizeAt(row);
+      if (this.#listing) this.#unanswered.set(fileNumber, offer);
+      else this.#toSend.push({ ...find(row), fileNumber });
+    }
+  }
+
   /** A second walk, ahead of the first, so that the copy starts at once and no list of the tree is held. */
-  async #count(destination: string | undefined): Promise<void> {
+  async #count(isDestination: DestinationTest): Promise<void> {
     const totals = { files: 0, bytes: 0 };
     if (this.#state !== 'listing') return;
-    for await (const group of this.#tree.walk(destination)) {
+    for await (const group of this.#tree.walk(isDestination)) {
       if (this.#state !== 'listing' || this.#channel.stopped.aborted) return;
-      for (const { record } of group) {
+      for (const { record } of group.flatMap(oneByOne)) {
         if (record.kind !== 'file') continue;
         totals.files++;
         totals.bytes += record.size;
@@ -126,11 +153,9 @@ class TreeSender {
   async #sendAll(): Promise<void> {
     const outgoing = this.#outgoing;
     for (let group; (group = await this.#toSend.take(FILES_READ_AT_ONCE)).length > 0;) {
-      const preloaded = await Promise.all(
-        group.map(async (item) => ('kind' in item ? undefined : outgoing.preload(item))),
-      );
-      for (const [index, item] of group.entries()) {
-        await ('kind' in item ? outgoing.lane.write(item) : outgoing.send(item, preloaded[index]));
+      const preloaded = await outgoing.preload(group.filter((item): item is WantedFile => !('kind' in item)));
+      for (const item of group) {
+        await ('kind' in item ? outgoing.lane.write(item) : outgoing.send(item, preloaded.get(item)));
         this.#window.give();
       }
     }
@@ -155,14 +180,15 @@ class TreeSender {
 
   /** The receiver names a file by its number, so it can ask for nothing that was not listed. */
   #takeAnswer(fileNumber: number, answer: TransferRecord<'skip' | 'want'>): void {
-    const file = this.#unanswered.get(fileNumber);
-    if (!file) throw outOfTurn(answer);
+    const offer = this.#unanswered.get(fileNumber);
+    if (!offer) throw outOfTurn(answer);
     this.#unanswered.delete(fileNumber);
     if (answer.kind === 'want') {
       const { unlessSum, compareOnly, resumes } = answer;
-      this.#toSend.push(Object.assign(file, { unlessSum, compareOnly, resumes }));
+      const { record, path, stream } = offer.find(fileNumber - offer.firstNumber);
+      this.#toSend.push({ fileNumber, record, path, stream, unlessSum, compareOnly, resumes });
     } else {
-      this.#report.spare(file.record.size);
+      this.#report.spare(offer.sizeAt(fileNumber - offer.firstNumber));
       this.#window.give();
     }
     this.#endIfAnswered();

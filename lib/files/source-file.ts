@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { type BigIntStats, constants } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { READ_NO_LINK, readExactly, sumOfFile } from './file-system.js';
-import { PIECE_SIZE, SMALL_FILE, type TransferRecord } from './records.js';
+import { SMALL_FILE, type TransferRecord } from './records.js';
 import { system } from './system-calls.js';
 import { fileRecord, whyUnreadable } from './walk.js';
 
@@ -85,23 +85,25 @@ export class SourceFile {
     return sum;
   }
 
-  /** The content, read one piece ahead into two buffers of the caller's. It ends only if nothing changed. */
-  async *pieces(buffers: readonly [Buffer, Buffer], signal: AbortSignal): AsyncGenerator<Buffer> {
+  /** The content, read one piece ahead, each into a buffer from `room`. It ends only if nothing changed. */
+  async *pieces(room: () => Buffer, signal: AbortSignal): AsyncGenerator<Buffer> {
     const { size } = this.record;
     // A write through a mapping need not move the file's times, so only a second reading shows it.
     const hash = size > SMALL_FILE && (await isMappedForWriting(this.#before)) && createHash('sha256');
-    const readAt = (position: number) => {
+    let position = 0;
+    const readNext = () => {
       if (position >= size) return undefined;
-      const buffer = buffers[(position / PIECE_SIZE) % 2 === 0 ? 0 : 1];
-      const piece = this.#read(buffer.subarray(0, Math.min(PIECE_SIZE, size - position)), position);
+      const into = room().subarray(0, size - position);
+      const piece = this.#read(into, position);
+      position += into.length;
       piece.catch(() => undefined);
       return piece;
     };
-    let ahead = readAt(0);
+    let ahead = readNext();
     try {
-      for (let position = PIECE_SIZE; ahead; position += PIECE_SIZE) {
+      while (ahead) {
         const piece: Buffer = await ahead;
-        ahead = readAt(position);
+        ahead = readNext();
         if (hash) hash.update(piece);
         yield piece;
       }

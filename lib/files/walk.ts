@@ -1,36 +1,37 @@
 import type { BigIntStats } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { setFlagsFromString } from 'node:v8';
+import { statFiles } from './batches.js';
+import { FileRun, LONGEST_RUN } from './file-run.js';
 import { asLatin1, attributesOf, fromLatin1, identityOf, joinPath, reasonOf } from './file-system.js';
 import type { Exclusion } from './patterns.js';
 import { DEEPEST_FOLDER, type TransferRecord, problem } from './records.js';
 import type { SourcePath } from './sources.js';
 import { system } from './system-calls.js';
 
-const LOOKUPS_AT_ONCE = 32;
 const HUGE_FOLDER = 50_000;
 const NO_SUCH_FILE = 'no such file or directory (ENOENT)';
 
 /** What a walk meets. */
 export interface Found {
   /** What to tell the receiver. */
-  record: TransferRecord<'file' | 'link' | 'folder' | 'leave' | 'omitted' | 'problem'>;
-  /** Where it is at the sender. */
+  record: TransferRecord<'file' | 'files' | 'link' | 'folder' | 'leave' | 'omitted' | 'problem'>;
+  /** Where it is at the sender. For `files`, where their folder is. */
   path: Buffer;
   /** Set where the content is to come from a pipe. */
   stream?: Readable;
 }
+
+/** Whether a folder's identity is that of the one being received into. Copying that into itself would never end. */
+export type DestinationTest = (identity: string) => boolean;
 
 /** What a transfer copies. */
 export interface Tree {
   readonly sources: readonly SourcePath[];
   readonly copyLinks: boolean;
   outline(): Promise<TransferRecord<'begin'>>;
-  /**
-   * Yields the entries depth first, in order of name, a few at a time. `destination` identifies the
-   * receiver's folder when that is on this host, since copying it into itself would never end.
-   */
-  walk(destination: string | undefined): AsyncIterable<Found[]> | Iterable<Found[]>;
+  /** Yields the entries depth first, in order of name, a few at a time. */
+  walk(isDestination: DestinationTest): AsyncIterable<Found[]> | Iterable<Found[]>;
 }
 
 /** Why a source failed, in words that make sense at either end. */
@@ -44,12 +45,31 @@ export function fileRecord(name: Buffer, stats: BigIntStats): TransferRecord<'fi
   return { kind: 'file', name, size: Number(stats.size), mode, accessed, modified };
 }
 
+/** One file of a run, as if it had been found by itself. */
+export function foundIn(
+  folder: Buffer,
+  run: FileRun,
+  row: number,
+): Found & { record: TransferRecord<'file'> } {
+  const record = run.at(row);
+  return { record, path: joinPath(folder, record.name) };
+}
+
+/** The same entries, with no runs. */
+export function oneByOne(found: Found): Found[] {
+  if (found.record.kind !== 'files') return [found];
+  const run = new FileRun(found.record);
+  return run.names.map((_, row) => foundIn(found.path, run, row));
+}
+
 const failure = (path: Buffer, reason: string): Found => ({ path, record: problem('failed', path, reason) });
 
 /** The names in one folder of the transfer, and the paths that each comes from. Several sources may merge. */
 interface Listing {
   names: readonly string[];
   pathsOf(name: string): Buffer[];
+  /** Set where all the names come from this one folder. */
+  folder?: Buffer;
 }
 
 /** Where a walk is. */
@@ -58,7 +78,7 @@ interface Position {
   prefix: string;
   /** The identities of the folders that it is in. */
   ancestors: readonly string[];
-  destination: string | undefined;
+  isDestination: DestinationTest;
 }
 
 /** One name, examined. A folder also has its identity, and every path that it merges. */
@@ -90,16 +110,17 @@ export class DiskTree implements Tree {
     }
     const kinds = [];
     for (const source of this.sources) {
-      for await (const group of this.#walkTop([source], undefined)) {
-        kinds.push(...group.map(({ record }) => record.kind).filter((kind) => !/leave|problem/.test(kind)));
+      for await (const group of this.#walkTop([source], () => false)) {
+        const records = group.flatMap(oneByOne).map(({ record }) => record);
+        kinds.push(...records.map(({ kind }) => kind).filter((kind) => !/leave|problem/.test(kind)));
         if (kinds.length > 1) return { kind: 'begin', holds: 'more' };
       }
     }
     return { kind: 'begin', holds: kinds[0] === 'folder' ? 'empty folder' : kinds[0] ? 'file' : 'nothing' };
   }
 
-  walk(destination: string | undefined): AsyncGenerator<Found[]> {
-    return this.#walkTop(this.sources, destination);
+  walk(isDestination: DestinationTest): AsyncGenerator<Found[]> {
+    return this.#walkTop(this.sources, isDestination);
   }
 
   /** In order. */
@@ -109,22 +130,21 @@ export class DiskTree implements Tree {
     return names;
   }
 
-  async *#walkTop(sources: readonly SourcePath[], destination: string | undefined): AsyncGenerator<Found[]> {
+  async *#walkTop(sources: readonly SourcePath[], isDestination: DestinationTest): AsyncGenerator<Found[]> {
     const { listing, failures } = await list(sources, (path) => this.#namesIn(path));
     yield failures;
-    yield* this.#walkFolder(listing, { prefix: '', ancestors: [], destination });
+    yield* this.#walkFolder(listing, { prefix: '', ancestors: [], isDestination });
   }
 
   async *#walkFolder(listing: Listing, position: Position): AsyncGenerator<Found[]> {
-    for (let start = 0; start < listing.names.length; start += LOOKUPS_AT_ONCE) {
-      const names = listing.names.slice(start, start + LOOKUPS_AT_ONCE);
-      const examined = names.map((name) => {
-        const paths = listing.pathsOf(name);
-        const sole = paths.length === 1 ? paths[0] : undefined;
-        return sole ? this.#examine(name, sole, position) : this.#merge(name, paths, position);
-      });
+    for (let start = 0; start < listing.names.length; start += LONGEST_RUN.files) {
+      const examined = await this.#examineAll(
+        listing.names.slice(start, start + LONGEST_RUN.files),
+        listing,
+        position,
+      );
       let group: Found[] = [];
-      for (const { found, folder } of await Promise.all(examined)) {
+      for (const { found, folder } of examined) {
         if (!folder) {
           group.push(...found);
           continue;
@@ -136,12 +156,35 @@ export class DiskTree implements Tree {
         yield* this.#walkFolder(inner.listing, {
           prefix: `${position.prefix}${folder.name}/`,
           ancestors: [...position.ancestors, folder.identity],
-          destination: position.destination,
+          isDestination: position.isDestination,
         });
         group = [{ path: Buffer.alloc(0), record: { kind: 'leave' } }];
       }
       yield group;
     }
+  }
+
+  /** Regular files that follow each other in one folder come as runs, which cost far less. */
+  async #examineAll(names: string[], listing: Listing, position: Position): Promise<Examined[]> {
+    const { folder } = listing;
+    const alone = (name: string) => this.#merge(name, listing.pathsOf(name), position);
+    if (!folder) return Promise.all(names.map(alone));
+    const table = await statFiles(asLatin1(joinPath(folder, Buffer.of())), names, this.copyLinks);
+    const examined: Promise<Examined>[] = [];
+    for (let start = 0, end = 0; start < names.length; start = end) {
+      for (let size = 0, name; (name = names[end]) !== undefined; end++) {
+        size += name.length;
+        if (!table.has(end) || size > LONGEST_RUN.names || this.#excludes(position.prefix + name, false))
+          break;
+      }
+      if (end === start) {
+        examined.push(alone(names[end++] ?? ''));
+      } else {
+        const record = FileRun.record(names.slice(start, end), table, start);
+        examined.push(Promise.resolve({ found: [{ path: folder, record }] }));
+      }
+    }
+    return Promise.all(examined);
   }
 
   /** Where sources share a name, their folders merge and outrank the rest. Otherwise the first wins. */
@@ -162,7 +205,7 @@ export class DiskTree implements Tree {
   async #examine(
     text: string,
     path: Buffer,
-    { prefix, ancestors, destination }: Position,
+    { prefix, ancestors, isDestination }: Position,
   ): Promise<Examined> {
     const name = fromLatin1(text);
     const only = (found: Found) => ({ found: [found] });
@@ -193,7 +236,7 @@ export class DiskTree implements Tree {
       return omit(`it is a ${type}; only files, folders and links are copied`);
     }
     const identity = identityOf(stats);
-    if (identity === destination) return omit('it is the folder being received into');
+    if (isDestination(identity)) return omit('it is the folder being received into');
     if (this.copyLinks && ancestors.includes(identity)) {
       return only(failure(path, 'it is a link to a folder that holds it; exclude it, or leave out -L'));
     }
@@ -221,7 +264,8 @@ async function list(
   if (sources.length === 1 && first && !first.name) {
     // The common case holds only the names, so that a huge folder costs little memory.
     const names = await namesIn(first.path);
-    return { listing: { names, pathsOf: (name) => [joinPath(first.path, fromLatin1(name))] }, failures };
+    const pathsOf = (name: string) => [joinPath(first.path, fromLatin1(name))];
+    return { listing: { names, pathsOf, folder: first.path }, failures };
   }
   const paths = new Map<string, Buffer[]>();
   const add = (name: string, path: Buffer) => paths.set(name, [...(paths.get(name) ?? []), path]);

@@ -1,13 +1,16 @@
 // One real end of file protocol 2, in this process, against a script or an altered message.
 import assert from 'node:assert/strict';
-import { randomBytes } from 'node:crypto';
+import { createCipheriv, randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { createContext } from 'pindown';
+import { addon } from '../../dist/binding/addon.js';
 import { receivingEnd, sendingEnd } from '../../dist/cli/sync/job.js';
 import { FileChannel } from '../../dist/files/channel.js';
 import { LaneCipher } from '../../dist/files/cipher.js';
+import { FileRun } from '../../dist/files/file-run.js';
+import { FileTable } from '../../dist/files/file-table.js';
 import { LaneReader, LaneWriter } from '../../dist/files/lanes.js';
 import { Tag } from '../../dist/files/records.js';
 import { Report } from '../../dist/files/report.js';
@@ -18,6 +21,8 @@ const job = { excludes: ['*.key'], copyLinks: false, checksum: false, deletes: t
 const attributes = { mode: 0o755, accessed: 0, modified: 0 };
 const entry = (kind, name, more) => ({ kind, name: Buffer.from(name), ...attributes, ...more });
 const file = (name, size = 1) => entry('file', name, { size });
+const run = (names, facts) =>
+  FileRun.record(names, FileTable.of(names.map(() => ({ size: 1, ...attributes, ...facts }))), 0);
 const [begin, done] = [{ kind: 'begin', holds: 'more' }, { kind: 'done' }];
 const optionsWith = (key) => ({
   report: new Report(() => undefined),
@@ -65,6 +70,22 @@ for (const [name, listing, content, reason, to = ''] of [
     'new',
   ],
   ['a way out', [begin, entry('folder', '..')], undefined, /could lead outside/],
+  ['a run with a name that was not asked for', [begin, run(['asked', 'other'])], undefined, /not asked for/],
+  ['a run with an excluded name', [begin, run(['asked.key'])], undefined, /not asked for/],
+  ['a run that is out of order', [begin, run(['asked2', 'asked'])], undefined, /out of order/],
+  ...['..', '.', '', 'a\0b', 'a'.repeat(4096)].map((name) => [
+    `a run with the name ${JSON.stringify(name.slice(0, 4))}`,
+    [begin, entry('folder', 'asked'), run([name, 'z'])],
+    undefined,
+    /could lead outside/,
+  ]),
+  ['a run with more names than facts', [begin, run(['asked/asked2'])], undefined, /bytes of facts/],
+  ...[{ size: -1 }, { size: 0.5 }, { mode: 2 ** 12 }, { modified: NaN }].map((facts) => [
+    `a run with ${Object.entries(facts)[0].join(' ')}`,
+    [begin, run(['asked'], facts)],
+    undefined,
+    /out of range/,
+  ]),
   ['other content than it listed', [begin, file('asked'), done], [file('asked2')], /out of turn/],
   ['no content', [begin, file('asked'), done], [done], /out of turn/],
   ['"same" for a file that is not there', [begin, file('asked'), done], [{ kind: 'same' }], /out of turn/],
@@ -118,7 +139,7 @@ test('a sender refuses a request for a file that it did not list', async (t) => 
 
 test("a byte altered behind the connection's checksum fails a sealed transfer", async (t) => {
   const { source, destination } = workspace(t);
-  writeFiles(source, { file: pattern(3 * MiB) });
+  writeFiles(source, { file: pattern(12 * MiB) });
   const [sending, receiving] = await connectedPair(t);
   const send = sending.send.bind(sending);
   let pieces = 0;
@@ -137,19 +158,39 @@ test("a byte altered behind the connection's checksum fails a sealed transfer", 
   assert.deepEqual(fs.readdirSync(destination), temporaryFiles(destination));
 });
 
-test('a sealed message opens only in its own lane and place, across changes of key too', () => {
-  const secret = randomBytes(32);
-  const [sealer, opener] = [new LaneCipher(secret, 'lane'), new LaneCipher(secret, 'lane')];
-  const sealed = () => {
-    const message = Buffer.alloc(32);
-    sealer.seal(message);
-    return message;
-  };
-  const first = sealed();
-  assert.throws(() => new LaneCipher(secret, 'other').open(Buffer.from(first)), /altered/);
-  assert.throws(() => new LaneCipher(secret, 'lane').open(Buffer.of(1, 2, 3)), /altered/);
-  assert.deepEqual(opener.open(Buffer.from(first)), Buffer.alloc(16));
-  assert.throws(() => opener.open(Buffer.from(first)), /altered/);
-  for (let count = 1; count < 2 ** 16; count++) sealer.seal(Buffer.alloc(16));
-  assert.notDeepEqual(sealed(), first);
+for (const size of [32, MiB]) {
+  test(`a sealed message of ${size} bytes opens only in its own lane and place, across changes of key too`, async () => {
+    const secret = randomBytes(32);
+    const [sealer, opener] = [new LaneCipher(secret, 'lane'), new LaneCipher(secret, 'lane')];
+    const sealed = async () => {
+      const message = Buffer.alloc(size);
+      await sealer.seal(message);
+      return message;
+    };
+    const open = (cipher, message) => cipher.open(Promise.resolve(Buffer.from(message)));
+    const first = await sealed();
+    await assert.rejects(open(new LaneCipher(secret, 'other'), first), /altered/);
+    await assert.rejects(open(new LaneCipher(secret, 'lane'), [1, 2, 3]), /altered/);
+    assert.deepEqual(await open(opener, first), Buffer.alloc(size - 16));
+    await assert.rejects(open(opener, first), /altered/);
+    for (let count = 1; count < 2 ** 14; count++) await sealer.seal(Buffer.alloc(16));
+    assert.ok(!(await sealed()).equals(first));
+  });
+}
+
+test("the addon's cipher gives what node:crypto gives, and notices any altered byte", async () => {
+  const [key, nonce, plain] = [randomBytes(32), randomBytes(12), randomBytes(1001)];
+  const cipher = createCipheriv('aes-256-gcm', key, nonce);
+  const expected = Buffer.concat([cipher.update(plain), cipher.final(), cipher.getAuthTag()]);
+  const { gcmInBackground } = addon();
+  const message = Buffer.concat([plain, Buffer.alloc(16)]);
+  assert.equal(await gcmInBackground(message, key, nonce, true), true);
+  assert.deepEqual(message, expected);
+  for (const at of [0, 1000, 1001, 1016]) {
+    const altered = Buffer.from(expected);
+    altered[at] ^= 1;
+    assert.equal(await gcmInBackground(altered, key, nonce, false), false);
+  }
+  assert.throws(() => gcmInBackground(Buffer.alloc(15), key, nonce, true), /room for its tag/);
+  assert.throws(() => gcmInBackground(message, nonce, nonce, true), /key/);
 });

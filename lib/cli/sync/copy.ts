@@ -47,18 +47,20 @@ export async function copyAlong(
   const { sources, destination, remote } = route;
   const job = jobOf(options, route);
   const presentation = { ...options, outputIsData: route.toStandardOutput, heading: 'Copied' };
-  const sender = () => sendingEnd(job, route.fromStandardInput ? 'standard input' : sources);
+  const sender = (headStart?: AbortSignal) =>
+    sendingEnd(job, route.fromStandardInput ? 'standard input' : sources, headStart);
   const receiver = (asked?: Buffer[]) =>
     receivingEnd(job, route.toStandardOutput ? 'standard output' : destination, asked);
   if (!remote || !shell) return copyLocally(await sender(), receiver(), presentation, signal);
 
   const isPull = remote.role === 'sender';
-  const end = isPull ? receiver(sources) : await sender();
+  const ended = new AbortController();
+  const end = isPull ? receiver(sources) : await sender(ended.signal);
   const task = { ...remote, paths: isPull ? sources : [destination], job };
   return withFarEnd(shell, task, options, signal, (connection, key) => {
     const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${carrierOf(connection)}`;
     return reportTransfer(connection, { ...presentation, heading }, (report) =>
       end(connection, { report, signal, key }),
     );
-  });
+  }).finally(() => ended.abort());
 }

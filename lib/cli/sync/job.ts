@@ -2,6 +2,7 @@ import { fstatSync } from 'node:fs';
 import { protocolError } from '../../errors.js';
 import type { TransferOptions } from '../../files/channel.js';
 import { openDestination } from '../../files/destination.js';
+import { withHeadStart } from '../../files/head-start.js';
 import { compileExclusion } from '../../files/patterns.js';
 import { receiveToPipe } from '../../files/pipe-receiver.js';
 import { receiveFiles } from '../../files/receiver.js';
@@ -24,12 +25,19 @@ export interface Job {
 /** One end of a copy, ready to run over a connection. */
 export type End = (connection: Connection, options: TransferOptions) => Promise<void>;
 
-/** The sending end. Rejects, before anything is started, a path that can never be copied. */
-export async function sendingEnd(job: Job, paths: readonly Buffer[] | 'standard input'): Promise<End> {
+/**
+ * The sending end. Rejects, before anything is started, a path that can never be copied. With `headStart`, it
+ * begins to list at once, until that aborts.
+ */
+export async function sendingEnd(
+  job: Job,
+  paths: readonly Buffer[] | 'standard input',
+  headStart?: AbortSignal,
+): Promise<End> {
   if (paths === 'standard input' && fstatSync(0).isDirectory()) {
     throw new Error('Standard input is a folder. Name it as the source, in place of "-".');
   }
-  const tree =
+  const source =
     paths === 'standard input'
       ? streamTree(process.stdin, 0o666 & ~process.umask())
       : new DiskTree(
@@ -37,6 +45,7 @@ export async function sendingEnd(job: Job, paths: readonly Buffer[] | 'standard 
           job.copyLinks,
           compileExclusion(job.excludes),
         );
+  const tree = headStart && source instanceof DiskTree ? withHeadStart(source, headStart) : source;
   return (connection, options) => sendFiles(connection, tree, { ...options, needsListing: true });
 }
 

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { addon } from '../../binding/addon.js';
 import { codeOf, messageOf } from '../../errors.js';
 import { type Connection, type Context, RdmaError } from '../../index.js';
 import { formatAddress } from '../address.js';
@@ -88,6 +89,8 @@ export async function withFarEnd<Result>(
     },
   });
   return withCopyingContext(options, async (context) => {
+    // It would load on first use, but now is while ssh logs in.
+    addon();
     checkVersion(host, await shell.read(signal));
     shell.write(request);
     const { listening, error } = readLine.answer(await shell.read(signal));

@@ -1,0 +1,67 @@
+// Preloaded into a copy, in front of the calls that the addon makes for a batch of files. FILE_CALL_FAULT names
+// what to do, and each says on standard error that it did.
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define NEXT(name) ((typeof(name)*)dlsym(RTLD_NEXT, #name))
+
+// Only the test's files have this size.
+enum { MARKED_SIZE = 1234, MOST_SYNCS = 4096 };
+
+static _Atomic ino_t synced[MOST_SYNCS];
+static atomic_int syncs;
+
+static bool fires(const char* fault) {
+  const char* wanted = getenv("FILE_CALL_FAULT");
+  if (!wanted || strcmp(wanted, fault) != 0) return false;
+  fprintf(stderr, "fault: %s\n", fault);
+  return true;
+}
+
+static int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+int fsync(int fd) {
+  struct stat status;
+  if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return NEXT(fsync)(fd);
+  if (fires("failed-sync")) return fail_with(EIO);
+  synced[syncs++ % MOST_SYNCS] = status.st_ino;
+  return NEXT(fsync)(fd);
+}
+
+int renameat(int from_folder, const char* from, int to_folder, const char* to) {
+  struct stat status;
+  bool is_synced = false;
+  if (fstatat(from_folder, from, &status, 0) == 0)
+    for (int index = 0; index < MOST_SYNCS; index++) is_synced |= synced[index] == status.st_ino;
+  fprintf(stderr, "named %s it was synced\n", is_synced ? "after" : "before");
+  return NEXT(renameat)(from_folder, from, to_folder, to);
+}
+
+int fchmod(int fd, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : NEXT(fchmod)(fd, mode); }
+
+ssize_t write(int fd, const void* bytes, size_t size) {
+  return NEXT(write)(fd, bytes, size == MARKED_SIZE && fires("short-write") ? size / 2 : size);
+}
+
+// A writer changes the file's first byte just after it has been read.
+ssize_t read(int fd, void* into, size_t size) {
+  const ssize_t count = NEXT(read)(fd, into, size);
+  if (size != MARKED_SIZE || !fires("rewritten")) return count;
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+  const int writer = open(path, O_WRONLY);
+  if (pwrite(writer, "!", 1, 0) != 1) perror("file-calls");
+  close(writer);
+  return count;
+}
