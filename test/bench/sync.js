@@ -14,6 +14,9 @@ const { values } = parseArgs({
   options: { rounds: { type: 'string', default: '3' }, only: { type: 'string', default: '' } },
 });
 
+// Node 20 parses these certificates at every start, which takes 90 ms. Neither tool uses them.
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 function writeLargeFile(folder) {
   const block = randomBytes(16 * MiB);
   for (let index = 0; index < 64; index++) {
