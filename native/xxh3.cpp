@@ -3,6 +3,8 @@
 // Inlined, it uses the widest vectors that the compiler's flags allow. The shared library is ten times
 // slower.
 #define XXH_INLINE_ALL
+// Chunks come from memory, and the processor's own prefetching stops at each page.
+#define XXH_PREFETCH_DIST 4096
 #include <xxhash.h>
 
 #if XXH_VERSION_NUMBER < 800

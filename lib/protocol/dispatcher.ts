@@ -63,7 +63,7 @@ export class Dispatcher implements LinkListener, FrameListener {
 
   batchEnded(): void {
     const session = this.#session;
-    const { link, packets, sender, receiver, hasher } = session;
+    const { link, packets, sender, receiver } = session;
     if (link === undefined) return;
     try {
       packets.reuseSlotsSoon();
@@ -71,8 +71,8 @@ export class Dispatcher implements LinkListener, FrameListener {
       // The peer gets its grants before this end hashes, and its notices after each step, so that both hash at once.
       packets.flush();
       if (!sender.chunks.busy && !receiver.chunks.busy) return;
-      if (sender.chunks.busy) sender.chunks.notice(hasher.step);
-      if (receiver.chunks.busy) receiver.chunks.verify(link, hasher.step);
+      if (sender.chunks.busy) sender.chunks.notice();
+      if (receiver.chunks.busy) receiver.chunks.verify(link);
       session.pump();
       packets.flush();
       if (sender.chunks.busy || receiver.chunks.busy) link.wake();

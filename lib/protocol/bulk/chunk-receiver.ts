@@ -132,13 +132,15 @@ export class ChunkReceiver {
     this.#noticed++;
   }
 
-  /** Checks the oldest chunks that are complete, until it has hashed `most` bytes. */
-  verify(link: Link, most: number): void {
+  /** Checks a step of the oldest chunks that are complete. */
+  verify(link: Link): void {
     const { hasher, terms } = this.#session;
     const jobs: Grant[] = [];
     let count = 0;
     let size = 0;
-    for (let grant; size < most && count < this.#landed && (grant = this.#grants[count])?.notice; count++) {
+    for (; count < this.#landed && hasher.hasRoom(jobs, size); count++) {
+      const grant = this.#grants[count];
+      if (grant?.notice === undefined) break;
       const { transfer } = grant;
       if (transfer.stopping) continue;
       if (!areIntact(grant.run))

@@ -89,13 +89,13 @@ export class ChunkSender {
     link.chunks.flush();
   }
 
-  /** Hashes the oldest chunks, until it has done `most` bytes, and writes their notices. */
-  notice(most: number): void {
+  /** Hashes a step of the oldest chunks, and writes their notices. */
+  notice(): void {
     const { hasher, packets } = this.#session;
     const jobs: Chunk[] = [];
     let count = 0;
     let size = 0;
-    for (let chunk; size < most && (chunk = this.#unnoticed[count]) !== undefined; count++) {
+    for (let chunk; hasher.hasRoom(jobs, size) && (chunk = this.#unnoticed[count]) !== undefined; count++) {
       if (chunk.part?.intact !== true) continue;
       jobs.push(chunk);
       size += chunk.end - chunk.start;
@@ -122,7 +122,7 @@ export class ChunkSender {
 
   /** For a send that is about to give its buffer back. */
   noticeAll(): void {
-    if (this.busy) this.notice(Infinity);
+    while (this.busy) this.notice();
   }
 
   chunkSent(): void {

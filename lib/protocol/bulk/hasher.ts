@@ -9,10 +9,13 @@ export interface HashJob {
   readonly offset: number;
 }
 
-/** With one thread, a step ends after this many bytes, so that the two ends take turns at short intervals. */
-const STEP = 512 * 1024;
-/** With several, each gets this much, so that the wait for the slowest is a small part of the step. */
+/**
+ * What each thread hashes in a step. Hashing clears the processor's nearest caches, so the code between steps is
+ * slow, and the wait for the slowest thread should be a small part of a step too.
+ */
 const STEP_FOR_EACH_THREAD = 2 * 2 ** 20;
+/** With one thread, a step of small chunks ends sooner, so that the two ends take turns at short intervals. */
+const CHUNKS_ALONE = 8;
 /** Below this, waking a thread costs more than it saves. */
 const LEAST_SHARED = 2 ** 20;
 
@@ -28,7 +31,12 @@ export class ChunkHasher {
   constructor(platform: () => Platform, threads: number) {
     this.#platform = platform;
     this.#count = threads;
-    this.step = threads === 0 ? STEP : STEP_FOR_EACH_THREAD * (threads + 1);
+    this.step = STEP_FOR_EACH_THREAD * (threads + 1);
+  }
+
+  /** Whether a step with these jobs, which come to `size` bytes, should take another. */
+  hasRoom(jobs: readonly HashJob[], size: number): boolean {
+    return size < this.step && (this.#count > 0 || jobs.length < CHUNKS_ALONE);
   }
 
   /** The checksums of jobs that come to `size` bytes. */
