@@ -96,6 +96,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<checkBlocks>("checkBlocks"),
       function<addressOf>("addressOf"),
       function<prepareToWrite>("prepareToWrite"),
+      function<preferHugePages>("preferHugePages"),
       function<memoryLimits>("memoryLimits"),
       function<descriptorLimit>("descriptorLimit"),
       function<chargePinned>("chargePinned"),

@@ -82,4 +82,12 @@ napi_value prepareToWrite(const Call& call) {
   return Napi::Boolean::New(call.env, writable);
 }
 
+napi_value preferHugePages(const Call& call) {
+  const auto bytes = call.argument(0, "bytes").bytes();
+  const size_t phase = reinterpret_cast<uintptr_t>(bytes.data) % pageSize();
+  // It is only advice, which a kernel without transparent huge pages refuses.
+  if (bytes.length > 0) madvise(bytes.data - phase, phase + bytes.length, MADV_HUGEPAGE);
+  return nullptr;
+}
+
 }  // namespace pindown

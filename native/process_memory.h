@@ -10,5 +10,6 @@ namespace pindown {
 napi_value memoryLimits(const Call& call);
 napi_value descriptorLimit(const Call& call);
 napi_value prepareToWrite(const Call& call);
+napi_value preferHugePages(const Call& call);
 
 }  // namespace pindown

@@ -212,6 +212,8 @@ export interface Addon {
   readonly pageSize: number;
   /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */
   prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
+  /** Asks for huge pages where these bytes have none yet. */
+  preferHugePages(bytes: Uint8Array): void;
   /** RLIMIT_MEMLOCK, whether CAP_IPC_LOCK lets the process pass it, and the host's memory. Sizes are in bytes. */
   memoryLimits(): { soft: number; hard: number; exempt: boolean; physical: number };
   /** RLIMIT_NOFILE. */

@@ -11,6 +11,8 @@ import { MOST_COPIED } from './reuse.js';
 
 /** Shortage halves a registration down to this size. Below it, even the smallest staging block is faster. */
 const LEAST_PIECE = 16 * 1024;
+/** From this size malloc always maps new pages, and faulting in small ones would be most of a receive's cost. */
+const LEAST_HUGE = 32 * 2 ** 20;
 
 /** A range of a region, for one segment of a work request. */
 export interface Piece {
@@ -53,6 +55,9 @@ class ChunkLease implements RegisteredLease, Piece {
   }
 }
 
+/** Kept for good, for the reason that protocol/keep-shapes-alive.ts gives. */
+export const keptLease = new ChunkLease(undefined as never, undefined as never, 0, 0);
+
 /**
  * Finds registered memory for the chunks of one direction of one connection. A reused buffer goes through the cache.
  * Otherwise a small chunk is copied, and a large one is registered for one use. When memory is short, it registers
@@ -80,6 +85,7 @@ export class ChunkMemory {
     length: number,
     placement: Placement,
   ): RegisteredLease | undefined {
+    if (placement === 'once' && offset === 0 && bytes.length >= LEAST_HUGE) addon().preferHugePages(bytes);
     const lease =
       (placement === 'cached' ? this.#fromCache(bytes, offset, length) : undefined) ??
       this.#withoutCache(bytes, offset, length, placement);
