@@ -14,7 +14,11 @@ export function readStats(counters: Counters, { budget, memories }: Adapters): S
     reconnects: counters.reconnects,
     cache: { entries: total('entries'), bytes: total('bytes'), hits, misses, evictions },
     messages: { sent: counters.messagesSent, received: counters.messagesReceived, eager, rendezvous },
-    bytes: { sent: counters.bytesSent, received: counters.bytesReceived, copied: counters.bytesCopied },
+    bytes: {
+      sent: counters.bytesSent + 0,
+      received: counters.bytesReceived + 0,
+      copied: counters.bytesCopied + 0,
+    },
     verification: { mismatches, repaired },
   };
 }
@@ -34,7 +38,7 @@ export function readConnectionStats(peer: Peer, reads: number): ConnectionStats 
     unreceived: { messages: receiver.messages.arrivals.size, bytes: receiver.messages.bytes },
     ...(obstacle && { sendsWaitFor: obstacle }),
     messages: { sent: sender.sent.messages, received: receiver.received.messages },
-    bytes: { sent: sender.sent.bytes, received: receiver.received.bytes },
+    bytes: { sent: sender.sent.bytes + 0, received: receiver.received.bytes + 0 },
     reconnects: peer.reconnects,
     pinnedBytes: link?.pinnedBytes ?? 0,
   };

@@ -1,4 +1,5 @@
 import { abortable } from '../common/abort.js';
+import { NO_BYTES_YET } from '../common/counters.js';
 import { Deferred } from '../common/deferred.js';
 import { List } from '../common/list.js';
 import { RdmaError } from '../errors.js';
@@ -36,9 +37,9 @@ function droppedAtClose(): RdmaError {
 /** Knows which messages the peer has. A flush waits for earlier sends to settle, and then for their acknowledgement. */
 export class Flushes {
   /** Where in the stream the latest small message ends. */
-  messagesEnd = 0;
+  messagesEnd = NO_BYTES_YET;
   /** The same, not counting the end of a byte stream, which a closing peer does not need. */
-  dataEnd = 0;
+  dataEnd = NO_BYTES_YET;
   /** The peer is closing, and drops the messages that end after this position. */
   taken = Infinity;
   readonly #packets: PacketStream;

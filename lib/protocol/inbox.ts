@@ -1,3 +1,4 @@
+import { NO_BYTES_YET } from '../common/counters.js';
 import { protocolError } from '../errors.js';
 import { FrameType, MESSAGE_OVERHEAD, type Channel } from '../wire/frames.js';
 import { Span } from '../wire/span.js';
@@ -63,15 +64,16 @@ export class Inbox {
   /** The size of the queued messages, large ones included. */
   bytes = 0;
   /** What all messages so far have cost of the window. */
-  used = 0;
+  used = NO_BYTES_YET;
   readonly #channel: Channel;
   readonly #window: number;
   readonly #outbox: Outbox;
-  #freed = 0;
-  #returned = 0;
+  #freed = NO_BYTES_YET;
+  #returned = NO_BYTES_YET;
   #store: Span | undefined;
   #storeEnd = 0;
-  #payload = 0;
+  /** The bytes of the queued messages that lie in the store. */
+  #stored = 0;
   /** At most this many of the latest arrivals still lie in slots. */
   #unstored = 0;
 
@@ -125,7 +127,6 @@ export class Inbox {
   enqueue(message: Arrival): void {
     this.arrivals.add(message);
     this.bytes += message.size;
-    this.#payload += message.payload;
     this.#unstored++;
   }
 
@@ -134,11 +135,11 @@ export class Inbox {
     const { payload } = message;
     this.arrivals.remove(message);
     this.bytes -= message.size;
-    this.#payload -= payload;
     this.refund(payload);
+    if (message.span === this.#store) this.#stored -= payload;
     const capacity = this.#store?.length ?? 0;
-    if (capacity > KEPT_STORE && (this.#payload + this.arrivals.size * 8) * 8 < capacity)
-      this.#replaceStore();
+    if (capacity > KEPT_STORE && (this.#stored + this.arrivals.size * 8) * 8 < capacity)
+      this.#replaceStore(0);
   }
 
   /** Copies the queued messages out of their slots, which are about to be reused. */
@@ -152,24 +153,28 @@ export class Inbox {
   store(message: Arrival): void {
     const { span, size } = message;
     if (span === undefined || span === this.#store) return;
-    if (this.#store === undefined || this.#storeEnd + size > this.#store.length) {
-      this.#replaceStore();
-      return;
-    }
-    span.copyTo(message.start, this.#store.bytes, this.#storeEnd, size);
-    message.span = this.#store;
+    const hasRoom = this.#store !== undefined && this.#storeEnd + size <= this.#store.length;
+    const store = hasRoom ? (this.#store as Span) : this.#replaceStore(size);
+    span.copyTo(message.start, store.bytes, this.#storeEnd, size);
+    message.span = store;
     message.start = this.#storeEnd;
     this.#storeEnd += size;
+    this.#stored += size;
   }
 
-  /** Leaving half as much again free keeps the copying to a constant cost for each byte. */
-  #replaceStore(): void {
-    this.#storeEnd = 0;
-    this.#store = undefined;
-    if (this.arrivals.first === undefined) return;
-    const spare = Math.max(KEPT_STORE / 4, this.#payload / 2, this.arrivals.size * 8);
-    this.#store = Span.allocate(Math.ceil(this.#payload + spare));
-    for (let message = this.arrivals.first as Arrival | undefined; message; message = message.next)
-      this.store(message);
+  /**
+   * Moves the stored messages to a new store, with room for `more` bytes. Leaving half as much again free keeps the
+   * copying to a constant cost for each byte. Messages that lie in slots stay there, since most are taken in time.
+   */
+  #replaceStore(more: number): Span {
+    const old = this.#store;
+    const needed = this.#stored + more;
+    const spare = Math.max(KEPT_STORE / 4, needed / 2, this.arrivals.size * 8);
+    const store = (this.#store = Span.allocate(Math.ceil(needed + spare)));
+    this.#storeEnd = this.#stored = 0;
+    if (old === undefined) return store;
+    for (let message = this.arrivals.first; message !== undefined; message = message.next)
+      if (message.span === old) this.store(message);
+    return store;
   }
 }

@@ -1,3 +1,4 @@
+import { NO_BYTES_YET } from '../common/counters.js';
 import { protocolError } from '../errors.js';
 import {
   CONTROL_FRAME_SIZE,
@@ -17,13 +18,13 @@ const KEPT_CAPACITY = 32 * 1024;
 /** The outgoing stream of frames, kept until the peer acknowledges it so that a new link can replay it. */
 export class Outbox {
   // Positions in the stream: base ≤ acknowledged ≤ sent ≤ everSent ≤ written.
-  acknowledged = 0;
-  sent = 0;
-  written = 0;
+  acknowledged = NO_BYTES_YET;
+  sent = NO_BYTES_YET;
+  written = NO_BYTES_YET;
   /** How many of the held bytes may be due to the application's own aborts. */
   excused = 0;
-  #everSent = 0;
-  #base = 0;
+  #everSent = NO_BYTES_YET;
+  #base = NO_BYTES_YET;
   #span = Span.allocate(FIRST_CAPACITY);
 
   get unsent(): number {

@@ -1,3 +1,4 @@
+import { NO_BYTES_YET } from '../common/counters.js';
 import { afterMicrotasks, nextTick, type Clock } from '../common/clock.js';
 import { protocolError } from '../errors.js';
 import type { FrameReader } from '../wire/frame-reader.js';
@@ -19,7 +20,7 @@ const IDLE_TIME = 100;
 export class PacketStream {
   readonly outbox = new Outbox();
   /** How much of the peer's stream has been verified. */
-  received = 0;
+  received = NO_BYTES_YET;
   heard = 0;
 
   #lane: PacketLane | undefined;
@@ -28,9 +29,9 @@ export class PacketStream {
   #slotsToReturn = 0;
   #acknowledgementWanted = false;
   #gathering = false;
-  #pinged = 0;
+  #pinged = NO_BYTES_YET;
   /** The most of the peer's stream that it has been told has arrived. */
-  #told = 0;
+  #told = NO_BYTES_YET;
   /** Once this end is closing: what it had received by then, and where its `closing` frame ends. */
   #closing: { taken: number; frameEnd: number } | undefined;
 
@@ -71,7 +72,7 @@ export class PacketStream {
 
     this.#credits += packet.getUint53(Header.credits);
     if (this.#credits > lane.peerSlots) throw protocolError('it returned more credits than it has slots');
-    this.outbox.acknowledge(packet.getUint53(Header.acknowledged));
+    this.outbox.acknowledge(packet.getPosition(Header.acknowledged));
     this.heard++;
     if (++this.#slotsInUse + this.#slotsToReturn > lane.slots)
       throw protocolError('it sent a packet without a credit');

@@ -1,3 +1,4 @@
+import { NO_BYTES_YET } from '../common/counters.js';
 import { NumberMap } from '../common/number-map.js';
 import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
@@ -25,7 +26,7 @@ export class Receiver {
   readonly messages: Inbox;
   /** The receives for replies, by the id of their request. A reply never waits: without one, it is dropped. */
   readonly replies = new NumberMap<Receive>();
-  readonly received = { messages: 0, bytes: 0 };
+  readonly received = { messages: 0, bytes: NO_BYTES_YET };
   /** Receives of messages whose transfers are under way. */
   transferring = 0;
   readonly #session: SessionState;

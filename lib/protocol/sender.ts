@@ -1,3 +1,4 @@
+import { NO_BYTES_YET } from '../common/counters.js';
 import { NumberMap } from '../common/number-map.js';
 import { onAbort } from '../common/abort.js';
 import { List } from '../common/list.js';
@@ -30,8 +31,8 @@ function undelivered(send: Send, verdict: 'cancelled' | 'declined'): RdmaError {
 /** One channel's sends that wait their turn, and its account of the peer's window. */
 class SendQueue {
   readonly waiting = new List<Send>();
-  used = 0;
-  returned = 0;
+  used = NO_BYTES_YET;
+  returned = NO_BYTES_YET;
   readonly window: number;
 
   constructor(window: number) {
@@ -47,7 +48,7 @@ class SendQueue {
 export class Sender implements ChunkSenderOwner {
   readonly chunks: ChunkSender;
   readonly flushes: Flushes;
-  readonly sent = { messages: 0, bytes: 0 };
+  readonly sent = { messages: 0, bytes: NO_BYTES_YET };
   /** How many sends of messages are unsettled. */
   pending = 0;
   readonly #session: SessionState;

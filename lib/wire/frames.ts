@@ -245,7 +245,7 @@ export function readControlFrame(span: Span, at: number): ControlFrame {
     case FrameType.withdraw:
       return { type, number: span.getUint53(at + 8) };
     case FrameType.window:
-      return { type, channel: checkChannel(view.getUint8(at + 1)), freed: span.getUint53(at + 8) };
+      return { type, channel: checkChannel(view.getUint8(at + 1)), freed: span.getPosition(at + 8) };
     case FrameType.cancel:
       return {
         type,

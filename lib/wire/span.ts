@@ -2,7 +2,7 @@ import { Buffer } from 'node:buffer';
 import { protocolError } from '../errors.js';
 
 // Up to these lengths, a loop costs less than the view that `set` needs.
-const SHORT = 160;
+const SHORT = 64;
 const SHORT_WORDS = 320;
 
 /** Bytes of the library's own, which hold frames. Integers in them are little-endian. */
@@ -56,15 +56,19 @@ export class Span {
 
   /** Reads 64 bits that must hold a safe integer. */
   getUint53(at: number): number {
-    const low = this.view.getUint32(at, true);
+    // V8 keeps the low word alone as a small integer, which is faster wherever it goes.
+    return this.view.getUint32(at + 4, true) === 0 ? this.view.getUint32(at, true) : this.getPosition(at);
+  }
+
+  /** The same for a position in the stream, which soon outgrows 32 bits. A branch first taken then would stall V8. */
+  getPosition(at: number): number {
     const high = this.view.getUint32(at + 4, true);
-    if (high === 0) return low;
     if (high >= 2 ** 21) throw protocolError('it sent a number above 2^53');
-    return high * 2 ** 32 + low;
+    return high * 2 ** 32 + this.view.getUint32(at, true);
   }
 
   setUint53(at: number, value: number): void {
-    this.view.setUint32(at, value >>> 0, true);
-    this.view.setUint32(at + 4, value < 2 ** 32 ? 0 : Math.floor(value / 2 ** 32), true);
+    this.view.setUint32(at, value, true);
+    this.view.setUint32(at + 4, value / 2 ** 32, true);
   }
 }
