@@ -17,8 +17,8 @@ constexpr size_t entrySize = sizeof(uint64_t);
 
 constexpr size_t cacheLine = 64;
 
-// The cells of `checkBlocks`.
-enum Cell : size_t { startCell, endCell, offsetCell, tableStartCell, cellCount };
+// The cells of one run of `checkBlocks`.
+enum Cell : size_t { startCell, endCell, offsetCell, tableStartCell, mismatchCell, cellCount };
 
 // A run of blocks, and their entries in a table.
 class Blocks {
@@ -33,6 +33,12 @@ class Blocks {
       const uint64_t entry = entryOf(block);
       std::memcpy(table_ + block * entrySize, &entry, entrySize);
     }
+  }
+
+  // The checksum prefetches a block ahead, which leaves only the first.
+  void prefetch() const {
+    for (size_t at = 0; at < std::min(bytes_.length, blockSize); at += cacheLine)
+      __builtin_prefetch(bytes_.data + at, 0, 2);
   }
 
   // -1 if every block matches its entry.
@@ -50,10 +56,6 @@ class Blocks {
   [[nodiscard]] uint64_t entryOf(size_t block) const {
     const size_t start = block * blockSize;
     const size_t length = std::min(blockSize, bytes_.length - start);
-    // A processor's own prefetching stops at the end of a page, so the next block would begin with a stall.
-    const size_t nextEnd = std::min(bytes_.length, start + 2 * blockSize);
-    for (size_t at = start + length; at < nextEnd; at += cacheLine)
-      __builtin_prefetch(bytes_.data + at, 0, 2);
     return htole64(checksumOf(bytes_.data + start, length, identity_, offset_ + start));
   }
 
@@ -110,16 +112,28 @@ napi_value hashBlocksInBackground(const Call& call) {
 }
 
 napi_value checkBlocks(const Call& call) {
-  const auto bytes = call.argument(0, "bytes").bytes();
+  const auto buffers = call.argument(0, "buffers").elements();
   const auto table = call.argument(1, "table").bytes();
+  const auto identity = call.argument(2, "identity").integer();
   const auto cells = call.argument(3, "cells").cells();
-  if (cells.length != cellCount) throw RangeError("A run of blocks needs four cells.");
-  const size_t end = checkInteger(cells.data[endCell], "end", bytes.length);
-  const size_t start = checkInteger(cells.data[startCell], "start", end);
-  const size_t tableStart = checkInteger(cells.data[tableStartCell], "tableStart", table.length);
-  const Blocks blocks({bytes.data + start, end - start}, {table.data + tableStart, table.length - tableStart},
-                      call.argument(2, "identity").integer(), checkInteger(cells.data[offsetCell], "offset"));
-  return Napi::Number::New(call.env, blocks.firstMismatch());
+  if (cells.length / cellCount < buffers.size()) throw RangeError("Each run of blocks needs five cells.");
+  std::vector<Blocks> runs;
+  runs.reserve(buffers.size());
+  for (napi_value buffer : buffers) {
+    const auto bytes = Argument(call.env, buffer, "buffers").bytes();
+    const double* run = cells.data + runs.size() * cellCount;
+    const size_t end = checkInteger(run[endCell], "end", bytes.length);
+    const size_t start = checkInteger(run[startCell], "start", end);
+    const size_t tableStart = checkInteger(run[tableStartCell], "tableStart", table.length);
+    runs.emplace_back(Span<uint8_t>{bytes.data + start, end - start},
+                      Span<uint8_t>{table.data + tableStart, table.length - tableStart}, identity,
+                      checkInteger(run[offsetCell], "offset"));
+  }
+  for (size_t index = 0; index < runs.size(); index++) {
+    if (index + 1 < runs.size()) runs[index + 1].prefetch();
+    cells.data[index * cellCount + mismatchCell] = runs[index].firstMismatch();
+  }
+  return nullptr;
 }
 
 }  // namespace pindown

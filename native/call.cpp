@@ -31,6 +31,14 @@ bool Argument::isUndefined() const {
   return Napi::Value(env, value).IsUndefined();
 }
 
+std::vector<napi_value> Argument::elements() const {
+  if (!Napi::Value(env, value).IsArray()) refuse("an array");
+  const Napi::Array array(env, value);
+  std::vector<napi_value> values(array.Length());
+  for (uint32_t index = 0; index < values.size(); index++) values[index] = array.Get(index);
+  return values;
+}
+
 Argument Argument::field(const char* key) const {
   if (!Napi::Value(env, value).IsObject()) refuse("an object");
   return {env, Napi::Object(env, value).Get(key), key};

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "failure.h"
 
@@ -52,7 +53,8 @@ class Argument {
   [[nodiscard]] std::string text() const;
   [[nodiscard]] Napi::Function function() const;
   [[nodiscard]] bool isUndefined() const;
-  // May run a getter, which may close anything.
+  // These may run a getter, which may close or free anything. So call them before taking any address.
+  [[nodiscard]] std::vector<napi_value> elements() const;
   [[nodiscard]] Argument field(const char* key) const;
   [[noreturn]] void refuse(const char* expected) const;
 

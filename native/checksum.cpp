@@ -65,12 +65,7 @@ napi_value ChecksumThreads::construct(const Call& call) {
 }
 
 napi_value ChecksumThreads::checksums(const Call& call) {
-  const auto list = call.argument(0, "buffers");
-  if (!Napi::Value(call.env, list.value).IsArray()) list.refuse("an array");
-  // A getter could free any buffer, so all JavaScript runs before the first address is taken.
-  const Napi::Array array(call.env, list.value);
-  std::vector<napi_value> buffers(array.Length());
-  for (uint32_t index = 0; index < buffers.size(); index++) buffers[index] = array.Get(index);
+  const auto buffers = call.argument(0, "buffers").elements();
   auto results = Napi::BigUint64Array::New(call.env, buffers.size());
 
   const auto cells = call.argument(1, "cells").cells();

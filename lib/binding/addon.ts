@@ -204,10 +204,10 @@ export interface Addon {
     offset: number,
   ): Promise<void>;
   /**
-   * Compares blocks with such a table, and returns the index of the first that differs, or -1. `cells` has their start
-   * and end in `bytes`, their offset, and their start in `table`.
+   * Compares a run of blocks in each buffer with such a table. Each has five cells: its start and end in the buffer, its
+   * offset, its start in `table`, and the result, which is the index of its first block that differs, or -1.
    */
-  checkBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, cells: Float64Array): number;
+  checkBlocks(buffers: readonly Uint8Array[], table: Uint8Array, identity: number, cells: Float64Array): void;
   addressOf(bytes: Uint8Array): bigint;
   readonly pageSize: number;
   /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */

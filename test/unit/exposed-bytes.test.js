@@ -45,5 +45,8 @@ test('the addon refuses blocks that lie outside their bytes or their table', asy
   assert.throws(() => hashBlocks(bytes, table, 0, 0), RangeError);
   await assert.rejects(hashBlocksInBackground(bytes, table, 0, 0), RangeError);
   for (const cells of ['0 8193 0 0', '0 8194 0 0', '2 1 0 0', '0 1 0 16', '0 0 0 24', '0 1 -1 0', '0 1 0'])
-    assert.throws(() => checkBlocks(bytes, table, 0, Float64Array.from(cells.split(' '))), RangeError);
+    assert.throws(
+      () => checkBlocks([bytes], table, 0, Float64Array.from(`${cells} 0`.split(' '))),
+      RangeError,
+    );
 });

@@ -117,28 +117,27 @@ export class Batch {
   verify(failed: ReadPiece[], platform: BlockPlatform, counters: Counters): void {
     const { scratch } = this.#lane;
     const { checker, keys } = this.#source;
-    for (const step of this.#steps) {
-      const { piece, start, end, into } = step;
+    const buffers = this.#steps.map(({ piece, start, end, into, entry }, run) => {
       piece.checkTarget();
+      const at = typeof into === 'number' ? into : into.staging === undefined ? piece.start : 0;
+      checker.place(run, at, at + end - start, start, entry);
       // Hashing reads through the processor's mapping, so bytes that went to stale pages fail it.
-      const copy = typeof into === 'number' ? scratch : into.staging;
-      const at = typeof into === 'number' ? into : copy === undefined ? piece.start : 0;
-      const matching = checker.firstMismatch(
-        copy ?? piece.target.bytes,
-        at,
-        at + end - start,
-        start,
-        scratch,
-        step.entry,
-      );
+      return typeof into === 'number' ? scratch : (into.staging ?? piece.target.bytes);
+    });
+    checker.check(buffers, scratch);
+    let run = 0;
+    for (const step of this.#steps) {
+      const { piece, start, into } = step;
+      const matching = checker.mismatchIn(run++);
       if (matching >= 0) {
         const block = blockOf(start) + matching;
         piece.suspect = { generation: keys.generation, block, checksum: this.#checksumOf(step, block) };
         failed.push(piece);
         continue;
       }
+      const copy = typeof into === 'number' ? scratch : into.staging;
       if (copy !== undefined) {
-        piece.fill(copy, at + piece.offset - start, platform);
+        piece.fill(copy, (typeof into === 'number' ? into : 0) + piece.offset - start, platform);
         counters.bytesCopied += piece.length;
       }
       const { suspect } = piece;

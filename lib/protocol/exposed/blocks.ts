@@ -27,13 +27,16 @@ export interface BlockPlatform {
     identity: number,
     offset: number,
   ): Promise<void>;
-  checkBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, cells: Float64Array): number;
+  checkBlocks(buffers: readonly Uint8Array[], table: Uint8Array, identity: number, cells: Float64Array): void;
   prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
 }
 
-const cells = new Float64Array(4);
+const Cell = { start: 0, end: 1, offset: 2, tableStart: 3, mismatch: 4, cells: 5 } as const;
+/** A batch has no more runs than requests. */
+const MOST_RUNS = 64;
+const cells = new Float64Array(MOST_RUNS * Cell.cells);
 
-/** Compares one exposure's blocks with their checksums. */
+/** Compares one exposure's blocks with their checksums. One call takes many runs, since hashing leaves all else cold. */
 export class BlockChecker {
   readonly #platform: BlockPlatform;
   readonly #identity: number;
@@ -43,22 +46,35 @@ export class BlockChecker {
     this.#identity = identity;
   }
 
-  /**
-   * `bytes[start, end)` are the blocks at `offset` in the exposure, and their checksums begin at `table[tableStart]`.
-   * Returns how many of them come before the first that does not match, or -1 if all match.
-   */
+  /** Says that run number `run` is `[start, end)` of its buffer: the blocks at `offset`, with checksums from `tableStart`. */
+  place(run: number, start: number, end: number, offset: number, tableStart: number): void {
+    const at = run * Cell.cells;
+    cells[at + Cell.start] = start;
+    cells[at + Cell.end] = end;
+    cells[at + Cell.offset] = offset;
+    cells[at + Cell.tableStart] = tableStart;
+  }
+
+  /** Compares the runs that have just been placed, each in its buffer. */
+  check(buffers: readonly Uint8Array[], table: Uint8Array): void {
+    this.#platform.checkBlocks(buffers, table, this.#identity, cells);
+  }
+
+  /** How many blocks of a run that has just been checked come before the first that does not match, or -1 if all match. */
+  mismatchIn(run: number): number {
+    return cells[run * Cell.cells + Cell.mismatch] ?? 0;
+  }
+
+  /** All three, for one run. */
   firstMismatch(
     bytes: Uint8Array,
     start: number,
-    end: number,
     offset: number,
     table: Uint8Array,
     tableStart: number,
   ): number {
-    cells[0] = start;
-    cells[1] = end;
-    cells[2] = offset;
-    cells[3] = tableStart;
-    return this.#platform.checkBlocks(bytes, table, this.#identity, cells);
+    this.place(0, start, bytes.length, offset, tableStart);
+    this.check([bytes], table);
+    return this.mismatchIn(0);
   }
 }

@@ -80,9 +80,7 @@ export class ExposedBytes {
     if (start >= this.size || this.table.toString('hex', entry, entry + ENTRY_SIZE) !== checksum)
       return false;
     const bytes = this.view(start, Math.min(this.size, start + BLOCK_SIZE));
-    return (
-      bytes !== undefined && this.#checker.firstMismatch(bytes, 0, bytes.length, start, this.table, entry) < 0
-    );
+    return bytes !== undefined && this.#checker.firstMismatch(bytes, 0, start, this.table, entry) < 0;
   }
 
   /**
@@ -118,7 +116,7 @@ export class ExposedBytes {
     const changed = [];
     for (let at = 0; at < target.length; at += BLOCK_SIZE) {
       const entry = blockOf(offset + at) * ENTRY_SIZE;
-      const matching = this.#checker.firstMismatch(target, at, target.length, offset + at, this.table, entry);
+      const matching = this.#checker.firstMismatch(target, at, offset + at, this.table, entry);
       if (matching < 0) break;
       at += matching * BLOCK_SIZE;
       changed.push({ offset: offset + at, target: target.subarray(at, at + BLOCK_SIZE) });
