@@ -1,4 +1,4 @@
-// The bare checksum: XXH3-64 as this processor runs it best, owing nothing to pindown's own build of it.
+// The bare checksum: stock XXH3-64, compiled for this processor, owing nothing to pindown's own build of it.
 #define XXH_INLINE_ALL
 #include <node_api.h>
 #include <xxhash.h>

@@ -76,6 +76,7 @@ export const tables = {
       ...tools,
       'node:net': net,
       checksum: noLink('checksum'),
+      "pindown's checksum": { ...noLink('checksum', { ownBuild: true }), against: 'checksum' },
       'checksum of 128 MiB': noLink('checksum', outOfCache),
       'allocate and touch': noLink('allocate', { warm: 60 }),
     },
@@ -108,6 +109,7 @@ export const tables = {
       // Only the pages are left unmoved. Their checksums must arrive.
       pindown: { ...bulk({ ...pages, unmovedAbove: 64 * KiB - 1 }), against: 'checksum', chief: true },
       checksum: noLink('checksum', pages),
+      "pindown's checksum": { ...noLink('checksum', { ...pages, ownBuild: true }), against: 'checksum' },
     },
   },
   crowd: {

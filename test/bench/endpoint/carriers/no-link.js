@@ -1,12 +1,17 @@
 // Ceilings: work that any verified transfer must do, with no transport at all.
 import { createRequire } from 'node:module';
 import { setImmediate } from 'node:timers/promises';
+import { addon } from '../../../../dist/binding/addon.js';
 import { depthFor } from '../../units.js';
 import { buffersFor } from '../buffers.js';
 import { job, serving } from '../control.js';
 
 export function checksum() {
-  const hash = createRequire(import.meta.url)(job.bareChecksum);
+  // pindown's own build of XXH3 prefetches further ahead than the stock one, so it is the higher ceiling.
+  const own = job.ownBuild && addon().checksum;
+  const hash = own
+    ? (bytes) => own(bytes, 0, bytes.length, 1, 0)
+    : createRequire(import.meta.url)(job.bareChecksum);
 
   /** Both ends hash their buffers, at the same time. */
   function stream(size) {
