@@ -29,6 +29,8 @@ function start(file, fabric) {
     ...(faults && { LD_PRELOAD: faultLibrary }),
     ...fabric?.host.env({ faults }),
   };
+  // Node 20 parses these at every start, and only the tests that install packages can need them.
+  if (/^test\/(unit|model)\//.test(file)) delete env.NODE_EXTRA_CA_CERTS;
   // Its own process group, so that its children end with it.
   return spawn(process.execPath, [...flags, file], {
     env,
