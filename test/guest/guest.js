@@ -9,6 +9,12 @@ import { root, systemPath, temporaryFolder } from '../../scripts/shell.js';
 import { prepareKernel } from './kernel.js';
 import { guestAddress, guestMtu, otherHost } from './network.js';
 
+const KERNEL_OPTIONS = [
+  ...['console=ttyS0', 'quiet', 'panic=-1', 'tsc=reliable', 'no_timer_check'],
+  // A throwaway guest needs no hardening, and emulating it is slow.
+  ...['mitigations=off', 'init_on_alloc=0', 'norandmaps'],
+];
+
 const shellWord = (text) => `'${String(text).replaceAll("'", `'\\''`)}'`;
 const qemuValue = (text) => text.replaceAll(',', ',,');
 
@@ -71,10 +77,11 @@ function bootOnce(command, options) {
   const qemu = spawn('setpriv', [
     ...['--pdeathsig', 'KILL', 'qemu-system-x86_64', '-accel', 'tcg'],
     // V8 takes a protection key, and QEMU would then flush its own caches at each switch to or from Node.
-    ...['-cpu', 'max,pku=off'],
+    // With ERMS the kernel and libc would copy by an instruction that QEMU runs a byte at a time.
+    ...['-cpu', 'max,pku=off,erms=off'],
     ...['-smp', cpus, '-m', memory, '-nodefaults', '-display', 'none', '-no-reboot'],
     ...['-kernel', image, '-initrd', initrd, '-serial', `file:${join(job, 'console')}`],
-    ...['-append', 'console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check'],
+    ...['-append', KERNEL_OPTIONS.join(' ')],
     ...[
       '-device',
       'virtio-serial',
