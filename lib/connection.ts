@@ -15,7 +15,6 @@ import type { Session } from './protocol/session.js';
 import { ANY_TAG } from './protocol/matcher.js';
 import { ByteList } from './protocol/bulk/byte-list.js';
 import type { Destination } from './protocol/receive.js';
-import { addon } from './binding/addon.js';
 import { checkExposureName } from './exposures.js';
 import { OpenedExposure } from './protocol/exposed/opened.js';
 import { Reader } from './protocol/exposed/reader.js';
@@ -139,7 +138,7 @@ export class SessionConnection implements Connection {
     const checkedName = checkExposureName(name);
     const signal = checkSignal(checkOptions(options, ['signal']).signal);
     if (!this.#session.terms.features.has('reads')) throw unsupported('expose() or open()');
-    this.#reader ??= new Reader(this.#session, addon());
+    this.#reader ??= new Reader(this.#session);
     return new CheckedRemoteBuffer(await OpenedExposure.open(this.#reader, checkedName, signal));
   }
 

@@ -1,3 +1,4 @@
+import type { Platform } from '../common/platform.js';
 import { type LoadedAddon, loadAddon } from './load.js';
 
 // A failed system call throws an Error with `code` ('ENOMEM'), `errno` and `syscall` ('ibv_reg_mr').
@@ -163,15 +164,9 @@ export interface NativePacketCalls {
   readonly isIntact: (region: number, offset: number, length: number, position: number) => boolean;
 }
 
-export interface NativeChecksumThreads {
-  /** As `checksum` of each buffer, with its four other arguments in `cells`. The calling thread takes part, and returns last. */
-  checksums(buffers: readonly Uint8Array[], cells: Float64Array): BigUint64Array;
-  close(): void;
-}
-
 type FileBatch = [paths: Uint8Array, cells: Float64Array, folder: number | undefined];
 
-export interface Addon {
+export interface Addon extends Platform {
   /** Empty on a host without RDMA. */
   deviceNames(): string[];
   Device: new (name: string) => NativeDevice;
@@ -187,31 +182,6 @@ export interface Addon {
   /** Such as 'IBV_WC_RETRY_EXC_ERR'. */
   statusName(status: number): string;
 
-  /** XXH3-64 of `bytes[start, end)`, seeded with `number * 0x9e3779b97f4a7c15 + offset` modulo 2^64. */
-  checksum(bytes: Uint8Array, start: number, end: number, number: number, offset: number): bigint;
-  /** Starts this many threads, or as many as the system allows. */
-  ChecksumThreads: new (count: number) => NativeChecksumThreads;
-  /**
-   * Writes the `checksum` of each 4 KiB of `bytes` to `table`, little-endian. Its `number` is `identity`, and its
-   * offset is `offset` plus the block's place in `bytes`.
-   */
-  hashBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, offset: number): void;
-  /** The same on the thread pool, for buffers of fixed length. */
-  hashBlocksInBackground(
-    bytes: Uint8Array,
-    table: Uint8Array,
-    identity: number,
-    offset: number,
-  ): Promise<void>;
-  /**
-   * Compares a run of blocks in each buffer with such a table. Each has five cells: its start and end in the buffer, its
-   * offset, its start in `table`, and the result, which is the index of its first block that differs, or -1.
-   */
-  checkBlocks(buffers: readonly Uint8Array[], table: Uint8Array, identity: number, cells: Float64Array): void;
-  addressOf(bytes: Uint8Array): bigint;
-  readonly pageSize: number;
-  /** Faults in the pages of `bytes[start, end)`, faster than writing would. Returns false if any is read-only. */
-  prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
   /** Asks for huge pages where these bytes have none yet. */
   preferHugePages(bytes: Uint8Array): void;
   /** RLIMIT_MEMLOCK, whether CAP_IPC_LOCK lets the process pass it, and the host's memory. Sizes are in bytes. */

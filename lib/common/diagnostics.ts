@@ -40,3 +40,10 @@ export function report(
     channels[event].publish(message);
   });
 }
+
+export const mismatches = channel('pindown:mismatch');
+
+/** A subscriber may do anything, so it runs outside the protocol's own step. */
+export function reportMismatch(mismatch: object): void {
+  queueMicrotask(() => mismatches.publish(mismatch));
+}

@@ -1,4 +1,3 @@
-import type { Hasher } from '../wire/packets.js';
 import type { Span } from '../wire/span.js';
 import type { ReadPairs } from './exposed/read-pairs.js';
 import type { Lease, Placement } from './lease.js';
@@ -75,17 +74,4 @@ export interface LinkListener {
   chunkSent(): void;
   /** Follows each run of the calls above. */
   batchEnded(): void;
-}
-
-/** Hashes several chunks at once. `cells` has the start, end, number and offset of each. */
-export interface ChecksumThreads {
-  checksums(buffers: readonly Uint8Array[], cells: Float64Array): BigUint64Array;
-  close(): void;
-}
-
-/** What the protocol needs from the machine. */
-export interface Platform extends Hasher {
-  readonly pageSize: number;
-  readonly ChecksumThreads: new (count: number) => ChecksumThreads;
-  addressOf(bytes: Uint8Array): bigint;
 }

@@ -63,10 +63,10 @@ export class Requests {
       let settled = false;
       const settle = (outcome: () => void) => {
         settled = true;
-        stop?.();
+        stop();
         if (channel === Channel.requests) this.pending--;
         if (send === undefined) outcome();
-        else send.promise.then(outcome, outcome);
+        else send.result.promise.then(outcome, outcome);
       };
       const replied = (reply: Message) => {
         const size = send?.size ?? only?.length ?? 0;
@@ -86,10 +86,10 @@ export class Requests {
         receiver.cancel(receive, reason);
         session.advance();
       };
-      const stop = signal && onAbort(signal, () => giveUp(signal.reason));
+      const stop = onAbort(signal, giveUp);
       if (send === undefined) return;
       // A peer that drops a request says why in its reply.
-      send.promise.catch((error: unknown) => codeOf(error) === 'ERR_RDMA_CANCELLED' || giveUp(error));
+      send.result.promise.catch((error: unknown) => codeOf(error) === 'ERR_RDMA_CANCELLED' || giveUp(error));
       session.advance();
     });
   }

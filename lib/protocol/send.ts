@@ -1,3 +1,4 @@
+import { Deferred } from '../common/deferred.js';
 import type { Channel } from '../wire/frames.js';
 import type { ByteList } from './bulk/byte-list.js';
 import { Coverage } from './bulk/coverage.js';
@@ -36,9 +37,7 @@ export class Send {
   /** Held until the link has let go of the buffer. */
   verdict: Verdict | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;
-  resolve: () => void = unset;
-  reject: (reason: unknown) => void = unset;
-  readonly promise: Promise<void>;
+  readonly result = new Deferred<void>();
 
   constructor(channel: Channel, tag: number, id: number, source: ByteList) {
     this.channel = channel;
@@ -46,11 +45,5 @@ export class Send {
     this.id = id;
     this.size = source.size;
     this.source = source;
-    this.promise = new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-    });
   }
 }
-
-function unset(): void {}

@@ -343,7 +343,7 @@ export class Sender implements ChunkSenderOwner {
       // A flush does not wait for what its own end aborted, but must not hide any other loss.
       this.flushes.sendSettled(send.group, reason instanceof RdmaError && !send.aborted ? reason : undefined);
     }
-    if (outcome === 'done') send.resolve();
-    else send.reject(reason);
+    if (outcome === 'done') send.result.resolve();
+    else send.result.reject(reason);
   }
 }

@@ -74,7 +74,7 @@ export class RequestService {
     if (this.#end !== undefined) return;
     const result = (this.#result = new Deferred<void>());
     this.#serving = this.#latest = serving;
-    const stop = signal && onAbort(signal, () => this.#stop(undefined));
+    const stop = onAbort(signal, () => this.#stop(undefined));
     this.#fill();
     await result.promise.finally(stop);
   }
@@ -182,7 +182,7 @@ export class RequestService {
       this.#finished();
       return;
     }
-    session.sender.send(Channel.replies, views, status, id).promise.then(
+    session.sender.send(Channel.replies, views, status, id).result.promise.then(
       () => this.#finished(),
       (error: unknown) => {
         if (codeOf(error) === 'ERR_RDMA_BUFFER_CHANGED')

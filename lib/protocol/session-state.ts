@@ -1,9 +1,10 @@
 import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
+import type { Platform } from '../common/platform.js';
 import type { Terms } from '../wire/terms.js';
 import type { RdmaError } from '../errors.js';
 import type { ChunkHasher } from './bulk/hasher.js';
-import type { Link, Platform } from './link.js';
+import type { Link } from './link.js';
 import type { PacketStream } from './packet-stream.js';
 
 /** What a session needs of its context. */

@@ -1,5 +1,6 @@
 import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
+import type { Platform } from '../common/platform.js';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../errors.js';
 import type { Message } from '../types.js';
@@ -9,7 +10,7 @@ import type { ChunkHasher } from './bulk/hasher.js';
 import { Closing, closedError } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
 import './keep-shapes-alive.js';
-import type { Link, Platform } from './link.js';
+import type { Link } from './link.js';
 import { PacketStream } from './packet-stream.js';
 import type { Destination } from './receive.js';
 import { Requests } from './requests.js';
@@ -100,7 +101,7 @@ export class Session implements SessionState {
 
   send(views: readonly Uint8Array[], tag: number, signal?: AbortSignal): Promise<void> {
     if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
-    return this.#advanced(this.sender.send(Channel.messages, views, tag, 0, signal).promise);
+    return this.#advanced(this.sender.send(Channel.messages, views, tag, 0, signal).result.promise);
   }
 
   /** Sends an empty message that ends a byte stream. A closing peer may drop it, and nothing counts as lost. */
@@ -108,7 +109,7 @@ export class Session implements SessionState {
     if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
     const send = this.sender.send(Channel.messages, [], tag, 0);
     send.marker = true;
-    return this.#advanced(send.promise);
+    return this.#advanced(send.result.promise);
   }
 
   receive(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {

@@ -88,7 +88,7 @@ class Story {
         end,
         adapter,
         owned,
-        reader: new Reader(end.session, adapter.platform),
+        reader: new Reader(end.session),
         opened: [],
         controllers: [],
         buffers: [],

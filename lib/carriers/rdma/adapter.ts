@@ -7,13 +7,6 @@ import { Registrar } from '../../memory/registrar.js';
 import { Access, addon, type NativeProtectionDomain } from '../../binding/addon.js';
 import type { OpenDevice } from './open-device.js';
 
-/** What an adapter's events ask of a link. */
-export interface AdapterUser {
-  woken(): void;
-  /** Must lead to the closing of the link's queues within this turn of the event loop. */
-  break(reason: string): void;
-}
-
 /** The protection domain that peers read in, and the exposures that are all it holds. */
 export interface ExposureDomain {
   readonly domain: NativeProtectionDomain;

@@ -5,7 +5,7 @@ import type { Settings } from '../../settings.js';
 import type { NativeCompletionQueue, NativeQueuePair } from '../../binding/addon.js';
 import { INLINE_SIZE } from '../../binding/defaults.js';
 import type { ControlMessage } from '../../wire/messages.js';
-import type { Adapter, AdapterUser } from './adapter.js';
+import type { Adapter } from './adapter.js';
 import type { OpenDevice, PortUser } from './open-device.js';
 import type { Path } from './paths.js';
 import { QueueGroup, routeOf } from './queue-group.js';
@@ -22,7 +22,7 @@ export class Queues {
   readonly #listener: PortUser;
   readonly #group: QueueGroup;
 
-  constructor(adapter: Adapter, user: AdapterUser, geometry: Geometry, path: Path) {
+  constructor(adapter: Adapter, listener: PortUser, geometry: Geometry, path: Path) {
     const { device, domain, memory } = adapter;
     const { budget } = memory.registrar;
     // On mlx5 the queues are pinned too, so the kernel may refuse them until idle registrations have gone.
@@ -45,11 +45,7 @@ export class Queues {
     };
     this.#path = path;
     this.#device = device;
-    this.#listener = {
-      movable: path.movable,
-      onCompletion: () => user.woken(),
-      onFailure: (event) => user.break(event),
-    };
+    this.#listener = listener;
     this.#group = create(() => new QueueGroup(device, completionDepth(geometry), this.#listener));
     this.completions = this.#group.completions;
     this.control = queuePair(geometry.sendSlots, geometry.receiveSlots, 1, INLINE_SIZE.packet);

@@ -63,7 +63,7 @@ export class RdmaCarrier implements Carrier {
     negotiation.stage = `a packet of the path's MTU, ${path.mtu} bytes, ${describePath(path)}`;
     void negotiation.sleep(patience).then(() => {
       link.drain();
-      if (link.probing) link.break('no answer; check the MTU of every interface and switch on the way');
+      if (link.probing) link.onFailure('no answer; check the MTU of every interface and switch on the way');
     });
     await link.probe();
     proved = true;

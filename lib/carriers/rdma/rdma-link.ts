@@ -9,8 +9,9 @@ import type { Direction, LeaseSource, LinkListener } from '../../protocol/link.j
 import type { Settings } from '../../settings.js';
 import type { ControlMessage } from '../../wire/messages.js';
 import type { ProvedLink } from '../carrier.js';
-import type { Adapter, AdapterUser } from './adapter.js';
+import type { Adapter } from './adapter.js';
 import { RdmaChunkLane, RdmaPacketLane, WorkId } from './lanes.js';
+import type { PortUser } from './open-device.js';
 import type { Path } from './paths.js';
 import { poller, type Pollable } from './poller.js';
 import { Queues } from './queues.js';
@@ -30,13 +31,14 @@ export interface LinkParts {
 }
 
 /** Two reliable queue pairs, one for each lane. It turns their completions into calls to its listener. */
-export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
+export class RdmaLink implements ProvedLink, Pollable, PortUser {
   readonly epoch: number;
   readonly info: ProvedLink['info'];
   readonly packets: RdmaPacketLane;
   readonly chunks: RdmaChunkLane;
   readonly memory: LeaseSource;
   readonly reads: RdmaReadPairs;
+  readonly movable: boolean;
   readonly pollMode: Settings['poll'];
   idleSince = 0;
   idlePolls = 0;
@@ -60,6 +62,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     this.#parts = parts;
     this.epoch = epoch;
     this.info = { transport: 'rdma', device: path.local.port.device, mtu: path.mtu };
+    this.movable = path.movable;
     this.pollMode = settings.poll;
     const chunkMemory = (this.#chunkMemory = {
       send: new ChunkMemory(memory, buffers.staging('send'), false),
@@ -79,7 +82,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
       addon().packetCalls(this.#queues.control, epoch),
       buffers,
       this.#post.bind(this, 'control'),
-      (error) => this.break(messageOf(error)),
+      (error) => this.onFailure(messageOf(error)),
     );
     const chunkSize = Math.min(SEGMENT_SIZE, path.maxMessageSize);
     this.chunks = new RdmaChunkLane(chunkSize, buffers.geometry.depth, this.#post.bind(this, 'bulk'));
@@ -136,7 +139,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
       // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
       const length = Math.trunc(completions[at + CompletionCell.length] ?? 0);
       if (status === 0) this.#completed(Math.trunc(completions[at + CompletionCell.id] ?? 0), length);
-      else this.break(explainStatus(status));
+      else this.onFailure(explainStatus(status));
     }
     if (!this.#down) this.#listener?.batchEnded();
     return true;
@@ -155,15 +158,16 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     try {
       if (!this.#down) this.#queues.completions.arm();
     } catch (error) {
-      this.break(messageOf(error));
+      this.onFailure(messageOf(error));
     }
   }
 
-  woken(): void {
+  onCompletion(): void {
     poller.wake(this);
   }
 
-  break(reason: string): void {
+  /** Leads to the closing of the link's queues within this turn of the event loop. */
+  onFailure(reason: string): void {
     if (this.#down) return;
     this.#state = 'down';
     process.nextTick(this.#parts.broken, reason);
@@ -184,7 +188,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
     try {
       return this.#down ? 0 : this.#queues.completions.poll(completions, tries);
     } catch (error) {
-      this.break(messageOf(error));
+      this.onFailure(messageOf(error));
       return 0;
     }
   }
@@ -223,7 +227,7 @@ export class RdmaLink implements ProvedLink, Pollable, AdapterUser {
       if (direction === 'send') this.#queues[lane].postSend(cells, length);
       else this.#queues[lane].postReceive(cells, length);
     } catch (error) {
-      this.break(messageOf(error));
+      this.onFailure(messageOf(error));
     }
   }
 }

@@ -1,7 +1,8 @@
 import { afterMicrotasks } from '../../common/clock.js';
+import type { Platform } from '../../common/platform.js';
 import { protocolError } from '../../errors.js';
 import type { ChunkLane, Lease, LeaseSource, LinkListener, PacketLane } from '../../protocol/link.js';
-import { isIntact, sealPacket, type Hasher } from '../../wire/packets.js';
+import { isIntact, sealPacket } from '../../wire/packets.js';
 import { MAX_DATA_RECORD, RecordKind } from '../../wire/records.js';
 import { Span } from '../../wire/span.js';
 import type { Carrier, Negotiation, ProvedLink } from '../carrier.js';
@@ -40,7 +41,7 @@ class TcpLink implements ProvedLink {
   listener: LinkListener | undefined;
   readonly #granted: StagedLease[] = [];
 
-  constructor(epoch: number, write: WriteRecord, hasher: Hasher) {
+  constructor(epoch: number, write: WriteRecord, platform: Platform) {
     const packet = Span.allocate(PACKET_SIZE);
     this.epoch = epoch;
     this.packets = {
@@ -49,10 +50,10 @@ class TcpLink implements ProvedLink {
       peerSlots: SLOTS,
       next: () => packet,
       send(length, position) {
-        sealPacket(hasher, packet, length, epoch, position);
+        sealPacket(platform, packet, length, epoch, position);
         write(RecordKind.packet, Buffer.from(packet.bytes.subarray(0, length)));
       },
-      isIntact: (arrived, length, position) => isIntact(hasher, arrived, length, epoch, position),
+      isIntact: (arrived, length, position) => isIntact(platform, arrived, length, epoch, position),
       reuseSlots: nothingToDo,
     };
     this.chunks = {
@@ -102,14 +103,14 @@ export class TcpCarrier implements Pick<Carrier, 'build'> {
   /** The latest link, which the socket's data records go to. */
   link: TcpLink | undefined;
   readonly #write: WriteRecord;
-  readonly #hasher: Hasher;
+  readonly #platform: Platform;
 
-  constructor(write: WriteRecord, hasher: Hasher) {
+  constructor(write: WriteRecord, platform: Platform) {
     this.#write = write;
-    this.#hasher = hasher;
+    this.#platform = platform;
   }
 
   async build(negotiation: Negotiation): Promise<ProvedLink> {
-    return (this.link = negotiation.own(() => new TcpLink(negotiation.epoch, this.#write, this.#hasher)));
+    return (this.link = negotiation.own(() => new TcpLink(negotiation.epoch, this.#write, this.#platform)));
   }
 }

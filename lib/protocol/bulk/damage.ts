@@ -1,8 +1,6 @@
-import { channel } from 'node:diagnostics_channel';
+import { mismatches, reportMismatch } from '../../common/diagnostics.js';
 import type { ByteList } from './byte-list.js';
-import type { Platform } from '../link.js';
-
-const mismatches = channel('pindown:mismatch');
+import type { Platform } from '../../common/platform.js';
 
 /** A lost page may begin with a few bytes that equal the right ones by chance. */
 const CHANCE_MATCH = 8;
@@ -63,10 +61,6 @@ export class Damage {
         pageSize: platform.pageSize,
       }) ||
       startsPage(this.senderPaging);
-    const report = { offset, length, pageAligned, repaired: this.remaining === 0 };
-    // A subscriber may do anything, so it runs outside the protocol's own step.
-    queueMicrotask(() => {
-      mismatches.publish(report);
-    });
+    reportMismatch({ offset, length, pageAligned, repaired: this.remaining === 0 });
   }
 }

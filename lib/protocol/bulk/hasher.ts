@@ -1,4 +1,4 @@
-import type { ChecksumThreads, Platform } from '../link.js';
+import type { ChecksumThreads, Platform } from '../../common/platform.js';
 
 /** One chunk to be hashed: `bytes[start, end)`, which lies at `offset` in the message with this number. */
 export interface HashJob {

@@ -1,7 +1,7 @@
-import type { Counters } from '../../common/counters.js';
 import { BLOCK_SIZE, ENTRY_SIZE, blockOf, blocksBefore, type RemoteKeys } from '../../wire/exposures.js';
 import type { Lease } from '../link.js';
-import { reportRepair, type BlockChecker, type BlockPlatform } from './blocks.js';
+import type { SessionServices } from '../session-state.js';
+import { reportRepair, type BlockChecker } from './blocks.js';
 import type { ReadPiece } from './piece.js';
 import type { ReadLane } from './read-pairs.js';
 
@@ -114,7 +114,7 @@ export class Batch {
   }
 
   /** Delivers the pieces that match, and adds the others to `failed`. Throws if a buffer has gone. */
-  verify(failed: ReadPiece[], platform: BlockPlatform, counters: Counters): void {
+  verify(failed: ReadPiece[], { platform, counters }: SessionServices): void {
     const { scratch } = this.#lane;
     const { checker, keys } = this.#source;
     const buffers = this.#steps.map(({ piece, start, end, into, entry }, run) => {

@@ -1,8 +1,7 @@
-import { channel } from 'node:diagnostics_channel';
 import type { Counters } from '../../common/counters.js';
+import { reportMismatch } from '../../common/diagnostics.js';
+import type { Platform } from '../../common/platform.js';
 import { BLOCK_SIZE } from '../../wire/exposures.js';
-
-const mismatches = channel('pindown:mismatch');
 
 /** Counts and reports a block that arrived damaged, through no fault of a publication, and then intact. */
 export function reportRepair(
@@ -11,24 +10,9 @@ export function reportRepair(
   block: number,
 ): void {
   const offset = block * BLOCK_SIZE;
-  const report = { exposure: name, offset, length: Math.min(BLOCK_SIZE, size - offset), repaired: true };
   counters.mismatches++;
   counters.repaired++;
-  // A subscriber may do anything, so it runs outside the protocol's own step.
-  queueMicrotask(() => mismatches.publish(report));
-}
-
-/** What exposed memory needs from the machine. lib/binding/addon.ts describes each. */
-export interface BlockPlatform {
-  hashBlocks(bytes: Uint8Array, table: Uint8Array, identity: number, offset: number): void;
-  hashBlocksInBackground(
-    bytes: Uint8Array,
-    table: Uint8Array,
-    identity: number,
-    offset: number,
-  ): Promise<void>;
-  checkBlocks(buffers: readonly Uint8Array[], table: Uint8Array, identity: number, cells: Float64Array): void;
-  prepareToWrite(bytes: Uint8Array, start: number, end: number): boolean;
+  reportMismatch({ exposure: name, offset, length: Math.min(BLOCK_SIZE, size - offset), repaired: true });
 }
 
 const Cell = { start: 0, end: 1, offset: 2, tableStart: 3, mismatch: 4, cells: 5 } as const;
@@ -38,10 +22,10 @@ const cells = new Float64Array(MOST_RUNS * Cell.cells);
 
 /** Compares one exposure's blocks with their checksums. One call takes many runs, since hashing leaves all else cold. */
 export class BlockChecker {
-  readonly #platform: BlockPlatform;
+  readonly #platform: Platform;
   readonly #identity: number;
 
-  constructor(platform: BlockPlatform, identity: number) {
+  constructor(platform: Platform, identity: number) {
     this.#platform = platform;
     this.#identity = identity;
   }

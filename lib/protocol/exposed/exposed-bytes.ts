@@ -1,8 +1,9 @@
+import type { Platform } from '../../common/platform.js';
 import { setImmediate } from 'node:timers/promises';
 import { isResizable } from '../../common/arguments.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
 import { BLOCK_SIZE, ENTRY_SIZE, blockOf, blocksBefore } from '../../wire/exposures.js';
-import { BlockChecker, type BlockPlatform } from './blocks.js';
+import { BlockChecker } from './blocks.js';
 
 /** Hashing this much takes less time than handing it to another thread. */
 const MOST_HASHED_AT_ONCE = 256 * 1024;
@@ -32,7 +33,7 @@ export class ExposedBytes {
   readonly registrations = new Set<Releasable>();
   closed = false;
   readonly #extent: Extent;
-  readonly #platform: BlockPlatform;
+  readonly #platform: Platform;
   readonly #checker: BlockChecker;
   /** Called as each publication ends, before its caller can change the bytes again. */
   readonly #watchers = new Set<() => void>();
@@ -40,7 +41,7 @@ export class ExposedBytes {
   #latest: Promise<unknown> = Promise.resolve();
 
   /** `table` has room for every block's checksum. */
-  constructor(extent: Extent, table: Buffer, identity: number, platform: BlockPlatform) {
+  constructor(extent: Extent, table: Buffer, identity: number, platform: Platform) {
     this.identity = identity;
     this.size = extent.size;
     this.table = table;

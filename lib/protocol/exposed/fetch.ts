@@ -14,7 +14,6 @@ import {
 } from '../../wire/exposures.js';
 import { Channel } from '../../wire/frames.js';
 import type { Session } from '../session.js';
-import type { BlockPlatform } from './blocks.js';
 import type { ReadPiece } from './piece.js';
 
 /** How many requests of one read are out at a time. */
@@ -35,7 +34,6 @@ export class Fetch {
   /** A block that the owner found intact, and with the checksum that it failed against here. */
   repaired: Suspect | undefined;
   readonly #session: Session;
-  readonly #platform: BlockPlatform;
   readonly #exposure: { readonly name: string; readonly identity: number };
   readonly #pieces: readonly ReadPiece[];
   readonly #signal: AbortSignal | undefined;
@@ -44,13 +42,11 @@ export class Fetch {
 
   constructor(
     session: Session,
-    platform: BlockPlatform,
     exposure: { readonly name: string; readonly identity: number },
     pieces: readonly ReadPiece[],
     signal: AbortSignal | undefined,
   ) {
     this.#session = session;
-    this.#platform = platform;
     this.#exposure = exposure;
     this.#pieces = pieces;
     this.#signal = signal;
@@ -83,7 +79,7 @@ export class Fetch {
   }
 
   async #fetch(group: readonly ReadPiece[]): Promise<void> {
-    const { requests, counters } = this.#session;
+    const { requests, counters, platform } = this.#session;
     const { name, identity } = this.#exposure;
     const size = group.reduce((total, { length }) => total + length, 0);
     const question: Question<'fetch'> = {
@@ -113,7 +109,7 @@ export class Fetch {
         throw protocolError(`it answered a read of ${size} bytes with a reply of ${reply.length}`);
       let at = 0;
       for (const piece of group) {
-        piece.fill(reply, at, this.#platform);
+        piece.fill(reply, at, platform);
         at += piece.length;
       }
       counters.bytesCopied += size;

@@ -46,7 +46,7 @@ export class OpenedExposure {
     this.identity = identity;
     this.size = size;
     this.#reader = reader;
-    this.#checker = new BlockChecker(reader.platform, identity);
+    this.#checker = new BlockChecker(reader.session.platform, identity);
   }
 
   get oneSided(): boolean {
@@ -90,9 +90,9 @@ export class OpenedExposure {
   }
 
   async #fetch(pieces: readonly ReadPiece[], signal: AbortSignal | undefined): Promise<void> {
-    const { session, platform } = this.#reader;
+    const { session } = this.#reader;
     const pipeline = this.#pipeline;
-    const fetch = new Fetch(session, platform, this, pieces, signal);
+    const fetch = new Fetch(session, this, pieces, signal);
     await fetch.run();
     // A checksum of zeros is one that never arrived.
     const repaired =

@@ -1,7 +1,7 @@
+import type { Platform } from '../../common/platform.js';
 import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
 import { RdmaError } from '../../errors.js';
 import type { Suspect } from '../../wire/exposures.js';
-import type { BlockPlatform } from './blocks.js';
 
 /** A range of an exposure that a read still lacks, and where it goes. */
 export class ReadPiece {
@@ -37,7 +37,7 @@ export class ReadPiece {
   }
 
   /** Copies its bytes from `source`, where they begin at `from`. Throws if its buffer cannot take them. */
-  fill(source: Uint8Array, from: number, platform: BlockPlatform): void {
+  fill(source: Uint8Array, from: number, platform: Platform): void {
     const { target, start, length } = this;
     this.checkTarget();
     if (!platform.prepareToWrite(target.bytes, start, start + length))

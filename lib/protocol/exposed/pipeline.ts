@@ -4,7 +4,6 @@ import { List } from '../../common/list.js';
 import type { Link } from '../link.js';
 import type { SessionServices } from '../session-state.js';
 import { Batch, type ReadSource } from './batch.js';
-import type { BlockPlatform } from './blocks.js';
 import type { ReadPiece } from './piece.js';
 import type { LaneListener, ReadLane } from './read-pairs.js';
 
@@ -40,16 +39,14 @@ export class ReadPipeline implements LaneListener {
   /** Undefined if the link could not make one. */
   readonly lane: ReadLane | undefined;
   readonly #services: SessionServices;
-  readonly #platform: BlockPlatform;
   readonly #waiting = new List<Pass>();
   readonly #inFlight: { batch: Batch; pass: Pass }[] = [];
   #bytesInFlight = 0;
   #posted = 0;
 
-  constructor(link: Link, services: SessionServices, platform: BlockPlatform) {
+  constructor(link: Link, services: SessionServices) {
     this.link = link;
     this.#services = services;
-    this.#platform = platform;
     this.lane = link.reads?.createLane(this);
   }
 
@@ -63,7 +60,7 @@ export class ReadPipeline implements LaneListener {
       source,
       pieces.sort((one, other) => one.offset - other.offset),
     );
-    pass.stopWatching = signal && onAbort(signal, () => this.#stop(pass, signal.reason));
+    pass.stopWatching = onAbort(signal, (reason) => this.#stop(pass, reason));
     this.#waiting.add(pass);
     this.#fill();
     return pass.result.promise;
@@ -74,7 +71,7 @@ export class ReadPipeline implements LaneListener {
     if (oldest === undefined) return;
     const { batch, pass } = oldest;
     try {
-      if (pass.stop === undefined) batch.verify(pass.failed, this.#platform, this.#services.counters);
+      if (pass.stop === undefined) batch.verify(pass.failed, this.#services);
     } catch (reason) {
       this.#stop(pass, reason);
     }

@@ -10,7 +10,6 @@ import type { Check } from '../../common/schema.js';
 import { Channel } from '../../wire/frames.js';
 import type { Link } from '../link.js';
 import type { Session } from '../session.js';
-import type { BlockPlatform } from './blocks.js';
 import { ReadPipeline } from './pipeline.js';
 
 /** What the reads of one connection share: the questions to the owner, and the pipeline of the present link. */
@@ -18,12 +17,10 @@ export class Reader {
   /** How many reads are unsettled. */
   pending = 0;
   readonly session: Session;
-  readonly platform: BlockPlatform;
   #latest: { pipeline: ReadPipeline; joined: Promise<void> } | undefined;
 
-  constructor(session: Session, platform: BlockPlatform) {
+  constructor(session: Session) {
     this.session = session;
-    this.platform = platform;
   }
 
   /** The pipeline, if one is ready for use. */
@@ -61,7 +58,7 @@ export class Reader {
     const { link } = this.session;
     if (link === undefined) return;
     if (this.#latest === undefined || this.#latest.pipeline.state === 'closed') {
-      const pipeline = new ReadPipeline(link, this.session, this.platform);
+      const pipeline = new ReadPipeline(link, this.session);
       this.#latest = { pipeline, joined: this.#connect(pipeline, link) };
     }
     await this.#latest.joined;
