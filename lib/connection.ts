@@ -165,9 +165,7 @@ export class SessionConnection implements Connection {
 
   async close(options?: unknown): Promise<void> {
     const { signal } = checkOptions(options, ['signal']);
-    const destroy = () => {
-      this.destroy();
-    };
+    const destroy = () => this.destroy();
     if (signal instanceof AbortSignal && signal.aborted) destroy();
     const checked = checkSignal(signal);
     await abortable(

@@ -79,9 +79,7 @@ class OwningContext implements Context {
       rdmaCarrier: ({ socket }, rebuild) => new RdmaCarrier(this.#adapters, socket, rebuild),
       liveness: ({ socket }, { peerTimeout }) =>
         new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
-      fellBack: (reason) => {
-        this.#warnOfFallback(reason);
-      },
+      fellBack: (reason) => this.#warnOfFallback(reason),
     };
   }
 
@@ -194,9 +192,7 @@ class OwningContext implements Context {
       }),
     );
     // Connections need their links to flush.
-    this.#suspension.resume().catch(() => {
-      this.#destroyConnections();
-    });
+    this.#suspension.resume().catch(() => this.#destroyConnections());
     await Promise.allSettled(unfinished);
     const failure = (await closes).find((result) => result.status === 'rejected');
     await this.#exposures.closeAll();

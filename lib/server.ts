@@ -24,9 +24,7 @@ function explain(cause: unknown, remedy: string): string {
 export class ListeningServer implements Server {
   readonly #open: (socket: Socket) => PendingConnection;
   readonly #onClose: () => void;
-  readonly #listener = createServer((socket) => {
-    this.#greet(socket);
-  });
+  readonly #listener = createServer((socket) => this.#greet(socket));
   readonly #admission = new Admission();
   readonly #queue = new AcceptQueue();
   #address: AddressInfo = { address: '', family: '', port: 0 };

@@ -27,7 +27,5 @@ const RESOLVED = Promise.resolve();
 /** Calls back once the application has reacted to what has settled, without the cost of a turn of the event loop. */
 export function afterMicrotasks(callback: () => void): void {
   // A tick that is queued from a microtask runs once all microtasks have.
-  void RESOLVED.then(() => {
-    nextTick(callback);
-  });
+  void RESOLVED.then(() => nextTick(callback));
 }

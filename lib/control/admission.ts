@@ -91,9 +91,7 @@ export class Admission {
         this.#forget(dialer);
         admitted(peer);
       },
-      () => {
-        this.#forget(dialer);
-      },
+      () => this.#forget(dialer),
     );
   }
 

@@ -95,9 +95,7 @@ export class ControlSocket implements RecordListener {
       return;
     }
     const timer = setTimeout(() => socket.destroy(), LINGER);
-    socket.once('close', () => {
-      clearTimeout(timer);
-    });
+    socket.once('close', () => clearTimeout(timer));
     socket.end();
   }
 

@@ -50,9 +50,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
     this.liveness = services.liveness(control, agreement);
     this.carriers = {
-      rdma: services.rdmaCarrier(control, () => {
-        this.supervisor.rebuild();
-      }),
+      rdma: services.rdmaCarrier(control, () => this.supervisor.rebuild()),
       tcp: new TcpCarrier(control.write.bind(control), services.platform),
     };
     this.session = new Session(this, agreement, services);
@@ -80,9 +78,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
       this.session.ending.goodbyeArrived();
       this.session.advance();
     } else if (message.type === 'abort') {
-      this.#afterDraining(() => {
-        this.#aborted(message);
-      });
+      this.#afterDraining(() => this.#aborted(message));
     } else {
       throw protocolError(`it sent ${message.type} out of turn`);
     }
@@ -101,9 +97,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
       cause === undefined ? 'it went away without closing' : `its socket failed (${messageOf(cause)})`;
     if (cause instanceof RdmaError) this.session.fail(cause);
     else
-      this.#afterDraining(() => {
-        this.lose(how, cause);
-      });
+      this.#afterDraining(() => this.lose(how, cause));
   }
 
   linkUp({ info }: ProvedLink, obstacle: string, repaired: boolean): void {

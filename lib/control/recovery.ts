@@ -71,8 +71,6 @@ export class Recovery {
   }
 
   #loseAfter(delay: number, how: string): void {
-    this.#cancelDeadline = this.#clock.after(delay, () => {
-      this.#lose(how);
-    });
+    this.#cancelDeadline = this.#clock.after(delay, () => this.#lose(how));
   }
 }

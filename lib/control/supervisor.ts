@@ -47,9 +47,7 @@ export class Supervisor {
 
   constructor(parts: SupervisedParts) {
     this.#parts = parts;
-    this.recovery = new Recovery(parts.clock, parts.settings.peerTimeout, (how) => {
-      parts.lose(how);
-    });
+    this.recovery = new Recovery(parts.clock, parts.settings.peerTimeout, (how) => parts.lose(how));
   }
 
   /** What connecting is waiting for. */
@@ -139,9 +137,7 @@ export class Supervisor {
           else fail(messageOf(error));
         },
       )
-      .catch((cause: unknown) => {
-        session.crash(cause);
-      });
+      .catch((cause: unknown) => session.crash(cause));
   }
 
   #linkUp(link: ProvedLink, peerOffer: ControlMessage<'offer'>, obstacle: string): void {

@@ -89,9 +89,7 @@ export class RegistrationCache implements Reclaimable {
   /** Entries with no user and no hold, least recently used first. */
   readonly #idle = new List<Entry>();
   readonly #idleCold = new List<Entry>();
-  readonly #collected = new FinalizationRegistry<Allocation>((allocation) => {
-    this.#invalidate(allocation);
-  });
+  readonly #collected = new FinalizationRegistry<Allocation>((allocation) => this.#invalidate(allocation));
   #regions = 0;
   /** Counts registrations. Only they evict, so no finer time is needed. */
   #clock = 0;

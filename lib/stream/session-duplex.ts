@@ -171,9 +171,7 @@ export abstract class SessionDuplex extends Duplex {
       return;
     }
     this.sendAll(buffers).then(
-      () => {
-        done();
-      },
+      () => done(),
       (error: unknown) => {
         if (error instanceof RdmaError) this.rdmaSession.noteLoss(error);
         this.writeFailed(error as Error, done);
@@ -183,12 +181,8 @@ export abstract class SessionDuplex extends Duplex {
 
   override _final(done: Done): void {
     this.#operate(sendEnd(this.rdmaSession)).then(
-      () => {
-        done();
-      },
-      (error: unknown) => {
-        this.endFailed(error as Error, done);
-      },
+      () => done(),
+      (error: unknown) => this.endFailed(error as Error, done),
     );
   }
 
@@ -209,9 +203,7 @@ export abstract class SessionDuplex extends Duplex {
   /** Resolves when the buffers may be reused. */
   protected sendAll(buffers: Uint8Array[]): Promise<void> {
     return this.#operate(
-      sendSlices(this.rdmaSession, buffers, (length) => {
-        this.#wrote(length);
-      }),
+      sendSlices(this.rdmaSession, buffers, (length) => this.#wrote(length)),
     );
   }
 
@@ -237,9 +229,7 @@ export abstract class SessionDuplex extends Duplex {
 
   #operate(operation: Promise<void>): Promise<void> {
     this.#holdProcess(1);
-    return operation.finally(() => {
-      this.#holdProcess(-1);
-    });
+    return operation.finally(() => this.#holdProcess(-1));
   }
 
   #holdProcess(change: number): void {
@@ -256,9 +246,7 @@ export abstract class SessionDuplex extends Duplex {
 
   #readFailed(error: Error): void {
     if (codeOf(error) === 'ERR_RDMA_CLOSED') {
-      void this.finishWriting().then(() => {
-        this.closedLocally(error);
-      });
+      void this.finishWriting().then(() => this.closedLocally(error));
     } else {
       this.#failure = this.readError(error);
       this.#failIfDrained();

@@ -65,9 +65,7 @@ export class OpenDevice {
     this.#observer = observer;
     this.native = new (addon().Device)(name);
     try {
-      this.events = new DeviceEvents(this.native, (event, port) => {
-        this.#eventArrived(event, port);
-      });
+      this.events = new DeviceEvents(this.native, (event, port) => this.#eventArrived(event, port));
       const { verbsPath } = this.table;
       if (existsSync(verbsPath)) this.#presencePath = verbsPath;
     } catch (error) {
