@@ -96,8 +96,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     const how =
       cause === undefined ? 'it went away without closing' : `its socket failed (${messageOf(cause)})`;
     if (cause instanceof RdmaError) this.session.fail(cause);
-    else
-      this.#afterDraining(() => this.lose(how, cause));
+    else this.#afterDraining(() => this.lose(how, cause));
   }
 
   linkUp({ info }: ProvedLink, obstacle: string, repaired: boolean): void {

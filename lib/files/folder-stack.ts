@@ -50,6 +50,14 @@ export interface ListedEntry extends Pick<Level, 'folder' | 'isRefused'> {
   release: () => void;
 }
 
+/** A run of files whose names have been checked. Their folder stays open until it is released. */
+export interface ListedRun {
+  /** Unset where there is nothing to find under these names. */
+  folder: Folder | undefined;
+  entryOf(name: Buffer): ListedEntry;
+  release(): void;
+}
+
 /** Where the listing is in the destination. It makes, finishes and prunes the folders on the way. */
 export class FolderStack {
   readonly #landing: Landing;
@@ -89,41 +97,20 @@ export class FolderStack {
     return this.#parents.length === 0;
   }
 
-  /** The folder in which the listing's names stand for themselves, if it is open. */
-  get folder(): Folder | undefined {
-    return this.#rename ? undefined : this.#level.folder;
-  }
-
-  /** Checks a name, in Latin-1. They must ascend within a folder, which rules out a duplicate without a list. */
-  check(name: string, kind: Listed['kind']): void {
-    const level = this.#level;
-    const { excludes, expects } = this.#limits;
-    const rename = this.#rename;
-    if (level.lastName >= name)
-      throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);
-    const path = level.prefix + name;
-    const isExcluded = kind !== 'omitted' && excludes?.(path, kind === 'folder');
-    if (isExcluded || (rename && level.lastName) || (this.isAtTop && expects?.(fromLatin1(name)) === false))
-      throw protocolError(`it sent "${fromLatin1(path).toString()}", which was not asked for`);
-    level.lastName = name;
-    level.folder?.notice(rename ? asLatin1(rename) : name);
-  }
-
-  /** `check`, and then `hold`. */
+  /** Checks an entry of the present folder, and holds that open for it. */
   admit({ name, kind }: Listed): ListedEntry {
-    this.check(asLatin1(name), kind);
-    return this.hold(name);
+    this.#check(asLatin1(name), kind);
+    return this.#entryIn(this.#level, name, this.#rename);
   }
 
-  /** The entry for a name of the present folder that has been checked. */
-  hold(name: Buffer): ListedEntry {
-    const level = this.#level;
+  /** The same for a run of files, whose entries are made only on demand. Its names are in Latin-1. */
+  admitRun(names: readonly string[]): ListedRun {
+    for (const name of names) this.#check(name, 'file');
+    const [level, rename] = [this.#level, this.#rename];
     level.holds++;
     return {
-      folder: level.folder,
-      isRefused: level.isRefused,
-      name: this.#rename ?? name,
-      path: joinPath(level.path, name),
+      folder: rename ? undefined : level.folder,
+      entryOf: (name) => this.#entryIn(level, name, rename),
       release: () => this.#release(level),
     };
   }
@@ -206,6 +193,33 @@ export class FolderStack {
     this.#noteExtras(this.#level);
     await root.finish(top);
     await this.#deleteExtras(root);
+  }
+
+  /** Checks a name, in Latin-1. They must ascend within a folder, which rules out a duplicate without a list. */
+  #check(name: string, kind: Listed['kind']): void {
+    const level = this.#level;
+    const { excludes, expects } = this.#limits;
+    const rename = this.#rename;
+    if (level.lastName >= name)
+      throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);
+    const path = level.prefix + name;
+    const isExcluded = kind !== 'omitted' && excludes?.(path, kind === 'folder');
+    if (isExcluded || (rename && level.lastName) || (this.isAtTop && expects?.(fromLatin1(name)) === false))
+      throw protocolError(`it sent "${fromLatin1(path).toString()}", which was not asked for`);
+    level.lastName = name;
+    level.folder?.notice(rename ? asLatin1(rename) : name);
+  }
+
+  #entryIn(level: Level, name: Buffer, rename: Buffer | undefined): ListedEntry {
+    const { folder, isRefused, path } = level;
+    level.holds++;
+    return {
+      folder,
+      isRefused,
+      name: rename ?? name,
+      path: joinPath(path, name),
+      release: () => this.#release(level),
+    };
   }
 
   get #rename(): Buffer | undefined {

@@ -6,7 +6,7 @@ import { Semaphore, Tasks } from './concurrency.js';
 import type { Landing } from './destination.js';
 import { FileRun } from './file-run.js';
 import { type AwaitedFile, FileWriter } from './file-writer.js';
-import { type ListedEntry, FolderStack, type ListingLimits } from './folder-stack.js';
+import { type ListedEntry, type ListedRun, FolderStack, type ListingLimits } from './folder-stack.js';
 import { NameTaken } from './folder.js';
 import { Incoming } from './incoming.js';
 import { LaneReader } from './lanes.js';
@@ -22,6 +22,7 @@ import {
 } from './records.js';
 
 const LOOKUPS_AT_ONCE = 32;
+const RUNS_AT_ONCE = 4;
 
 /** What the receiving end takes. */
 export interface ReceiveOptions extends TransferOptions, ListingLimits {
@@ -45,10 +46,12 @@ class TreeReceiver {
   readonly #folders: FolderStack;
   readonly #writer: FileWriter;
   readonly #lookups: Tasks;
+  readonly #runs: Tasks;
   readonly #fileWindow: Semaphore;
   /** In the order asked, which is the order in which they come. Unset once the content lane has ended. */
   #requested: RequestedFile[] | undefined = [];
   #fileNumber = 0;
+  #lastRun = Promise.resolve();
 
   constructor(channel: FileChannel, landing: Landing, options: ReceiveOptions) {
     this.#channel = channel;
@@ -57,6 +60,7 @@ class TreeReceiver {
     this.#folders = new FolderStack(channel, landing, this.#ledger, options);
     this.#writer = new FileWriter(channel, this.#incoming, this.#ledger);
     this.#lookups = new Tasks(LOOKUPS_AT_ONCE, (error) => channel.stop(error));
+    this.#runs = new Tasks(RUNS_AT_ONCE, (error) => channel.stop(error));
     this.#fileWindow = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
   }
 
@@ -64,6 +68,7 @@ class TreeReceiver {
     await this.#ledger.open(identity);
     const lanes = [this.#readListing(listing), ...(listing ? [this.#readContent()] : [])];
     await Promise.all(lanes.map((lane) => lane.catch((error: unknown) => this.#channel.stop(error))));
+    await this.#runs.settle();
     await this.#lookups.settle();
     await this.#writer.settle();
     await this.#folders.close();
@@ -112,22 +117,36 @@ class TreeReceiver {
     void this.#lookups.add(this.#answer(this.#folders.admit(record), record, ++this.#fileNumber));
   }
 
-  /** One look at all the files settles those that are up to date, which in a repeated copy is nearly all. */
   async #offerRun(run: FileRun): Promise<void> {
+    await this.#fileWindow.take(run.names.length);
+    const listed = this.#folders.admitRun(run.names);
+    const answered = this.#answerRun(listed, run, this.#fileNumber + 1, this.#lastRun);
+    this.#lastRun = this.#runs.add(answered.finally(() => listed.release()));
+    this.#fileNumber += run.names.length;
+    await this.#runs.vacancy();
+  }
+
+  /** One look at all the files settles those that are up to date, which in a repeated copy is nearly all. */
+  async #answerRun(
+    listed: ListedRun,
+    run: FileRun,
+    firstNumber: number,
+    earlier: Promise<void>,
+  ): Promise<void> {
     const { names, table } = run;
-    const { folder } = this.#folders;
-    for (const name of names) this.#folders.check(name, 'file');
-    await this.#fileWindow.take(names.length);
+    const { folder } = listed;
     const goesByTime = folder?.rules.existing === 'update' && !folder.rules.checksum && !folder.isNew;
     const existing = goesByTime ? await folder.lookUpFiles(names) : undefined;
+    // Files are asked for in the order of the listing, which keeps those of one folder together.
+    await earlier;
     for (let row = 0; row < names.length; row++) {
-      const fileNumber = ++this.#fileNumber;
+      const fileNumber = firstNumber + row;
       if (existing?.agrees(table, row) && (existing.modeAt(row) & ~KEPT_MODE_BITS) === 0) {
         this.#ledger.arrived.identical++;
         this.#skip(fileNumber, table.sizeAt(row));
       } else {
         const record = run.at(row);
-        void this.#lookups.add(this.#answer(this.#folders.hold(record.name), record, fileNumber));
+        void this.#lookups.add(this.#answer(listed.entryOf(record.name), record, fileNumber));
         await this.#lookups.vacancy();
       }
     }

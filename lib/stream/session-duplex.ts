@@ -202,9 +202,7 @@ export abstract class SessionDuplex extends Duplex {
 
   /** Resolves when the buffers may be reused. */
   protected sendAll(buffers: Uint8Array[]): Promise<void> {
-    return this.#operate(
-      sendSlices(this.rdmaSession, buffers, (length) => this.#wrote(length)),
-    );
+    return this.#operate(sendSlices(this.rdmaSession, buffers, (length) => this.#wrote(length)));
   }
 
   /** Ends the writing side, and resolves when nothing more will be sent. */

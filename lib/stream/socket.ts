@@ -88,8 +88,7 @@ export class ConnectionSocket extends SessionDuplex {
     }
     // A wrapper takes 'close' as an order to drop what it has decrypted and nobody has read yet.
     if (this.wrapperClosed === undefined || failed || !this.readableEnded) done(error);
-    else
-      void this.wrapperClosed.then(() => done(error));
+    else void this.wrapperClosed.then(() => done(error));
   }
 
   protected writeFailed(error: Error, done: Done): void {
