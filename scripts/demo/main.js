@@ -8,5 +8,7 @@ await command(() => {
   ensureSetUp(...(inGuest ? ['guest'] : []));
   if (inGuest)
     console.log('This host has no RDMA device. Booting an emulated guest with soft-RoCE, which is slow.');
-  return runOnDevice([process.execPath, 'scripts/demo/sender.js'], { memory: 2048, timeout: 600 });
+  // Unlike 6.12, this kernel is in every Debian 12's sources.
+  const guest = inGuest ? { kernel: '6.1', memory: 2048, timeout: 600 } : {};
+  return runOnDevice([process.execPath, 'scripts/demo/sender.js'], guest);
 });

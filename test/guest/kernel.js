@@ -15,10 +15,12 @@ const bootModules = [
 ];
 
 function download(series, folder) {
-  const dependencies = run('apt-cache', ['depends', metapackages[series]]);
+  const dependencies = run('sh', ['-c', `apt-cache depends ${metapackages[series]} || true`]);
   const name = /Depends: (linux-image-\S+)/.exec(dependencies)?.[1];
   if (!name?.startsWith(`linux-image-${series}.`)) {
-    throw new Error(`apt offers no Linux ${series}. Guests need Debian 12, with its security updates.`);
+    throw new Error(
+      `apt offers no Linux ${series}. Guests need Debian 12, with the bookworm-security suite among apt's sources.`,
+    );
   }
   console.log(`Unpacking ${name} into ${cacheFolder}`);
   run('apt-get', ['-qq', 'download', name], { cwd: folder });
