@@ -5,8 +5,8 @@ import { RdmaError } from '../index.js';
 /** Bytes that sealing adds to a message. */
 export const SEAL_SIZE = 16;
 
-/** With messages of 4 MiB, this keeps each key far below the amount of data at which GCM weakens. */
-const MESSAGES_PER_KEY = 2 ** 14;
+/** With messages of 8 MiB, this keeps each key far below the amount of data at which GCM weakens. */
+const MESSAGES_PER_KEY = 2 ** 13;
 /** Node's ciphers allocate their output. Blocks this small are reused by malloc, where larger ones fault in new pages. */
 const STEP = 16 * 1024;
 

@@ -9,7 +9,7 @@ import { MOST_CONTENT, PIECE_SIZE, Tag, type TransferRecord, checkRecord } from 
 // version 2 a message is a batch: content, then a JSON array of records, then that array's length.
 
 /** Messages in flight on a lane. */
-const BUFFERS = 4;
+const BUFFERS = 3;
 /** Room for records in a message. It holds the longest one, and is small enough to go without a rendezvous. */
 const RECORD_SPACE = 32 * 1024;
 const LENGTH_SIZE = 4;

@@ -10,6 +10,9 @@ import type { PlacementOutcome } from './placement.js';
 import { MOST_SKIPS, Tag, change, problem } from './records.js';
 import type { Arrived, Notice, Report } from './report.js';
 
+/** Milliseconds for which a skip waits for others to share its message. */
+const SKIP_DELAY = 20;
+
 /** Faults that every later file would meet too, with their remedies. */
 const DISK_FAULTS: Partial<Record<string, string>> = {
   ENOSPC: 'Free some space',
@@ -28,6 +31,7 @@ export class ArrivalLedger {
   readonly #channel: FileChannel;
   readonly #listsChanges: boolean;
   #skipped: number[] = [];
+  #skipTimer: NodeJS.Timeout | undefined;
 
   constructor(channel: FileChannel, report: Report, listsChanges = false) {
     this.replies = new LaneWriter(channel, Tag.record);
@@ -48,15 +52,17 @@ export class ArrivalLedger {
     await this.replies.finish();
   }
 
-  /** Tells the sender that a file is not wanted, along with the others of this turn of the event loop. */
+  /** Tells the sender that a file is not wanted, along with the others that follow it closely. */
   skip(fileNumber: number, size: number): void {
     this.report.spare(size);
     const count = this.#skipped.push(fileNumber);
-    if (count === 1) setImmediate(() => this.#sendSkipped());
-    if (count === MOST_SKIPS) this.#sendSkipped();
+    if (count === 1) this.#skipTimer = setTimeout(() => this.sendSkipped(), SKIP_DELAY);
+    if (count === MOST_SKIPS) this.sendSkipped();
   }
 
-  #sendSkipped(): void {
+  /** Call when no more will follow. */
+  sendSkipped(): void {
+    clearTimeout(this.#skipTimer);
     if (this.#skipped.length === 0) return;
     // It fails only once the transfer has stopped.
     this.replies.write({ kind: 'skip', fileNumbers: this.#skipped }).catch(() => undefined);

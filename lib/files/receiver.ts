@@ -68,8 +68,7 @@ class TreeReceiver {
     await this.#ledger.open(identity);
     const lanes = [this.#readListing(listing), ...(listing ? [this.#readContent()] : [])];
     await Promise.all(lanes.map((lane) => lane.catch((error: unknown) => this.#channel.stop(error))));
-    await this.#runs.settle();
-    await this.#lookups.settle();
+    await this.#settleLookups();
     await this.#writer.settle();
     await this.#folders.close();
     this.#channel.stopped.throwIfAborted();
@@ -90,9 +89,16 @@ class TreeReceiver {
       else if (record.kind === 'leave') await this.#folders.leave();
       else if (record.kind === 'omitted') this.#folders.admit(record).release();
       else if (record.kind === 'problem' || record.kind === 'warning') this.#ledger.hear(record);
-      else if (record.kind === 'done' && this.#folders.isAtTop) return;
+      else if (record.kind === 'done' && this.#folders.isAtTop) break;
       else throw outOfTurn(record);
     }
+    await this.#settleLookups();
+    this.#ledger.sendSkipped();
+  }
+
+  async #settleLookups(): Promise<void> {
+    await this.#runs.settle();
+    await this.#lookups.settle();
   }
 
   async #readContent(): Promise<void> {

@@ -23,7 +23,7 @@ export const Tag = { record: 0, content: 1, stop: 2, listing: 3 } as const;
 /** Files are compared in pieces of this size, and version 1 sends them so. */
 export const PIECE_SIZE = 1024 * 1024;
 /** The most content in a message of version 2. Each message wakes both ends several times, whatever its size. */
-export const MOST_CONTENT = 4 * PIECE_SIZE;
+export const MOST_CONTENT = 8 * PIECE_SIZE;
 /** Files up to this size are held in memory, so that many can be read or written at once. */
 export const SMALL_FILE = 256 * 1024;
 /** Files that may be listed ahead of their content. */

@@ -139,7 +139,7 @@ test('a sender refuses a request for a file that it did not list', async (t) => 
 
 test("a byte altered behind the connection's checksum fails a sealed transfer", async (t) => {
   const { source, destination } = workspace(t);
-  writeFiles(source, { file: pattern(12 * MiB) });
+  writeFiles(source, { file: pattern(20 * MiB) });
   const [sending, receiving] = await connectedPair(t);
   const send = sending.send.bind(sending);
   let pieces = 0;
@@ -173,7 +173,7 @@ for (const size of [32, MiB]) {
     await assert.rejects(open(new LaneCipher(secret, 'lane'), [1, 2, 3]), /altered/);
     assert.deepEqual(await open(opener, first), Buffer.alloc(size - 16));
     await assert.rejects(open(opener, first), /altered/);
-    for (let count = 1; count < 2 ** 14; count++) await sealer.seal(Buffer.alloc(16));
+    for (let count = 1; count < 2 ** 13; count++) await sealer.seal(Buffer.alloc(16));
     assert.ok(!(await sealed()).equals(first));
   });
 }
