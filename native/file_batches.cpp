@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -32,6 +33,7 @@ struct File {
   double modified;
 
   void fail() { size = -1; }
+  void markAbsent() { size = -2; }
   [[nodiscard]] bool failed() const { return size < 0; }
   [[nodiscard]] size_t length() const { return static_cast<size_t>(size); }
 };
@@ -113,8 +115,12 @@ void statAll(Batch& batch) {
   for (size_t index = 0; index < batch.files.size(); index++) {
     File& file = batch.files[index];
     struct stat status {};
-    if (fstatat(batch.folder, batch.paths[index].c_str(), &status, flags) != 0 || !describe(status, file))
+    const bool exists = fstatat(batch.folder, batch.paths[index].c_str(), &status, flags) == 0;
+    if (!exists && errno == ENOENT) {
+      file.markAbsent();
+    } else if (!exists || !describe(status, file)) {
       file.fail();
+    }
   }
 }
 

@@ -37,8 +37,8 @@ export class Semaphore {
     this.#free -= count;
   }
 
-  give(): void {
-    this.#free++;
+  give(count = 1): void {
+    this.#free += count;
     this.#changed.notify();
   }
 }
@@ -95,9 +95,13 @@ export class Tasks {
     this.#changed.notify();
   }
 
+  get isFull(): boolean {
+    return this.#running >= this.#limit;
+  }
+
   /** Waits until there is room for another. */
   async vacancy(): Promise<void> {
-    if (this.#running >= this.#limit) await this.#changed.until(() => this.#running < this.#limit);
+    if (this.isFull) await this.#changed.until(() => !this.isFull);
   }
 
   settle(): Promise<void> {

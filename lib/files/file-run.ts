@@ -1,6 +1,6 @@
 import { protocolError } from '../errors.js';
 import { asLatin1, fromLatin1 } from './file-system.js';
-import { FileTable, ROW_SIZE } from './file-table.js';
+import { FileTable } from './file-table.js';
 import { type TransferRecord, checkFacts } from './records.js';
 
 /** Files in a run, and bytes of their names. These keep its record within a message. */
@@ -15,11 +15,9 @@ export class FileRun {
   /** Throws ERR_RDMA_PROTOCOL. */
   constructor({ names, facts }: TransferRecord<'files'>) {
     this.names = asLatin1(names).split('/');
-    if (this.names.length > LONGEST_RUN.files || facts.length !== this.names.length * ROW_SIZE)
-      throw protocolError(
-        `it listed ${this.names.length} files at once, with ${facts.length} bytes of facts`,
-      );
-    this.table = FileTable.fromBytes(facts);
+    this.table = FileTable.fromBytes(facts, LONGEST_RUN.files);
+    if (this.table.length !== this.names.length)
+      throw protocolError(`it listed ${this.names.length} files with ${facts.length} bytes of facts`);
   }
 
   /** The record for `names`, whose facts are the rows of `table` from `start` on. */

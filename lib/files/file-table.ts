@@ -1,4 +1,5 @@
 import { endianness } from 'node:os';
+import { protocolError } from '../errors.js';
 
 /** What is known of a regular file. Times are in microseconds since 1970. */
 export interface FileFacts {
@@ -11,13 +12,15 @@ export interface FileFacts {
 const Cell = { size: 0, mode: 1, accessed: 2, modified: 3, cells: 4 } as const;
 
 /** Bytes that a file takes in a table. */
-export const ROW_SIZE = Cell.cells * Float64Array.BYTES_PER_ELEMENT;
+const ROW_SIZE = Cell.cells * Float64Array.BYTES_PER_ELEMENT;
+/** The size that the addon gives where nothing at all has the name. */
+const ABSENT = -2;
 
 const littleEndian = (bytes: Buffer) => (endianness() === 'LE' ? bytes : Buffer.from(bytes).swap64());
 
 /**
  * The facts of many files, as the addon and the wire have them. A file that is up to date then costs no object.
- * A negative size marks a row with no file.
+ * A negative size marks a row with no regular file.
  */
 export class FileTable {
   readonly cells: Float64Array;
@@ -38,9 +41,15 @@ export class FileTable {
     return table;
   }
 
-  /** The reverse of `toBytes`. It checks nothing. */
-  static fromBytes(bytes: Buffer): FileTable {
+  /** The reverse of `toBytes`. It checks only that the rows are whole, and at most `mostRows`. */
+  static fromBytes(bytes: Buffer, mostRows: number): FileTable {
+    if (bytes.length % ROW_SIZE !== 0 || bytes.length > mostRows * ROW_SIZE)
+      throw protocolError(`it sent ${bytes.length} bytes of facts about files`);
     return new FileTable(new Float64Array(new Uint8Array(littleEndian(bytes)).buffer));
+  }
+
+  get length(): number {
+    return this.cells.length / Cell.cells;
   }
 
   /** Puts `other` in place of the rows from `row` on. */
@@ -56,6 +65,10 @@ export class FileTable {
 
   has(row: number): boolean {
     return this.sizeAt(row) >= 0;
+  }
+
+  isAbsent(row: number): boolean {
+    return this.sizeAt(row) === ABSENT;
   }
 
   sizeAt(row: number): number {

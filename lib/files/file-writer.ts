@@ -49,13 +49,24 @@ export class FileWriter {
     const record = { ...header, name: file.name };
     if (record.size > SMALL_FILE || record.isStream || file.use === 'resume') {
       await this.#receiveLarge(file, record);
+      await this.#tasks.vacancy();
     } else {
       const content = await this.#incoming.load();
-      if (!content) file.release();
-      else if (this.#addToBatch(file, record, content)) return this.#smallFiles.tasks.vacancy();
-      else void this.#place(file, record, content);
+      if (content) await this.receiveLoaded(file, record, content);
+      else file.release();
     }
-    await this.#tasks.vacancy();
+  }
+
+  /** Takes a small file that has arrived whole. Any promise that it gives says when there is room for another. */
+  receiveLoaded(
+    file: AwaitedFile,
+    record: TransferRecord<'file'>,
+    content: FilePiece[],
+  ): Promise<void> | undefined {
+    const isBatched = this.#addToBatch(file, record, content);
+    if (!isBatched) void this.#place(file, record, content);
+    const tasks = isBatched ? this.#smallFiles.tasks : this.#tasks;
+    return tasks.isFull ? tasks.vacancy() : undefined;
   }
 
   /** Resolves once every file that has been received is in place, or has failed. */

@@ -1,7 +1,17 @@
 import { protocolError } from '../errors.js';
+import type { LoadedFile } from './batches.js';
 import type { FileChannel } from './channel.js';
+import { FileTable } from './file-table.js';
 import { type LaneItem, LaneReader, mostContent } from './lanes.js';
-import { type FilePiece, Tag, type TransferRecord, outOfTurn } from './records.js';
+import {
+  type FilePiece,
+  MOST_BUNDLED,
+  SMALL_FILE,
+  Tag,
+  type TransferRecord,
+  checkFacts,
+  outOfTurn,
+} from './records.js';
 import type { Report } from './report.js';
 
 /** The sender gave up on a file, and reports why itself. */
@@ -55,6 +65,22 @@ export class Incoming {
       copies.push(Buffer.isBuffer(piece) ? Buffer.from(piece) : piece);
     }
     return copies;
+  }
+
+  /** Copies of the files of the bundle whose record has just come. */
+  async unbundle({ facts }: TransferRecord<'bundle'>): Promise<LoadedFile[]> {
+    const table = FileTable.fromBytes(facts, MOST_BUNDLED);
+    const files = Array.from({ length: table.length }, (_, row) => checkFacts(table.at(row), 'file'));
+    const total = files.reduce((sum, { size }) => sum + size, 0);
+    const next = total === 0 ? Buffer.of() : await this.#next();
+    if (!Buffer.isBuffer(next) || next.length !== total || files.some(({ size }) => size > SMALL_FILE))
+      throw protocolError('a bundle does not hold the small files that it lists');
+    this.#report.progress.files += files.length;
+    this.#report.progress.bytes += total;
+    this.#report.bytesSent += total;
+    const copy = Buffer.from(next);
+    let end = 0;
+    return files.map((file) => ({ facts: file, content: copy.subarray(end, (end += file.size)) }));
   }
 
   async #nextPiece(): Promise<FilePiece | 'whole' | 'abandoned'> {

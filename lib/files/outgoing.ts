@@ -4,8 +4,17 @@ import { type LoadedFile, readFiles } from './batches.js';
 import type { FileChannel } from './channel.js';
 import { Handoff } from './concurrency.js';
 import { sumOf } from './file-system.js';
+import { FileTable } from './file-table.js';
 import { LaneWriter } from './lanes.js';
-import { PIECE_SIZE, type FilePiece, SMALL_FILE, Tag, type TransferRecord, problem } from './records.js';
+import {
+  MOST_BUNDLED,
+  PIECE_SIZE,
+  type FilePiece,
+  SMALL_FILE,
+  Tag,
+  type TransferRecord,
+  problem,
+} from './records.js';
 import type { Report } from './report.js';
 import { SourceError, SourceFile } from './source-file.js';
 import { whyUnreadable } from './walk.js';
@@ -18,6 +27,10 @@ export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
   path: Buffer;
   record: TransferRecord<'file'>;
   stream?: Readable | undefined;
+}
+
+function isSmallFile(item: WantedFile | TransferRecord): item is WantedFile {
+  return !('kind' in item) && item.record.size <= SMALL_FILE && !item.stream && !item.resumes;
 }
 
 /** Splits a piece into its runs of data and of zeros. */
@@ -54,16 +67,38 @@ export class Outgoing {
     this.#copyLinks = copyLinks;
   }
 
-  /** Reads those of the files that are small. Any that it leaves out are read in their turn, and a fault is reported then. */
-  async preload(files: WantedFile[]): Promise<Map<WantedFile, LoadedFile | undefined>> {
-    const small = files.filter(
-      ({ record, stream, resumes }) => record.size <= SMALL_FILE && !stream && !resumes,
+  /** Sends the files in turn, and between them any records. The small ones are read first, all at once. */
+  async sendAll(items: (WantedFile | TransferRecord)[]): Promise<void> {
+    const small = items.filter(isSmallFile);
+    const contents = await readFiles(small, this.#copyLinks);
+    const loaded = new Map<unknown, LoadedFile | undefined>(
+      small.map((file, index) => [file, contents[index]]),
     );
-    const loaded = await readFiles(small, this.#copyLinks);
-    return new Map(small.map((file, index) => [file, loaded[index]]));
+    // One file alone may be going to a pipe, which takes no bundle.
+    const bundles = this.#channel.version > 1 && small.length > 1;
+    const bundle: LoadedFile[] = [];
+    for (const item of items) {
+      const file = loaded.get(item);
+      const joins = bundles && file && !('kind' in item) && !item.unlessSum;
+      if (bundle.length === MOST_BUNDLED || (!joins && bundle.length > 0))
+        await this.#sendBundle(bundle.splice(0));
+      if ('kind' in item) await this.lane.write(item);
+      else if (!joins) await this.#send(item, file);
+      else if (bundle.push(file) === 1) this.#report.currentPath = item.path;
+    }
+    if (bundle.length > 0) await this.#sendBundle(bundle);
   }
 
-  async send(wanted: WantedFile, preloaded: LoadedFile | undefined): Promise<void> {
+  async #sendBundle(files: LoadedFile[]): Promise<void> {
+    const facts = FileTable.of(files.map((file) => file.facts)).toBytes(0, files.length);
+    const content = Buffer.concat(files.map((file) => file.content));
+    await this.lane.write({ kind: 'bundle', facts });
+    if (content.length > 0) await this.#sendPiece(content);
+    this.#report.progress.files += files.length;
+  }
+
+  /** A file that could not be read ahead is read now, and a fault is reported. */
+  async #send(wanted: WantedFile, preloaded: LoadedFile | undefined): Promise<void> {
     const { progress } = this.#report;
     const bytesBefore = progress.bytes;
     const filesBegun = this.#filesBegun;

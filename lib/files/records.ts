@@ -28,7 +28,9 @@ export const MOST_CONTENT = 8 * PIECE_SIZE;
 export const SMALL_FILE = 256 * 1024;
 /** Files that may be listed ahead of their content. */
 export const FILES_LISTED_AHEAD = 2048;
-/** Files that one `skip` record may name. */
+/** Files in one `bundle`. */
+export const MOST_BUNDLED = 32;
+/** Files that one `skip` or `wants` record may name. */
 export const MOST_SKIPS = 512;
 /** The receiver holds a descriptor for each level. */
 export const DEEPEST_FOLDER = 512;
@@ -104,7 +106,11 @@ const RECORDS = {
   files: shape({ names: components, facts: base64Bytes }),
   omitted: shape({ name: component }),
   skip: shape({ fileNumbers: listOf(count, MOST_SKIPS) }),
+  /** Short for a `want` without conditions for each. */
+  wants: shape({ fileNumbers: listOf(count, MOST_SKIPS) }),
   want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),
+  /** Answers several `want`s with whole small files, whose bytes follow as one piece. */
+  bundle: shape({ facts: base64Bytes }),
   same: shape({}),
   differs: shape({}),
   data: shape({ length: integer(1, MOST_CONTENT) }),

@@ -153,11 +153,8 @@ class TreeSender {
   async #sendAll(): Promise<void> {
     const outgoing = this.#outgoing;
     for (let group; (group = await this.#toSend.take(FILES_READ_AT_ONCE)).length > 0;) {
-      const preloaded = await outgoing.preload(group.filter((item): item is WantedFile => !('kind' in item)));
-      for (const item of group) {
-        await ('kind' in item ? outgoing.lane.write(item) : outgoing.send(item, preloaded.get(item)));
-        this.#window.give();
-      }
+      await outgoing.sendAll(group);
+      this.#window.give(group.length);
     }
     this.#state = 'done';
     await outgoing.lane.write({ kind: 'done' });
@@ -167,7 +164,8 @@ class TreeSender {
     for (;;) {
       const reply = await this.#replies.next();
       if (Buffer.isBuffer(reply)) throw outOfTurn(reply);
-      if (reply.kind === 'skip') for (const each of reply.fileNumbers) this.#takeAnswer(each, reply);
+      if (reply.kind === 'skip' || reply.kind === 'wants')
+        for (const each of reply.fileNumbers) this.#takeAnswer(each, reply);
       else if (reply.kind === 'want') this.#takeAnswer(reply.fileNumber, reply);
       else if (reply.kind === 'sum') this.#outgoing.addSum(reply);
       else if (reply.kind === 'unwanted') this.#outgoing.unwantedFileNumber = reply.fileNumber;
@@ -179,12 +177,12 @@ class TreeSender {
   }
 
   /** The receiver names a file by its number, so it can ask for nothing that was not listed. */
-  #takeAnswer(fileNumber: number, answer: TransferRecord<'skip' | 'want'>): void {
+  #takeAnswer(fileNumber: number, answer: TransferRecord<'skip' | 'want' | 'wants'>): void {
     const offer = this.#unanswered.get(fileNumber);
     if (!offer) throw outOfTurn(answer);
     this.#unanswered.delete(fileNumber);
-    if (answer.kind === 'want') {
-      const { unlessSum, compareOnly, resumes } = answer;
+    if (answer.kind !== 'skip') {
+      const { unlessSum, compareOnly, resumes }: Partial<WantedFile> = answer.kind === 'want' ? answer : {};
       const { record, path, stream } = offer.find(fileNumber - offer.firstNumber);
       this.#toSend.push({ fileNumber, record, path, stream, unlessSum, compareOnly, resumes });
     } else {

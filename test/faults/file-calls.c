@@ -1,8 +1,10 @@
 // Preloaded into a copy, in front of the calls that the addon makes for a batch of files. FILE_CALL_FAULT names
 // what to do, and each says on standard error that it did.
+#include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -46,6 +48,14 @@ int renameat(int from_folder, const char* from, int to_folder, const char* to) {
     for (int index = 0; index < MOST_SYNCS; index++) is_synced |= synced[index] == status.st_ino;
   fprintf(stderr, "named %s it was synced\n", is_synced ? "after" : "before");
   return NEXT(renameat)(from_folder, from, to_folder, to);
+}
+
+// Names reach the destination from its descriptor.
+int fstatat64(int folder, const char* name, struct stat64* status, int flags) {
+  if (folder == AT_FDCWD || !fires("no-case")) return NEXT(fstatat64)(folder, name, status, flags);
+  char folded[NAME_MAX + 1] = {0};
+  for (int at = 0; at < NAME_MAX && name[at]; at++) folded[at] = tolower(name[at]);
+  return NEXT(fstatat64)(folder, folded, status, flags);
 }
 
 int fchmod(int fd, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : NEXT(fchmod)(fd, mode); }

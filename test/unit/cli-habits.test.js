@@ -29,8 +29,8 @@ const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const releasedPartialOf = (name, serial = 0) =>
   `.pindown-${createHash('sha256').update(name).digest('hex').slice(0, 16)}-0123456789ab-${serial}.part`;
 
-/** Long enough for `interleave` to hold its sender half way. */
-const writeLargeFile = (path) => fs.writeFileSync(path, pattern(6 * MiB));
+/** Long enough for `interleave` to hold its sender after one message. */
+const writeLargeFile = (path) => fs.writeFileSync(path, pattern(10 * MiB));
 
 /** Holds one sender still in mid-file while `meanwhile` runs, and then lets it finish. */
 async function interleave(t, receiver, path, destination, meanwhile) {

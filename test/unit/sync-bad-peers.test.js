@@ -23,6 +23,10 @@ const entry = (kind, name, more) => ({ kind, name: Buffer.from(name), ...attribu
 const file = (name, size = 1) => entry('file', name, { size });
 const run = (names, facts) =>
   FileRun.record(names, FileTable.of(names.map(() => ({ size: 1, ...attributes, ...facts }))), 0);
+const bundle = (...sizes) => ({
+  kind: 'bundle',
+  facts: FileTable.of(sizes.map((size) => ({ size, ...attributes }))).toBytes(0, sizes.length),
+});
 const [begin, done] = [{ kind: 'begin', holds: 'more' }, { kind: 'done' }];
 const optionsWith = (key) => ({
   report: new Report(() => undefined),
@@ -87,6 +91,12 @@ for (const [name, listing, content, reason, to = ''] of [
     /out of range/,
   ]),
   ['other content than it listed', [begin, file('asked'), done], [file('asked2')], /out of turn/],
+  ...[
+    ['that is short', [bundle(2), Buffer.of(1)], /does not hold/],
+    ['with a large file', [bundle(MiB), Buffer.alloc(MiB)], /does not hold/],
+    ['with a negative size', [bundle(-1, 2), Buffer.of(1)], /out of range/],
+    ['of too many files', [bundle(...Array(33).fill(0))], /bytes of facts/],
+  ].map(([name, content, reason]) => [`a bundle ${name}`, [begin, file('asked'), done], content, reason]),
   ['no content', [begin, file('asked'), done], [done], /out of turn/],
   ['"same" for a file that is not there', [begin, file('asked'), done], [{ kind: 'same' }], /out of turn/],
   ['too long a hole', [begin, file('asked'), done], [file('asked'), { kind: 'hole', length: 2 }], /were due/],
@@ -119,6 +129,20 @@ for (const [name, listing, content, reason, to = ''] of [
     assert.deepEqual(files, ['destination/precious']);
   });
 }
+
+test('a receiver refuses a bundle that it did not ask for', async (t) => {
+  const { destination } = workspace(t);
+  await expectRefusal(
+    t,
+    receivingEnd(job, Buffer.from(destination)),
+    'sender',
+    /out of turn/,
+    async (channel) => {
+      await writeAll(channel, Tag.listing, [begin]);
+      await writeAll(channel, Tag.content, [bundle(1), Buffer.of(1)]);
+    },
+  );
+});
 
 test('a sender refuses a request for a file that it did not list', async (t) => {
   const { source } = workspace(t);

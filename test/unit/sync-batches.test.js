@@ -78,8 +78,8 @@ test('a batch takes only regular files that are what was expected', async (t) =>
     const table = await statFiles(`${source}/`, names, followsLinks);
     return names.map((_, row) => table.sizeAt(row));
   };
-  assert.deepEqual(await sizes(false), [3, 0, -1, -1, -1, -1]);
-  assert.deepEqual(await sizes(true), [3, 0, 3, -1, -1, -1]);
+  assert.deepEqual(await sizes(false), [3, 0, -1, -1, -1, -2]);
+  assert.deepEqual(await sizes(true), [3, 0, 3, -1, -1, -2]);
 
   const expected = [
     ['file', 2],

@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { parseRoute } from '../../dist/cli/sync/locations.js';
 import { splitCommand } from '../../dist/cli/sync/remote-shell.js';
+import { fileCallFaults } from '../faults/paths.js';
 import {
   MiB,
   assertSameTree,
@@ -122,13 +123,18 @@ describe('sync', { concurrency: 2 }, () => {
   test('--delete spares a file under another spelling, where the destination ignores case', async (t) => {
     const { source, destination } = workspace(t);
     writeFiles(source, { README: 'same' });
-    writeFiles(destination, { readme: 'same', extra: '' });
+    writeFiles(destination, { readme: 'same' });
     for (const path of [join(source, 'README'), join(destination, 'readme')]) fs.utimesSync(path, 1000, 1000);
     const preload = new URL('../support/fixtures/file-system-faults.js', import.meta.url);
     const env = { FILE_SYSTEM_FAULTS: 'no-case', NODE_OPTIONS: `--import=${preload}` };
-    const { stderr, summary } = await sync(t, ['--delete', `${source}/`, destination], { env });
-    assert.match(stderr, /fault: no-case/);
-    assert.deepEqual([summary.identical, fs.readdirSync(destination)], [1, ['readme']]);
+    Object.assign(env, { FILE_CALL_FAULT: 'no-case', LD_PRELOAD: fileCallFaults });
+    // A file is looked at in a run, or by itself where sources merge.
+    for (const sources of [[`${source}/`], [`${source}/`, `${source}/`]]) {
+      writeFiles(destination, { extra: '' });
+      const { stderr, summary } = await sync(t, ['--delete', ...sources, destination], { env });
+      assert.match(stderr, /fault: no-case/);
+      assert.deepEqual([summary.identical, fs.readdirSync(destination)], [1, ['readme']]);
+    }
   });
 
   test('an unprivileged user updates and deletes in read-only folders', async (t) => {
