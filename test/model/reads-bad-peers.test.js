@@ -77,7 +77,7 @@ peerTest(
 peerTest('a peer that cries stale has an exposure registered again once a second at most', async (peer) => {
   const { call, reader, identity } = peer;
   const checksum = Buffer.alloc(8);
-  reader.platform.hashBlocks(pattern(BLOCK), checksum, identity, 0);
+  reader.session.platform.hashBlocks(pattern(BLOCK), checksum, identity, 0);
   const generations = new Set();
   const started = performance.now();
   for (let round = 0; round < 20; round++) {

@@ -4,10 +4,10 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { run, temporaryFolder } from '../../scripts/shell.js';
-import { addExample, install, outputOnDevice, packWithOwnBuild } from '../support/packaging.js';
+import { install, packWithOwnBuild } from '../support/packaging.js';
 import { testWithoutCompiler } from './without-compiler.js';
 
-const { repository, tarball } = await packWithOwnBuild();
+const { tarball } = await packWithOwnBuild();
 
 /** A compiler whose only include folders are the system's, less the named entry. */
 function compilerWithout(hidden) {
@@ -35,20 +35,4 @@ test('a forced build stops at missing headers, with the apt and dnf lines', asyn
   });
 });
 
-describe('installing into an empty folder', { concurrency: true }, () => {
-  describe('the tarball, with no compiler', { concurrency: false }, () => testWithoutCompiler(tarball));
-
-  test("a git URL builds from source, and runs the README's first example on a device", async () => {
-    const log = join(temporaryFolder(), 'log');
-    fs.writeFileSync(`${log}.sh`, `echo "$@" >>${log}; exec g++ "$@"`);
-    // Every other test covers the optimised build.
-    const environment = { CXX: `sh ${log}.sh`, CXXFLAGS: '-O0' };
-    const directory = await install(`git+file://${repository}`, { environment });
-    assert.equal(fs.readFileSync(log, 'utf8').match(/native\/call\.cpp/g).length, 1, 'It compiles once.');
-    assert.ok(!fs.existsSync(join(directory, 'node_modules/pindown/prebuilds')));
-    assert.match(
-      await outputOnDevice('node example.mjs', { directory: addExample(directory) }),
-      /verified bytes/,
-    );
-  });
-});
+describe('the tarball, with no compiler', () => testWithoutCompiler(tarball));

@@ -16,7 +16,7 @@ test('the tarball holds only what is needed', () => {
     /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/(check-headers|skip-build)\.js)$/,
     /^prebuilds\/linux-\w+\/\w+\.node$/,
     /^native\/[\w/-]+\.(cc|cpp|h)$/,
-    /^dist\/[\w/-]+\.(js|d\.ts)$/,
+    /^dist\/[\w/-]+\.(c?js|d\.ts)$/,
     /^dist\/cjs\/package\.json$/,
   ];
   assert.deepEqual(

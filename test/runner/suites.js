@@ -25,7 +25,12 @@ const suites = [
     heavyFiles: ['cli', 'dead-peers', 'examples', 'exits', 'flow', 'hosts'],
     onOlderKernel: ['buffers', 'connection', 'pinning', 'reads', 'verbs-pingpong'],
   },
-  { name: 'pair', place: 'pair', timeout: 400, heavyFiles: ['cli', 'network', 'rails', 'rig', 'sync'] },
+  {
+    name: 'pair',
+    place: 'pair',
+    timeout: 400,
+    heavyFiles: ['cli', 'network', 'rails', 'rig', 'sync', 'verbs'],
+  },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },
   { name: 'versions', place: 'beside-device', timeout: 3600, heavy: true },

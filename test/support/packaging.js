@@ -2,9 +2,10 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import fs from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { cacheFolder, cached } from '../../scripts/cache.js';
+import { localHeaders } from '../../scripts/node-headers.js';
 import { root, run, temporaryFolder } from '../../scripts/shell.js';
 import { runOnDevice } from '../guest/device.js';
 
@@ -20,7 +21,12 @@ const outsideEnvironment = Object.fromEntries(
 export function execute(cwd, [program, ...args], environment) {
   return promisify(execFile)(program, args, {
     cwd,
-    env: { ...outsideEnvironment, JOBS: 'max', ...environment },
+    env: {
+      ...outsideEnvironment,
+      JOBS: 'max',
+      ...localHeaders(resolve(process.execPath, '../..')),
+      ...environment,
+    },
   });
 }
 

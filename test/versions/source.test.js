@@ -1,4 +1,4 @@
-// The ways to a build from source that the default suite has no time for.
+// The ways to a build from source, which the default suite has no time for.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import { join } from 'node:path';
@@ -12,6 +12,7 @@ import {
   execute,
   install,
   npmTool,
+  outputOnDevice,
   packWithOwnBuild,
 } from '../support/packaging.js';
 import { nodeMajors, prefixOf } from './runtimes.js';
@@ -43,6 +44,19 @@ test('a system that the prebuilt binary does not suit gets a build from source',
   for (const name of fs.readdirSync(prebuilt)) fs.writeFileSync(join(prebuilt, name), 'for another system');
   await execute(project, rebuild, quickly);
   await assertRunsOwnBuild(project);
+});
+
+test("a git URL builds from source, and runs the README's first example on a device", async () => {
+  const log = join(temporaryFolder(), 'log');
+  fs.writeFileSync(`${log}.sh`, `echo "$@" >>${log}; exec g++ "$@"`);
+  const environment = { CXX: `sh ${log}.sh`, ...quickly };
+  const directory = await install(`git+file://${repository}`, { environment });
+  assert.equal(fs.readFileSync(log, 'utf8').match(/native\/call\.cpp/g).length, 1, 'It compiles once.');
+  assert.ok(!fs.existsSync(join(directory, 'node_modules/pindown/prebuilds')));
+  assert.match(
+    await outputOnDevice('node example.mjs', { directory: addExample(directory) }),
+    /verified bytes/,
+  );
 });
 
 test('pnpm builds a git URL from source, with no cross compiler', async () => {
