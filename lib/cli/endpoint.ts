@@ -8,8 +8,8 @@ import { quoteForShell } from './format.js';
 import { note, print, printError } from './output.js';
 import { withSecretHint } from './secret.js';
 
-/** A copy needs throughput and not latency, and spinning would take a core from its reads and writes. */
-export const FOR_COPYING: ContextOptions = { poll: 'event' };
+/** A copy is bound by its reads and writes, from which spinning or a thread for checksums would take a core. */
+export const FOR_COPYING: ContextOptions = { poll: 'event', checksumThreads: 0 };
 
 /** Does `work` with a context that the flags describe, and disposes of it. */
 export async function withContext<Result>(

@@ -1,3 +1,4 @@
+import { addon } from '../binding/addon.js';
 import { encodeJson, parseJson } from '../common/schema.js';
 import { protocolError } from '../errors.js';
 import type { Message } from '../index.js';
@@ -19,6 +20,13 @@ export const mostContent = (version: number) => (version === 1 ? PIECE_SIZE : MO
 
 const capacityOf = ({ version }: FileChannel, tag: number) =>
   RECORD_SPACE + (tag === Tag.content ? mostContent(version) : 0);
+
+function allocate(channel: FileChannel, tag: number): Buffer {
+  const buffer = Buffer.allocUnsafeSlow(capacityOf(channel, tag));
+  // Fewer pages are quicker to register, and to copy to and from.
+  if (buffer.length > MOST_CONTENT) addon().preferHugePages(buffer);
+  return buffer;
+}
 
 /** What a lane carries: a record, or some content. */
 export type LaneItem = TransferRecord | Buffer;
@@ -105,7 +113,7 @@ export class LaneWriter {
   }
 
   #takeBuffer(): Buffer {
-    return this.#free.pop() ?? Buffer.allocUnsafeSlow(capacityOf(this.#channel, this.#tag));
+    return this.#free.pop() ?? allocate(this.#channel, this.#tag);
   }
 
   #send(buffer: Buffer, length: number, tag: number): void {
@@ -154,8 +162,8 @@ export class LaneReader {
     this.#channel = channel;
     this.#tag = channel.version === 1 ? undefined : tag;
     this.#cipher = channel.cipherFor('incoming', tag);
-    this.#lent = Buffer.allocUnsafeSlow(capacityOf(channel, tag));
-    while (this.#posted.length < BUFFERS - 1) this.#post(Buffer.allocUnsafeSlow(capacityOf(channel, tag)));
+    this.#lent = allocate(channel, tag);
+    while (this.#posted.length < BUFFERS - 1) this.#post(allocate(channel, tag));
   }
 
   /** The next item in the order sent. Content is valid until the next call. */
