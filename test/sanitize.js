@@ -1,15 +1,17 @@
-// npm run test:sanitize: runs the addon's tests on a device, under AddressSanitizer and UBSan.
+// npm run test:sanitize: runs the addon's tests, those of verbs on a device, under AddressSanitizer and UBSan.
 import assert from 'node:assert/strict';
 import { chmodSync, cpSync, readFileSync, readdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command, root, run, temporaryFolder } from '../scripts/shell.js';
-import { needsGuest, runOnDevice } from './guest/device.js';
+import { needsGuest, runOnDevice, runOnHost } from './guest/device.js';
 import { runStage } from './runner/stages.js';
 
 const copied = [
   ...['package.json', 'binding.gyp', 'native', 'dist', 'docs', 'scripts', 'test'],
-  ...['bindings', 'file-uri-to-path', 'node-addon-api'].map((name) => join('node_modules', name)),
+  ...['bindings', 'file-uri-to-path', 'node-addon-api', 'fast-check', 'pure-rand'].map((name) =>
+    join('node_modules', name),
+  ),
 ];
 
 /** A copy of the clone, so that the ordinary build stays as it is. */
@@ -35,14 +37,25 @@ await command(async () => {
   );
   // Node itself leaks at exit. The tests count what the kernel holds instead.
   const settings = [`LD_PRELOAD=${libraries.join(':')}`, 'ASAN_OPTIONS=detect_leaks=0'];
-  const results = await runStage({
-    title: 'the addon, under AddressSanitizer and UBSan',
-    launch: (words, options) => runOnDevice(['env', ...settings, ...words], { ...options, directory }),
-    files: readdirSync(join(root, 'test/rxe'))
-      .filter((name) => /^verbs.*\.test\.js$/.test(name))
-      .map((name) => join('test/rxe', name)),
-    timeout: 300,
-  });
+  const stage = (place, launch, files) =>
+    runStage({
+      title: `the addon ${place}, under AddressSanitizer and UBSan`,
+      launch: (words, options) => launch(['env', ...settings, ...words], { ...options, directory }),
+      files,
+      timeout: 300,
+    });
+  const onHost = ['exposed-bytes', 'sync-bad-peers', 'sync-batches'].map(
+    (name) => `test/unit/${name}.test.js`,
+  );
+  const onDevice = readdirSync(join(root, 'test/rxe')).filter((name) => /^verbs.*\.test\.js$/.test(name));
+  const results = [
+    ...(await stage('on the host', runOnHost, onHost)),
+    ...(await stage(
+      'on a device',
+      runOnDevice,
+      onDevice.map((name) => join('test/rxe', name)),
+    )),
+  ];
   const failed = results.filter(({ passed }) => !passed).length;
   console.log(`\n${results.length - failed} passed, ${failed} failed`);
   return results.length > 0 && failed === 0 ? 0 : 1;

@@ -26,7 +26,7 @@ function start(file, fabric) {
   const faults = file.endsWith('.faults.test.js');
   const env = {
     ...process.env,
-    ...(faults && { LD_PRELOAD: faultLibrary }),
+    ...(faults && { LD_PRELOAD: [process.env.LD_PRELOAD, faultLibrary].filter(Boolean).join(':') }),
     ...fabric?.host.env({ faults }),
   };
   // Node 20 parses these at every start, and only the tests that install packages can need them.

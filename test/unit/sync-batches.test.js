@@ -25,7 +25,7 @@ async function copyWith(t, fault) {
     fs.writeFileSync(path, pattern(MARKED_SIZE, index));
     fs.utimesSync(path, 1000, 1000);
   }
-  const env = { LD_PRELOAD: fileCallFaults, FILE_CALL_FAULT: fault };
+  const env = { LD_PRELOAD: `${process.env.LD_PRELOAD ?? ''} ${fileCallFaults}`, FILE_CALL_FAULT: fault };
   const outcome = await sync(t, [`${source}/`, destination], { env });
   if (fault) assert.match(outcome.stderr, new RegExp(`fault: ${fault}`));
   return { source, destination, outcome };
