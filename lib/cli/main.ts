@@ -45,10 +45,12 @@ function reportFailure(error: unknown): number {
 }
 
 survivePipeClosing();
-// A command that is left waiting, with nothing to wait for, must not end with 0.
-let status: number = ExitStatus.failure;
-process.on('exit', () => {
-  if (status !== ExitStatus.success) process.exitCode = status;
+let status: number | undefined;
+process.on('exit', (code) => {
+  // A command that is left waiting, with nothing to wait for, must not end with 0.
+  if (status === undefined && code === 0)
+    status = reportFailure(new Error('The command stopped before it had finished. Run it again.'));
+  if (status) process.exitCode = status;
 });
 void run(rawArguments())
   .catch(reportFailure)

@@ -86,7 +86,7 @@ export class FileWriter {
     const { folder, path } = file;
     const content = pieces[0] ?? Buffer.of();
     const isPlain = pieces.length <= 1 && Buffer.isBuffer(content) && file.use === 'write';
-    if (!isPlain || folder.rules.existing === 'keep' || !this.#smallFiles.isUseful) return false;
+    if (!isPlain || folder.rules.existing === 'keep' || this.#smallFiles.unsuited.has(folder)) return false;
     const settle = async (isPlaced: boolean) => {
       if (!isPlaced) return this.#place(file, record, pieces);
       await this.#ledger.count('written', path, record.size);

@@ -33,6 +33,8 @@ export type LaneItem = TransferRecord | Buffer;
 
 /** Sends from a few reused buffers, so that the disk runs while the network does. */
 export class LaneWriter {
+  /** The size of its messages so far. */
+  bytesSent = 0;
   readonly #channel: FileChannel;
   readonly #tag: number;
   readonly #cipher: LaneCipher | undefined;
@@ -118,6 +120,7 @@ export class LaneWriter {
 
   #send(buffer: Buffer, length: number, tag: number): void {
     const message = buffer.subarray(0, length);
+    this.bytesSent += length;
     const post = () => ({ taken: this.#channel.connection.send(message, { tag }) });
     // Several are sealed at once, but they leave in order.
     this.#lastPosted = this.#cipher

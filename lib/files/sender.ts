@@ -12,6 +12,11 @@ import { StrayLinks } from './stray-links.js';
 import { type DestinationTest, type Found, type Tree, foundIn, oneByOne } from './walk.js';
 
 const FILES_READ_AT_ONCE = 64;
+/**
+ * After this many bytes the listing waits for its files. It would otherwise fill what the connection holds
+ * unreceived, and shut out the content that the receiver is waiting for before it reads on.
+ */
+const LISTING_STRETCH = 4 * 2 ** 20;
 /** Milliseconds after which a copy is long enough for its progress to be worth a second walk. */
 const COUNT_AFTER = 3000;
 
@@ -73,6 +78,7 @@ class TreeSender {
 
   async #list(isDestination: DestinationTest): Promise<void> {
     const strayLinks = new StrayLinks(this.#tree.sources);
+    let stretchEnd = LISTING_STRETCH;
     for await (const group of this.#tree.walk(isDestination)) {
       for (const found of this.#listing ? group : group.flatMap(oneByOne)) {
         const { record } = found;
@@ -80,6 +86,10 @@ class TreeSender {
         else if (record.kind === 'link') strayLinks.consider(found.path, record.target);
         await this.#enqueue(found);
         await this.#listing?.write(record);
+        if (!this.#listing || this.#listing.bytesSent < stretchEnd) continue;
+        stretchEnd = this.#listing.bytesSent + LISTING_STRETCH;
+        await this.#window.take(FILES_LISTED_AHEAD);
+        this.#window.give(FILES_LISTED_AHEAD);
       }
     }
     const warning = strayLinks.warning();

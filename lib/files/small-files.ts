@@ -17,8 +17,8 @@ export interface SmallFile {
 /** Gathers the small files that arrive for one folder, and writes and syncs them together. */
 export class SmallFileWriter {
   readonly tasks: Tasks;
-  /** False once a whole batch has failed, as each does on a file system that refuses modes or times. */
-  isUseful = true;
+  /** Where a whole batch has failed, as each does in a read-only folder, or where modes or times are refused. */
+  readonly unsuited = new WeakSet<Folder>();
   #batch: { folder: Folder; files: SmallFile[]; due: NodeJS.Immediate } | undefined;
 
   constructor(onFailure: (error: unknown) => void) {
@@ -42,7 +42,7 @@ export class SmallFileWriter {
 
   async #write(folder: Folder, files: SmallFile[]): Promise<void> {
     const placed = await folder.replaceAll(files);
-    if (files.length === FILES_IN_TRIP && !placed.includes(true)) this.isUseful = false;
+    if (files.length === FILES_IN_TRIP && !placed.includes(true)) this.unsuited.add(folder);
     for (const [index, file] of files.entries()) await file.settle(placed[index] === true);
   }
 }

@@ -4,6 +4,7 @@ import { createCipheriv, randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext } from 'pindown';
 import { addon } from '../../dist/binding/addon.js';
 import { receivingEnd, sendingEnd } from '../../dist/cli/sync/job.js';
@@ -159,6 +160,23 @@ test('a sender refuses a request for a file that it did not list', async (t) => 
       ]);
     },
   );
+});
+
+test('a listing that nobody reads leaves room for the content that its reader waits for', async (t) => {
+  const { source } = workspace(t);
+  writeFiles(source, { a: 'content' });
+  // More than a connection holds unreceived.
+  for (let index = 0; index < 4000; index++) fs.symlinkSync('x'.repeat(4000), join(source, `link-${index}`));
+  const end = await sendingEnd(job, [Buffer.from(`${source}/`)]);
+  await expectRefusal(t, end, 'receiver', /enough/, async (channel) => {
+    const unreceived = () => channel.connection.stats().unreceived.bytes;
+    await writeAll(channel, Tag.record, [{ kind: 'ready', bootId: '', folder: '' }]);
+    for (let before = 0; before < 3 * MiB || unreceived() > before; await sleep(300)) before = unreceived();
+    assert.ok(unreceived() < 8 * MiB, `${unreceived()} bytes were listed ahead`);
+    await writeAll(channel, Tag.record, [{ kind: 'want', fileNumber: 1 }]);
+    await readUntil(channel, Tag.content, 'whole');
+    throw new Error('That is enough.');
+  });
 });
 
 test("a byte altered behind the connection's checksum fails a sealed transfer", async (t) => {
