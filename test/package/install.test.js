@@ -26,7 +26,9 @@ function compilerWithout(hidden) {
 }
 
 test('a forced build stops at missing headers, with the apt and dnf lines', async () => {
-  const environment = { PINDOWN_BUILD_FROM_SOURCE: '1', CXX: compilerWithout('infiniband') };
+  // Flags could name a system folder again, as they do for a Node under /usr.
+  const noFlags = { CPPFLAGS: '', CXXFLAGS: '', CPATH: '', CPLUS_INCLUDE_PATH: '' };
+  const environment = { ...noFlags, PINDOWN_BUILD_FROM_SOURCE: '1', CXX: compilerWithout('infiniband') };
   await assert.rejects(install(tarball, { environment }), ({ stderr }) => {
     assert.match(stderr, /from source, because PINDOWN_BUILD_FROM_SOURCE is set/);
     assert.match(stderr, /apt(-get)? install .*libibverbs-dev/);
