@@ -1,6 +1,7 @@
 import { createHash, hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
+import { addon } from '../binding/addon.js';
 import { codeOf, messageOf } from '../errors.js';
 import { type Attributes, PIECE_SIZE } from './records.js';
 import { system } from './system-calls.js';
@@ -65,6 +66,17 @@ export async function withPinnedName<Result>(
   }
 }
 
+/**
+ * Room to read a file into, which starts at a page boundary. A large Buffer starts 16 bytes after one, and AMD's
+ * processors take three times as long to copy a file's pages there.
+ */
+export function readBuffer(length: number): Buffer<ArrayBuffer> {
+  const { pageSize, addressOf } = addon();
+  const memory = Buffer.allocUnsafeSlow(length + pageSize);
+  const start = Number(-addressOf(memory) & BigInt(pageSize - 1));
+  return memory.subarray(start, start + length);
+}
+
 /** Fills `into` from `position`, and says whether the file had that much. */
 export async function readExactly(fd: number, into: Buffer, position: number): Promise<boolean> {
   for (let filled = 0; filled < into.length;) {
@@ -90,7 +102,7 @@ export function sumOf(bytes: Buffer): string {
 /** The same checksum of a file's first `size` bytes, or undefined if it has fewer. */
 export async function sumOfFile(fd: number, size: number, signal: AbortSignal): Promise<string | undefined> {
   const sum = createHash('sha256');
-  const buffer = Buffer.allocUnsafe(Math.min(size, PIECE_SIZE));
+  const buffer = readBuffer(Math.min(size, PIECE_SIZE));
   for (let position = 0; position < size; position += PIECE_SIZE) {
     signal.throwIfAborted();
     const piece = buffer.subarray(0, Math.min(PIECE_SIZE, size - position));

@@ -2,7 +2,7 @@ import { codeOf } from '../errors.js';
 import { RdmaError } from '../index.js';
 import type { FileChannel } from './channel.js';
 import { Tasks } from './concurrency.js';
-import { readExactly, sumOf } from './file-system.js';
+import { readBuffer, readExactly, sumOf } from './file-system.js';
 import type { Folder } from './folder.js';
 import type { Incoming } from './incoming.js';
 import type { ArrivalLedger } from './ledger.js';
@@ -139,7 +139,7 @@ export class FileWriter {
 
   /** One sum for each piece of the file that lies wholly within the `held` bytes of its partial file. */
   async #sendSums(fd: number, held: number, size: number, isWanted: () => boolean): Promise<void> {
-    const buffer = Buffer.allocUnsafe(PIECE_SIZE);
+    const buffer = readBuffer(PIECE_SIZE);
     for (let position = 0; position < size && isWanted(); position += PIECE_SIZE) {
       const piece = buffer.subarray(0, Math.min(PIECE_SIZE, size - position));
       if (position + piece.length > held || !(await readExactly(fd, piece, position))) return;

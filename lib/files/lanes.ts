@@ -4,6 +4,7 @@ import { protocolError } from '../errors.js';
 import type { Message } from '../index.js';
 import type { FileChannel } from './channel.js';
 import { type LaneCipher, SEAL_SIZE } from './cipher.js';
+import { readBuffer } from './file-system.js';
 import { MOST_CONTENT, PIECE_SIZE, Tag, type TransferRecord, checkRecord } from './records.js';
 
 // A lane is an ordered stream of records and content in one direction. In version 1 each is a message. In
@@ -22,7 +23,7 @@ const capacityOf = ({ version }: FileChannel, tag: number) =>
   RECORD_SPACE + (tag === Tag.content ? mostContent(version) : 0);
 
 function allocate(channel: FileChannel, tag: number): Buffer {
-  const buffer = Buffer.allocUnsafeSlow(capacityOf(channel, tag));
+  const buffer = readBuffer(capacityOf(channel, tag));
   // Fewer pages are quicker to register, and to copy to and from.
   if (buffer.length > MOST_CONTENT) addon().preferHugePages(buffer);
   return buffer;

@@ -3,7 +3,7 @@ import { protocolError } from '../errors.js';
 import { type LoadedFile, readFiles } from './batches.js';
 import type { FileChannel } from './channel.js';
 import { Handoff } from './concurrency.js';
-import { sumOf } from './file-system.js';
+import { readBuffer, sumOf } from './file-system.js';
 import { FileTable } from './file-table.js';
 import { LaneWriter } from './lanes.js';
 import {
@@ -54,7 +54,7 @@ export class Outgoing {
   readonly #channel: FileChannel;
   readonly #report: Report;
   readonly #copyLinks: boolean;
-  readonly #buffers = [Buffer.allocUnsafeSlow(PIECE_SIZE), Buffer.allocUnsafeSlow(PIECE_SIZE)];
+  readonly #buffers = [readBuffer(PIECE_SIZE), readBuffer(PIECE_SIZE)];
   /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
   #sums: { queue: Handoff<string>; mostLeft: number } | undefined;
   /** In version 1 the receiver counts the files that were begun, and knows no other numbers. */

@@ -4,6 +4,7 @@ import { codeOf, protocolError } from '../errors.js';
 import {
   READ_NO_LINK,
   attributesOf,
+  readBuffer,
   readExactly,
   sumOfFile,
   timesOf,
@@ -105,7 +106,7 @@ export async function confirmHeld(folder: Folder, name: Buffer, content: Content
     let buffer = Buffer.of();
     let position = 0;
     for await (const piece of content) {
-      if (buffer.length < piece.length) buffer = Buffer.allocUnsafe(piece.length);
+      if (buffer.length < piece.length) buffer = readBuffer(piece.length);
       const present = buffer.subarray(0, piece.length);
       const isSame =
         Buffer.isBuffer(piece) && (await readExactly(fd, present, position)) && present.equals(piece);
@@ -117,7 +118,7 @@ export async function confirmHeld(folder: Folder, name: Buffer, content: Content
 }
 
 async function* piecesOf(fd: number, size: number): AsyncGenerator<Buffer> {
-  const buffer = Buffer.allocUnsafe(Math.min(size, PIECE_SIZE));
+  const buffer = readBuffer(Math.min(size, PIECE_SIZE));
   for (let position = 0; position < size; position += PIECE_SIZE) {
     const piece = buffer.subarray(0, Math.min(PIECE_SIZE, size - position));
     if (!(await readExactly(fd, piece, position))) throw new NameTaken();
