@@ -4,6 +4,11 @@ import { Refusal, allocatePages, type Region, type RegionSource } from './regist
 /** The size of the pool's larger blocks. */
 export const POOL_BLOCK_SIZE = 256 * 1024;
 const SMALL_BLOCK_SIZE = 64 * 1024;
+/**
+ * Where a large block starts in its first page. A large Buffer starts 16 bytes into one, and AMD's processors copy
+ * ten times slower when the target is that little ahead of the source.
+ */
+const LARGE_BLOCK_PHASE = 64;
 
 /** Registered memory of the library's own. */
 export interface Block {
@@ -74,8 +79,10 @@ export class StagingPool implements Reclaimable {
   }
 
   #grow(size: number): Block | undefined {
-    const bytes = allocatePages(size);
-    if (bytes instanceof Refusal) return undefined;
+    const phase = size === POOL_BLOCK_SIZE ? LARGE_BLOCK_PHASE : 0;
+    const pages = allocatePages(phase + size);
+    if (pages instanceof Refusal) return undefined;
+    const bytes = pages.subarray(phase);
     const region = this.#source.register(bytes, true, 'spare');
     return region instanceof Refusal ? undefined : { bytes, region, offset: 0 };
   }
