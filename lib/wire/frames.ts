@@ -161,32 +161,32 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
   const { view } = span;
   for (let word = 0; word < CONTROL_FRAME_SIZE; word += 8) view.setFloat64(at + word, 0, true);
   const { type } = frame;
-  view.setUint8(at, type);
+  // Bytes 1 to 3, which share a word with the type.
+  let rest = 0;
   switch (type) {
     case FrameType.announce:
-      view.setUint8(at + 1, frame.channel);
+      rest = frame.channel;
       view.setUint32(at + 24, frame.id, true);
       view.setUint32(at + 4, frame.tag, true);
       span.setUint53(at + 8, frame.number);
       span.setUint53(at + 16, frame.size);
       break;
     case FrameType.grant:
-      view.setUint8(at + 1, frame.failures);
-      view.setUint16(at + 2, frame.id, true);
+      rest = frame.failures | (frame.id << 8);
       view.setUint32(at + 4, frame.length, true);
       span.setUint53(at + 8, frame.number);
       span.setUint53(at + 16, frame.offset);
       span.setUint53(at + 24, frame.epoch);
       break;
     case FrameType.sent:
-      view.setUint16(at + 2, frame.grantId, true);
+      rest = frame.grantId << 8;
       view.setUint32(at + 4, frame.length, true);
       span.setUint53(at + 8, frame.epoch);
       span.setUint53(at + 16, frame.pageBoundary);
       view.setBigUint64(at + 24, frame.checksum, true);
       break;
     case FrameType.dropped:
-      view.setUint8(at + 1, Number(frame.closing));
+      rest = Number(frame.closing);
       span.setUint53(at + 8, frame.number);
       break;
     case FrameType.done:
@@ -194,17 +194,18 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
       span.setUint53(at + 8, frame.number);
       break;
     case FrameType.window:
-      view.setUint8(at + 1, frame.channel);
+      rest = frame.channel;
       span.setUint53(at + 8, frame.freed);
       break;
     case FrameType.cancel:
-      view.setUint8(at + 1, frame.channel);
+      rest = frame.channel;
       view.setUint32(at + 4, frame.id, true);
       break;
     case FrameType.closing:
       span.setUint53(at + 8, frame.taken);
       break;
   }
+  view.setInt32(at, type | (rest << 8), true);
 }
 
 export function readControlFrame(span: Span, at: number): ControlFrame {

@@ -1,4 +1,5 @@
 import { List } from '../../common/list.js';
+import { Ring } from '../../common/ring.js';
 import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
 import { RdmaError, protocolError } from '../../errors.js';
 import { FrameType, GRANT_IDS, type SentFrame } from '../../wire/frames.js';
@@ -57,7 +58,7 @@ export class ChunkReceiver {
   readonly #session: SessionState;
   readonly #unwanting: (transfer: Transfer) => void;
   readonly #wanting = new List<Transfer>();
-  readonly #grants: Grant[] = [];
+  readonly #grants = new Ring<Grant>();
   #bytesGranted = 0;
   /** The id of the first of the grants, and how many of them have had their chunks and their notices. */
   #firstId = 0;
@@ -76,7 +77,7 @@ export class ChunkReceiver {
 
   /** Whether `verify` has something to do. */
   get busy(): boolean {
-    return this.#landed > 0 && this.#grants[0]?.notice !== undefined;
+    return this.#landed > 0 && this.#grants.at(0)?.notice !== undefined;
   }
 
   /** Takes up a transfer that is new or has changed. */
@@ -113,7 +114,7 @@ export class ChunkReceiver {
   }
 
   landed(length: number): void {
-    const grant = this.#grants[this.#landed++];
+    const grant = this.#grants.at(this.#landed++);
     if (grant === undefined || length > grant.range.length)
       throw protocolError('it sent a chunk that was not granted');
     grant.landed = length;
@@ -123,7 +124,7 @@ export class ChunkReceiver {
     // Version 1 has no ids, and answers in order.
     const at =
       this.#session.terms.version < 2 ? this.#noticed : (notice.grantId - this.#firstId) & (GRANT_IDS - 1);
-    const grant = this.#grants[at];
+    const grant = this.#grants.at(at);
     if (grant === undefined || grant.notice !== undefined || notice.length > grant.range.length) {
       throw protocolError(`it reported a chunk of ${notice.length} bytes that was not granted`);
     }
@@ -139,7 +140,7 @@ export class ChunkReceiver {
     let count = 0;
     let size = 0;
     for (; count < this.#landed && hasher.hasRoom(jobs, size); count++) {
-      const grant = this.#grants[count];
+      const grant = this.#grants.at(count);
       if (grant?.notice === undefined) break;
       const { transfer } = grant;
       if (transfer.stopping) continue;
@@ -149,7 +150,7 @@ export class ChunkReceiver {
     }
     const checksums = hasher.run(jobs, size);
     for (let job = 0; count > 0; count--) {
-      const grant = this.#grants[0] as Grant;
+      const grant = this.#grants.at(0) as Grant;
       const notice = grant.notice as SentFrame;
       const matches = jobs[job] !== grant || checksums[job++] === notice.checksum;
       if (!grant.transfer.stopping)
@@ -163,8 +164,11 @@ export class ChunkReceiver {
   /** The link is gone, so whatever was granted on it is missing again. */
   reset(): void {
     this.#landed = this.#noticed = 0;
-    for (const { transfer, range } of this.#grants.toReversed()) transfer.missing.push(range);
-    for (let grant; (grant = this.#grants[0]) !== undefined;) this.#retire(grant);
+    for (let at = this.#grants.length - 1; at >= 0; at--) {
+      const { transfer, range } = this.#grants.at(at) as Grant;
+      transfer.missing.push(range);
+    }
+    for (let grant; (grant = this.#grants.at(0)) !== undefined;) this.#retire(grant);
   }
 
   #grantNext(link: Link, transfer: Transfer): boolean {

@@ -1,3 +1,4 @@
+import { Ring } from '../../common/ring.js';
 import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
 import { protocolError } from '../../errors.js';
 import { FrameType, MAX_GRANTS, type GrantFrame } from '../../wire/frames.js';
@@ -48,10 +49,10 @@ export class ChunkSender {
   progress = 0;
   readonly #session: SessionState;
   readonly #owner: ChunkSenderOwner;
-  readonly #unposted: Chunk[] = [];
+  readonly #unposted = new Ring<Chunk>();
   // A chunk that has been posted is in both of these, and leaves each in its own time.
-  readonly #unnoticed: Chunk[] = [];
-  readonly #inFlight: Chunk[] = [];
+  readonly #unnoticed = new Ring<Chunk>();
+  readonly #inFlight = new Ring<Chunk>();
 
   constructor(session: SessionState, owner: ChunkSenderOwner) {
     this.#session = session;
@@ -72,14 +73,15 @@ export class ChunkSender {
     if (length === 0 || offset + length > send.size) {
       throw protocolError(`it asked for ${length} bytes at ${offset} of a message of ${send.size}`);
     }
-    if (this.#unposted.push(new Chunk(send, grant)) + this.#unnoticed.length > MAX_GRANTS)
+    if (this.#unposted.length + this.#unnoticed.length >= MAX_GRANTS)
       throw protocolError(`it has more than ${MAX_GRANTS} grants out`);
+    this.#unposted.push(new Chunk(send, grant));
     send.grantsOwed++;
   }
 
   post(link: Link): void {
     if (this.#unposted.length === 0) return;
-    for (let chunk; (chunk = this.#unposted[0]) !== undefined;) {
+    for (let chunk; (chunk = this.#unposted.at(0)) !== undefined;) {
       if (this.#inFlight.length >= link.chunks.depth || !this.#prepare(link, chunk)) break;
       this.#unposted.shift();
       this.#inFlight.push(chunk);
@@ -95,7 +97,7 @@ export class ChunkSender {
     const jobs: Chunk[] = [];
     let count = 0;
     let size = 0;
-    for (let chunk; hasher.hasRoom(jobs, size) && (chunk = this.#unnoticed[count]) !== undefined; count++) {
+    for (let chunk; hasher.hasRoom(jobs, size) && (chunk = this.#unnoticed.at(count)) !== undefined; count++) {
       if (chunk.part?.intact !== true) continue;
       jobs.push(chunk);
       size += chunk.end - chunk.start;
@@ -103,8 +105,10 @@ export class ChunkSender {
     const checksums = hasher.run(jobs, size);
     for (let at = 0, job; (job = jobs[at]) !== undefined; at++) job.checksum = checksums[at] ?? 0n;
 
-    const chunks = this.#unnoticed.splice(0, count);
-    for (const { send, grant, start, end, pageBoundary, checksum } of chunks) {
+    let changed: Send[] | undefined;
+    for (; count > 0; count--) {
+      const { send, grant, part, start, end, pageBoundary, checksum } = this.#unnoticed.shift() as Chunk;
+      if (part?.intact === false) (changed ??= []).push(send);
       send.grantsOwed--;
       const { id: grantId, epoch } = grant;
       packets.outbox.writeControl({
@@ -116,8 +120,7 @@ export class ChunkSender {
         checksum,
       });
     }
-    for (const { send, part } of chunks)
-      if (part?.intact === false) this.#owner.withdraw(send, bufferChanged('data', send));
+    if (changed !== undefined) for (const send of changed) this.#owner.withdraw(send, bufferChanged('data', send));
   }
 
   /** For a send that is about to give its buffer back. */
@@ -132,7 +135,8 @@ export class ChunkSender {
 
   /** The link is gone, and its grants with it. */
   reset(): void {
-    for (const { send } of [...this.#unposted.splice(0), ...this.#unnoticed.splice(0)]) send.grantsOwed--;
+    for (let chunk; (chunk = this.#unposted.shift() ?? this.#unnoticed.shift()) !== undefined;)
+      chunk.send.grantsOwed--;
     while (this.#inFlight.length > 0) this.#retireFirst();
   }
 
