@@ -35,7 +35,7 @@ export function readConnectionStats(peer: Peer, reads: number): ConnectionStats 
   return {
     state: stateOf(peer),
     pending: { sends: sender.pending, receives: receiver.pending, requests: requests.pending, reads },
-    unreceived: { messages: receiver.messages.arrivals.size, bytes: receiver.messages.bytes },
+    unreceived: { messages: receiver.messages.count, bytes: receiver.messages.bytes },
     ...(obstacle && { sendsWaitFor: obstacle }),
     messages: { sent: sender.sent.messages, received: receiver.received.messages },
     bytes: { sent: sender.sent.bytes + 0, received: receiver.received.bytes + 0 },

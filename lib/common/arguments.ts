@@ -12,6 +12,10 @@ export function wrongType(name: string, expected: string, value: unknown): TypeE
   return new TypeError(`"${name}" must be ${expected}, but is ${describe(value)}.`);
 }
 
+function unknownOption(key: string, known: readonly string[]): TypeError {
+  return new TypeError(`"${key}" is not an option here. The options are: ${known.join(', ')}.`);
+}
+
 /** Accepts an absent options object, and catches a misspelt option. */
 export function checkOptions<Key extends string>(
   options: unknown,
@@ -28,9 +32,8 @@ export function checkOptions<Key extends string>(
     throw wrongType(name, 'an object', options);
   }
   for (const key in options) {
-    if (!(known as readonly string[]).includes(key)) {
-      throw new TypeError(`"${key}" is not an option here. The options are: ${known.join(', ')}.`);
-    }
+    // V8 inlines `some`, where `includes` is a call for each key.
+    if (!known.some((each) => each === key)) throw unknownOption(key, known);
   }
   return options;
 }

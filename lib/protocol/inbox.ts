@@ -1,6 +1,6 @@
 import { NO_BYTES_YET } from '../common/counters.js';
 import { protocolError } from '../errors.js';
-import { FrameType, MESSAGE_OVERHEAD, type Channel } from '../wire/frames.js';
+import { EAGER_HEADER_SIZE, FrameType, MESSAGE_OVERHEAD, eagerSizeAt, padded, type Channel } from '../wire/frames.js';
 import { Span } from '../wire/span.js';
 import { ANY_TAG, KeyedQueue, type IndexNode, type Keyed } from './matcher.js';
 import type { Outbox } from './outbox.js';
@@ -9,14 +9,17 @@ import type { Receive } from './receive.js';
 /** A store of up to this size is kept while the queue is empty. */
 const KEPT_STORE = 16 * 1024;
 
-/** A message that no receive has taken yet. */
+/**
+ * A message that no receive has taken yet. A small one also stands for those with its tag that directly follow it in
+ * its packet, and becomes each of them in turn. An object for each would be most of what a stream of them costs.
+ */
 export class Arrival implements Keyed<Arrival> {
   previous: Arrival | undefined = undefined;
   next: Arrival | undefined = undefined;
   indexNode: IndexNode<Arrival> | undefined = undefined;
   readonly channel: Channel;
   readonly tag: number;
-  readonly size: number;
+  size: number;
   /** A large message's number, or -1 for a small one. */
   readonly number: number;
   /** The request that it makes or answers, or -1. */
@@ -24,6 +27,8 @@ export class Arrival implements Keyed<Arrival> {
   /** Where a small message's bytes lie: in its packet's slot at first, and in the inbox's store if it has to wait. */
   span: Span | undefined;
   start: number;
+  /** How many bytes there are its own and its followers'. */
+  extent: number;
 
   constructor(
     channel: Channel,
@@ -41,6 +46,7 @@ export class Arrival implements Keyed<Arrival> {
     this.id = id;
     this.span = span;
     this.start = start;
+    this.extent = this.payload;
   }
 
   /** A message is looked up by its tag, and a request by its id. */
@@ -61,7 +67,8 @@ export class Arrival implements Keyed<Arrival> {
 export class Inbox {
   readonly arrivals = new KeyedQueue<Arrival>();
   readonly receives = new KeyedQueue<Receive>();
-  /** The size of the queued messages, large ones included. */
+  /** The number and the size of the queued messages, large ones included. */
+  count = 0;
   bytes = 0;
   /** What all messages so far have cost of the window. */
   used = NO_BYTES_YET;
@@ -126,17 +133,37 @@ export class Inbox {
 
   enqueue(message: Arrival): void {
     this.arrivals.add(message);
+    this.count++;
     this.bytes += message.size;
     this.#unstored++;
   }
 
-  /** The message's bytes stay where they are for as long as its `span` is held. */
+  /** Queues a small message as a follower of the last one, if it is one. No receive can be waiting for it then. */
+  follow(tag: number, size: number, span: Span, start: number): boolean {
+    const { last } = this.arrivals;
+    if (last?.span !== span || last.tag !== tag || last.id >= 0) return false;
+    if (start !== last.start + padded(last.extent) + EAGER_HEADER_SIZE) return false;
+    last.extent = start + size - last.start;
+    this.count++;
+    this.bytes += size;
+    return true;
+  }
+
+  /** If the message has followers, it stays as the first of them. */
   dequeue(message: Arrival): void {
-    const { payload } = message;
-    this.arrivals.remove(message);
+    const { payload, extent, span } = message;
+    const step = extent > payload ? padded(payload) + EAGER_HEADER_SIZE : extent;
+    this.count--;
     this.bytes -= message.size;
     this.refund(payload);
-    if (message.span === this.#store) this.#stored -= payload;
+    if (extent > payload) {
+      message.start += step;
+      message.extent -= step;
+      message.size = eagerSizeAt(span as Span, message.start - EAGER_HEADER_SIZE);
+    } else {
+      this.arrivals.remove(message);
+    }
+    if (span === this.#store) this.#stored -= step;
     const capacity = this.#store?.length ?? 0;
     if (capacity > KEPT_STORE && (this.#stored + this.arrivals.size * 8) * 8 < capacity)
       this.#replaceStore(0);
@@ -151,15 +178,15 @@ export class Inbox {
 
   /** Copies a queued message into the store. All share one, because an allocation each would cost more than most hold. */
   store(message: Arrival): void {
-    const { span, size } = message;
+    const { span, extent } = message;
     if (span === undefined || span === this.#store) return;
-    const hasRoom = this.#store !== undefined && this.#storeEnd + size <= this.#store.length;
-    const store = hasRoom ? (this.#store as Span) : this.#replaceStore(size);
-    span.copyTo(message.start, store.bytes, this.#storeEnd, size);
+    const hasRoom = this.#store !== undefined && this.#storeEnd + extent <= this.#store.length;
+    const store = hasRoom ? (this.#store as Span) : this.#replaceStore(extent);
+    span.copyTo(message.start, store.bytes, this.#storeEnd, extent);
     message.span = store;
     message.start = this.#storeEnd;
-    this.#storeEnd += size;
-    this.#stored += size;
+    this.#storeEnd += extent;
+    this.#stored += extent;
   }
 
   /**

@@ -3,6 +3,7 @@ import { bufferChanged, stillHas } from '../common/watched-bytes.js';
 import { RdmaError } from '../errors.js';
 import type { Message } from '../types.js';
 import { Channel } from '../wire/frames.js';
+import type { Span } from '../wire/span.js';
 import { ByteList } from './bulk/byte-list.js';
 import type { IndexNode, Keyed } from './matcher.js';
 
@@ -19,6 +20,14 @@ export interface Scattered {
 export function asBuffer(bytes: Uint8Array, length: number): Buffer {
   if (bytes.length === length && bytes instanceof Buffer) return bytes;
   return (Buffer.prototype as Buffer).subarray.call(bytes, 0, length);
+}
+
+/** Copies a small message to the start of `into`, or else to a new buffer. */
+export function copyOut(span: Span, start: number, size: number, into: Uint8Array | undefined): Buffer {
+  // A pooled allocation would let the application detach other messages along with this one.
+  const target = into ?? Buffer.allocUnsafeSlow(size);
+  span.copyTo(start, target, 0, size);
+  return asBuffer(target, size);
 }
 
 /** A receive that could not be finished at once. */

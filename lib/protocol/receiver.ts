@@ -1,6 +1,5 @@
 import { NO_BYTES_YET } from '../common/counters.js';
 import { NumberMap } from '../common/number-map.js';
-import { Buffer } from 'node:buffer';
 import { onAbort } from '../common/abort.js';
 import { stillHas } from '../common/watched-bytes.js';
 import { protocolError, type RdmaError } from '../errors.js';
@@ -8,12 +7,12 @@ import type { Message } from '../types.js';
 import { Channel, FrameType, ReplyStatus, type AnnounceFrame } from '../wire/frames.js';
 import type { Span } from '../wire/span.js';
 import { watchAbort } from './aborts.js';
-
+import { ByteList } from './bulk/byte-list.js';
 import { ChunkReceiver } from './bulk/chunk-receiver.js';
 import { Transfer } from './bulk/transfer.js';
 import { Arrival, Inbox } from './inbox.js';
 import { ANY_TAG } from './matcher.js';
-import { Receive, asBuffer, type Destination, type Scattered } from './receive.js';
+import { Receive, asBuffer, copyOut, type Destination, type Scattered } from './receive.js';
 import type { SessionState } from './session-state.js';
 
 /** The most that the text of a failed request may take. */
@@ -61,27 +60,35 @@ export class Receiver {
     return this.#inboxes.reduce((sum, { used }) => sum + used, this.chunks.progress);
   }
 
-  receive(tag: number, into: Destination, limit: number, signal: AbortSignal | undefined): Promise<Message> {
+  /** A queued small message is taken at once, with no object for the receive. */
+  receive(tag: number, into: Uint8Array | undefined, limit: number, signal?: AbortSignal): Promise<Message> {
     const { messages } = this;
     const message = messages.messageFor(tag);
     if (message?.span !== undefined && message.size <= (into?.length ?? limit)) {
-      const { span, start } = message;
+      const { tag: found, size, span, start } = message;
+      const data = copyOut(span, start, size, into);
+      this.#count(size);
       messages.dequeue(message);
-      const delivered = this.#copyOut(Channel.messages, message.tag, message.size, span, start, into);
       if (messages.windowDue) this.#session.advance();
-      return Promise.resolve(delivered as Message);
+      // V8 need not look for a `then` in an object that it has just seen made.
+      return Promise.resolve({ tag: found, data });
     }
+    return this.receiveLater(tag, into, limit, signal);
+  }
+
+  /** The general case. Apart from `receive`, which would otherwise allocate this closure's variables for every message. */
+  receiveLater(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {
     return new Promise((resolve, reject) => {
       const receive = new Receive(Channel.messages, tag, into, limit, resolve, reject);
       if (signal !== undefined) receive.stopWatching = this.#watch(receive, signal);
-      this.post(receive, message);
+      this.post(receive);
     });
   }
 
   /** Matches a receive with the earliest message for it, or leaves it waiting for one. */
-  post(receive: Receive, message = this.#inboxOf(receive).messageFor(receive.key)): void {
+  post(receive: Receive): void {
     receive.order = this.#nextOrder++;
-    if (this.#settleAtOnce(receive, message)) this.#session.advance();
+    if (this.#settleAtOnce(receive)) this.#session.advance();
     else this.#inboxOf(receive).receives.add(receive);
   }
 
@@ -132,6 +139,7 @@ export class Receiver {
   ) {
     const inbox = this.#inboxes[channel];
     inbox?.charge(size);
+    if (inbox?.follow(tag, size, span, start) === true) return;
     const receive = inbox?.receives.first;
     // The common case needs no object for the message.
     if (
@@ -142,7 +150,7 @@ export class Receiver {
       (receive.into === undefined ||
         (receive.into instanceof Uint8Array && stillHas(receive.into, receive.room)))
     ) {
-      const message = this.#copyOut(channel, tag, size, span, start, receive.into);
+      const message = this.#deliver(channel, tag, size, span, start, receive.into);
       inbox.receives.remove(receive);
       inbox.refund(size);
       receive.id = id;
@@ -271,7 +279,8 @@ export class Receiver {
   }
 
   /** Returns false if the receive has to wait for a message. */
-  #settleAtOnce(receive: Receive, message: Arrival | undefined): boolean {
+  #settleAtOnce(receive: Receive): boolean {
+    const message = this.#inboxOf(receive).messageFor(receive.key);
     if (message === undefined) {
       if (this.#end === undefined) return false;
       receive.reject(this.#end);
@@ -293,7 +302,7 @@ export class Receiver {
     }
     try {
       receive.checkFit(message);
-      if (span !== undefined) receive.resolve(this.#copyOut(channel, tag, size, span, start, receive.into));
+      if (span !== undefined) receive.resolve(this.#deliver(channel, tag, size, span, start, receive.into));
       else this.#start(new Transfer(message, receive, receive.targetFor(message)));
       return true;
     } catch (error) {
@@ -304,20 +313,11 @@ export class Receiver {
     }
   }
 
-  #copyOut(channel: Channel, tag: number, size: number, span: Span, start: number, into: Destination) {
+  #deliver(channel: Channel, tag: number, size: number, span: Span, start: number, into: Destination) {
     if (channel === Channel.messages) this.#count(size);
-    if (into instanceof Uint8Array) {
-      span.copyTo(start, into, 0, size);
-      return { tag, data: asBuffer(into, size) };
-    }
-    if (into !== undefined) {
-      into.write(0, span.bytes.subarray(start, start + size));
-      return { tag, size };
-    }
-    // A pooled allocation would let the application detach other messages along with this one.
-    const data = Buffer.allocUnsafeSlow(size);
-    span.copyTo(start, data, 0, size);
-    return { tag, data };
+    if (!(into instanceof ByteList)) return { tag, data: copyOut(span, start, size, into) };
+    into.write(0, span.bytes.subarray(start, start + size));
+    return { tag, size };
   }
 
   #start(transfer: Transfer): void {
@@ -353,7 +353,7 @@ export class Receiver {
     } else if (receive.channel !== Channel.messages) {
       // Whoever serves the channel posts another, if it still does.
       receive.reject(undefined);
-    } else if (!this.#settleAtOnce(receive, this.#inboxOf(receive).messageFor(receive.key))) {
+    } else if (!this.#settleAtOnce(receive)) {
       this.#inboxOf(receive).restore(receive);
     }
   }

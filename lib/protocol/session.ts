@@ -6,6 +6,7 @@ import { RdmaError, messageOf } from '../errors.js';
 import type { Message } from '../types.js';
 import type { Terms } from '../wire/terms.js';
 import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
+import { ByteList } from './bulk/byte-list.js';
 import type { ChunkHasher } from './bulk/hasher.js';
 import { Closing, closedError } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
@@ -101,7 +102,9 @@ export class Session implements SessionState {
 
   send(views: readonly Uint8Array[], tag: number, signal?: AbortSignal): Promise<void> {
     if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
-    return this.#advanced(this.sender.send(Channel.messages, views, tag, 0, signal).result.promise);
+    const { previous, result } = this.sender.send(Channel.messages, views, tag, 0, signal);
+    // Behind a send that is still waiting its turn, it changes nothing yet.
+    return previous === undefined ? this.#advanced(result.promise) : result.promise;
   }
 
   /** Sends an empty message that ends a byte stream. A closing peer may drop it, and nothing counts as lost. */
@@ -113,7 +116,9 @@ export class Session implements SessionState {
   }
 
   receive(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {
-    return this.receiver.receive(tag, into, limit, signal);
+    return into instanceof ByteList
+      ? this.receiver.receiveLater(tag, into, limit, signal)
+      : this.receiver.receive(tag, into, limit, signal);
   }
 
   discard(tag: number): boolean {

@@ -2,8 +2,12 @@ import { Buffer } from 'node:buffer';
 import { protocolError } from '../errors.js';
 
 // Up to these lengths, a loop costs less than the view that `set` needs.
-const SHORT = 64;
+const SHORT = 96;
 const SHORT_WORDS = 320;
+
+/** Short copies pass through here, since it has a view of each length ready. */
+const scratch = new DataView(new ArrayBuffer(SHORT));
+const scratchViews = Array.from({ length: SHORT + 1 }, (_, length) => new Uint8Array(scratch.buffer, 0, length));
 
 /** Bytes of the library's own, which hold frames. Integers in them are little-endian. */
 export class Span {
@@ -34,14 +38,9 @@ export class Span {
     }
     const { view } = this;
     let done = 0;
-    for (; done + 4 <= length; done += 4) {
-      const word = view.getInt32(start + done, true);
-      target[at + done] = word;
-      target[at + done + 1] = word >> 8;
-      target[at + done + 2] = word >> 16;
-      target[at + done + 3] = word >> 24;
-    }
-    for (; done < length; done++) target[at + done] = view.getUint8(start + done);
+    for (; done + 4 <= length; done += 4) scratch.setInt32(done, view.getInt32(start + done, true), true);
+    for (; done < length; done++) scratch.setUint8(done, view.getUint8(start + done));
+    target.set(scratchViews[length] as Uint8Array, at);
   }
 
   /** Like `copyTo`, for a length that 4 divides. */
