@@ -99,7 +99,9 @@ export class ChunkReceiver {
   grant(link: Link): void {
     if (this.#wanting.first === undefined) return;
     const { depth, chunkSize } = link.chunks;
-    const most = Math.max(PIPELINE * chunkSize, 2 * this.#session.hasher.step);
+    // Chunks that have landed and wait show a link that is faster than the hashing, which longer steps speed up.
+    const forLongSteps = Math.min(3 * this.#landed * chunkSize, 2 * this.#session.hasher.step);
+    const most = Math.max(PIPELINE * chunkSize, forLongSteps);
     for (let transfer; (transfer = this.#wanting.first as Transfer | undefined) !== undefined;) {
       if (this.#grants.length >= depth || this.#bytesGranted >= most) break;
       try {
@@ -139,7 +141,7 @@ export class ChunkReceiver {
     const jobs: Grant[] = [];
     let count = 0;
     let size = 0;
-    for (; count < this.#landed && hasher.hasRoom(jobs, size); count++) {
+    for (; count < this.#landed && hasher.hasRoom(jobs, size, this.#grants.length); count++) {
       const grant = this.#grants.at(count);
       if (grant?.notice === undefined) break;
       const { transfer } = grant;

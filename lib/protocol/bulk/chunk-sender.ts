@@ -97,7 +97,8 @@ export class ChunkSender {
     const jobs: Chunk[] = [];
     let count = 0;
     let size = 0;
-    for (let chunk; hasher.hasRoom(jobs, size) && (chunk = this.#unnoticed.at(count)) !== undefined; count++) {
+    for (const chunks = this.#unnoticed.length; count < chunks && hasher.hasRoom(jobs, size, chunks); count++) {
+      const chunk = this.#unnoticed.at(count) as Chunk;
       if (chunk.part?.intact !== true) continue;
       jobs.push(chunk);
       size += chunk.end - chunk.start;
