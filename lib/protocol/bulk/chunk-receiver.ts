@@ -13,6 +13,8 @@ import { after, head, type Range, type Transfer } from './transfer.js';
 export const MAX_REPEATS = 3;
 /** Full chunks granted at a time: enough for both ends to hash while others are on the wire. */
 const PIPELINE = 8;
+/** How many steps of hashing may be granted beyond those. */
+const MOST_PILED = 12;
 const LEAST_STRIDE = 16 * 1024;
 
 /** A range of a message that the peer has been asked for, and the memory that it will land in. */
@@ -99,9 +101,9 @@ export class ChunkReceiver {
   grant(link: Link): void {
     if (this.#wanting.first === undefined) return;
     const { depth, chunkSize } = link.chunks;
-    // Chunks that have landed and wait show a link that is faster than the hashing, which longer steps speed up.
-    const forLongSteps = Math.min(3 * this.#landed * chunkSize, 2 * this.#session.hasher.step);
-    const most = Math.max(PIPELINE * chunkSize, forLongSteps);
+    // Where the link outruns the hashing, landed chunks may pile up, which lets both ends hash in longer steps.
+    const piled = Math.min(Math.ceil((this.#landed * 4) / 3) * chunkSize, MOST_PILED * this.#session.hasher.step);
+    const most = PIPELINE * chunkSize + piled;
     for (let transfer; (transfer = this.#wanting.first as Transfer | undefined) !== undefined;) {
       if (this.#grants.length >= depth || this.#bytesGranted >= most) break;
       try {

@@ -14,16 +14,16 @@ export interface HashJob {
  * slow, and the wait for the slowest thread should be a small part of a step too.
  */
 const STEP_FOR_EACH_THREAD = 2 * 2 ** 20;
-/** With threads, a step may be this many times longer, as long as it leaves half the chunks to the other end. */
-const MOST_STRETCH = 4;
 /** With one thread, a step of small chunks ends sooner, so that the two ends take turns at short intervals. */
 const CHUNKS_ALONE = 8;
+/** A step may always take this part of the chunks under way. The rest keep the link and the other end busy. */
+const SHARE = 1 / 4;
 /** Below this, waking a thread costs more than it saves. */
 const LEAST_SHARED = 2 ** 20;
 
 /** Computes the checksums of a context's chunks, a step at a time. No JavaScript runs during a step, so no buffer can go. */
 export class ChunkHasher {
-  /** The most bytes that one step should take. */
+  /** How many bytes one step should take, unless many chunks are waiting. */
   readonly step: number;
   readonly #platform: () => Platform;
   readonly #count: number;
@@ -33,14 +33,13 @@ export class ChunkHasher {
   constructor(platform: () => Platform, threads: number) {
     this.#platform = platform;
     this.#count = threads;
-    this.step = STEP_FOR_EACH_THREAD * (threads === 0 ? 1 : MOST_STRETCH * (threads + 1));
+    this.step = STEP_FOR_EACH_THREAD * (threads + 1);
   }
 
   /** Whether a step with these jobs, which come to `size` bytes, should take another of the `chunks` under way. */
   hasRoom(jobs: readonly HashJob[], size: number, chunks: number): boolean {
-    if (size >= this.step) return false;
-    if (this.#count === 0) return jobs.length < CHUNKS_ALONE;
-    return size * MOST_STRETCH < this.step || jobs.length * 2 < chunks;
+    if (jobs.length < chunks * SHARE) return true;
+    return size < this.step && (this.#count > 0 || jobs.length < CHUNKS_ALONE);
   }
 
   /** The checksums of jobs that come to `size` bytes. */
