@@ -49,7 +49,7 @@ async function latency(batches, { warm, timed, firstWarm }) {
 async function replay(batches, { sizes: [size] }) {
   const count = Math.ceil((4096 * MiB) / size);
   let batch;
-  for (let pass = 0; pass < 3; pass++) {
+  for (let pass = 0; pass < 10; pass++) {
     await batches.run({ traffic: 'reconnect' });
     batch = await batches.run({ traffic: 'stream', size, count });
   }
