@@ -71,9 +71,9 @@ export async function withPinnedName<Result>(
  * processors take three times as long to copy a file's pages there.
  */
 export function readBuffer(length: number): Buffer<ArrayBuffer> {
-  const { pageSize, addressOf } = addon();
+  const { pageSize } = addon();
   const memory = Buffer.allocUnsafeSlow(length + pageSize);
-  const start = Number(-addressOf(memory) & BigInt(pageSize - 1));
+  const start = Number(-addon().addressOf(memory) & BigInt(pageSize - 1));
   return memory.subarray(start, start + length);
 }
 

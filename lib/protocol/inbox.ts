@@ -1,6 +1,13 @@
 import { NO_BYTES_YET } from '../common/counters.js';
 import { protocolError } from '../errors.js';
-import { EAGER_HEADER_SIZE, FrameType, MESSAGE_OVERHEAD, eagerSizeAt, padded, type Channel } from '../wire/frames.js';
+import {
+  EAGER_HEADER_SIZE,
+  FrameType,
+  MESSAGE_OVERHEAD,
+  eagerSizeAt,
+  padded,
+  type Channel,
+} from '../wire/frames.js';
 import { Span } from '../wire/span.js';
 import { ANY_TAG, KeyedQueue, type IndexNode, type Keyed } from './matcher.js';
 import type { Outbox } from './outbox.js';

@@ -7,7 +7,10 @@ const SHORT_WORDS = 320;
 
 /** Short copies pass through here, since it has a view of each length ready. */
 const scratch = new DataView(new ArrayBuffer(SHORT));
-const scratchViews = Array.from({ length: SHORT + 1 }, (_, length) => new Uint8Array(scratch.buffer, 0, length));
+const scratchViews = Array.from(
+  { length: SHORT + 1 },
+  (_, length) => new Uint8Array(scratch.buffer, 0, length),
+);
 
 /** Bytes of the library's own, which hold frames. Integers in them are little-endian. */
 export class Span {

@@ -102,7 +102,10 @@ export class ChunkReceiver {
     if (this.#wanting.first === undefined) return;
     const { depth, chunkSize } = link.chunks;
     // Where the link outruns the hashing, landed chunks may pile up, which lets both ends hash in longer steps.
-    const piled = Math.min(Math.ceil((this.#landed * 4) / 3) * chunkSize, MOST_PILED * this.#session.hasher.step);
+    const piled = Math.min(
+      Math.ceil((this.#landed * 4) / 3) * chunkSize,
+      MOST_PILED * this.#session.hasher.step,
+    );
     const most = PIPELINE * chunkSize + piled;
     for (let transfer; (transfer = this.#wanting.first as Transfer | undefined) !== undefined;) {
       if (this.#grants.length >= depth || this.#bytesGranted >= most) break;

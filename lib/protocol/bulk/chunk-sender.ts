@@ -97,7 +97,11 @@ export class ChunkSender {
     const jobs: Chunk[] = [];
     let count = 0;
     let size = 0;
-    for (const chunks = this.#unnoticed.length; count < chunks && hasher.hasRoom(jobs, size, chunks); count++) {
+    for (
+      const chunks = this.#unnoticed.length;
+      count < chunks && hasher.hasRoom(jobs, size, chunks);
+      count++
+    ) {
       const chunk = this.#unnoticed.at(count) as Chunk;
       if (chunk.part?.intact !== true) continue;
       jobs.push(chunk);
@@ -121,7 +125,8 @@ export class ChunkSender {
         checksum,
       });
     }
-    if (changed !== undefined) for (const send of changed) this.#owner.withdraw(send, bufferChanged('data', send));
+    if (changed !== undefined)
+      for (const send of changed) this.#owner.withdraw(send, bufferChanged('data', send));
   }
 
   /** For a send that is about to give its buffer back. */
