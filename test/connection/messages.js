@@ -155,6 +155,30 @@ export function messageCases(pairTest) {
     assert.equal((await transfer(near, far, Buffer.of(1))).data[0], 1);
   });
 
+  pairTest('queued runs of one tag are counted, discarded and received one by one', async ({ near, far }) => {
+    // The longer burst outlasts its slots, so that its runs are moved while they wait.
+    for (const length of [30, 3000]) {
+      let queued = Array.from({ length }, (_, index) => ({
+        index,
+        tag: Math.floor(index / 7) % 3,
+        size: [0, 0, 1, 8, 97, 0, 400, 7][index % 8],
+      }));
+      await Promise.all(queued.map(({ index, tag, size }) => near.send(pattern(size, index), { tag })));
+      await near.flush();
+      for (const tag of [1, undefined]) {
+        const bytes = queued.reduce((sum, { size }) => sum + size, 0);
+        assert.deepEqual(far.stats().unreceived, { messages: queued.length, bytes });
+        const isTaken = (message) => message.tag === (tag ?? message.tag);
+        for (const { index, size } of queued.filter(isTaken)) {
+          if (index % 5 === 0) assert.ok(far.discard({ tag }));
+          else assertPattern((await far.receive({ tag })).data, size, index);
+        }
+        queued = queued.filter((message) => !isTaken(message));
+      }
+      assert.deepEqual(far.stats().unreceived, { messages: 0, bytes: 0 });
+    }
+  });
+
   pairTest(
     'sends that wait behind a backlog go on when it drains, with no word from the peer',
     async ({ near, far, nearContext }) => {

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { NumberMap } from '../../dist/common/number-map.js';
+import { Ring } from '../../dist/common/ring.js';
 import { Coverage } from '../../dist/protocol/bulk/coverage.js';
 import { Flushes } from '../../dist/protocol/flushes.js';
 import { KeyedQueue } from '../../dist/protocol/matcher.js';
@@ -20,6 +21,18 @@ test('a NumberMap agrees with a Map, for keys that share slots', () => {
       else assert.equal(map.delete(key), model.delete(key));
       for (const [, other] of steps) assert.equal(map.get(other), model.get(other));
       assert.deepEqual([map.size, [...map.values()].sort()], [model.size, [...model.values()].sort()]);
+    }
+  });
+});
+
+test('a ring agrees with an array, as it wraps and grows', () => {
+  check(fc.array(fc.nat(2), { size: 'large' }), (steps) => {
+    const [ring, model] = [new Ring(), []];
+    for (const [value, pushes] of steps.entries()) {
+      if (pushes) [ring, model].forEach((each) => each.push(value));
+      else assert.equal(ring.shift(), model.shift());
+      const items = Array.from({ length: ring.length + 1 }, (_, index) => ring.at(index));
+      assert.deepEqual(items, [...model, undefined]);
     }
   });
 });
