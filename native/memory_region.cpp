@@ -54,7 +54,7 @@ Napi::Object MemoryRegion::publish(Napi::Env env, const std::shared_ptr<MemoryRe
       constant(env, "id", static_cast<double>(region->id_)),
       constant(env, "remoteKey", region->handle_->rkey),
   });
-  region->domain_->addRegion(region->id_, region->handle_.get());
+  region->domain_->addRegion(region->id_, *region->handle_);
   return Wrapper<MemoryRegion>::attach(env, object, region);
 }
 

@@ -37,11 +37,11 @@ ibv_sge ProtectionDomain::segment(uint64_t regionId, uint64_t offset, uint32_t l
   if (found == regions_.end()) {
     refuseRange(regionId, offset, length, "the region is closed, or belongs to another protection domain");
   }
-  const ibv_mr& region = *found->second;
+  const Range& region = found->second;
   if (offset > region.length || length > region.length - offset) {
     refuseRange(regionId, offset, length, "the region has " + std::to_string(region.length) + " bytes");
   }
-  return {reinterpret_cast<uintptr_t>(region.addr) + offset, length, region.lkey};
+  return {region.address + offset, length, region.key};
 }
 
 napi_value ProtectionDomain::construct(const Call& call) {

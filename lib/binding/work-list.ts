@@ -54,6 +54,11 @@ export class WorkList {
     cells[this.#request + Header.segments] = (this.length - this.#request - Header.cells) / SEGMENT_CELLS;
   }
 
+  /** Asks for a completion of the current request. */
+  signal(): void {
+    this.cells[this.#request + Header.flags] = SendFlag.signaled;
+  }
+
   immediate(value: number): void {
     this.cells[this.#request + Header.immediate] = value;
   }

@@ -25,6 +25,8 @@ export interface Piece {
 export interface RegisteredLease extends Lease {
   /** Two where a chunk straddles regions of the cache, and otherwise one. */
   readonly pieces: readonly Piece[];
+  /** Otherwise it holds memory that the next chunk may be waiting for. */
+  readonly cached: boolean;
 }
 
 /** One class serves every kind of lease, and is its own piece, so that the data path allocates little and sees one shape. */
@@ -48,6 +50,10 @@ class ChunkLease implements RegisteredLease, Piece {
     this.offset = offset;
     this.length = this.borrowed = length;
     this.lender = lender;
+  }
+
+  get cached(): boolean {
+    return this.entry !== undefined;
   }
 
   release(): void {

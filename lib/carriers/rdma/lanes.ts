@@ -1,5 +1,6 @@
 import type { NativePacketCalls } from '../../binding/addon.js';
-import { Opcode, SendFlag, WorkList } from '../../binding/work-list.js';
+import { Opcode, WorkList } from '../../binding/work-list.js';
+import { Ring } from '../../common/ring.js';
 import type { RegisteredLease } from '../../memory/chunk-memory.js';
 import type { ConnectionBuffers } from '../../memory/connection-buffers.js';
 import type { Block } from '../../memory/pool.js';
@@ -11,6 +12,9 @@ export const WorkId = { packetIn: 0, chunkIn: 1, chunkOut: 2, packetOut: 3 } as 
 
 /** Posts the first `length` cells of a work list to a lane's queue pair. A refusal breaks the link. */
 type Post = (direction: Direction, cells: Float64Array, length: number) => void;
+
+/** Chunks that are posted together share a completion, up to this many bytes. Each completion may cost a wake-up. */
+const MOST_UNSIGNALED = 8 * 2 ** 20;
 
 const work = new WorkList();
 
@@ -117,6 +121,10 @@ export class RdmaChunkLane implements ChunkLane {
   readonly depth: number;
   readonly #work = { send: new WorkList(), receive: new WorkList() };
   readonly #post: Post;
+  /** How many chunks each coming completion stands for. */
+  readonly #runs = new Ring<number>();
+  #runLength = 0;
+  #runBytes = 0;
 
   constructor(chunkSize: number, depth: number, post: Post) {
     this.chunkSize = chunkSize;
@@ -125,8 +133,17 @@ export class RdmaChunkLane implements ChunkLane {
   }
 
   send(lease: RegisteredLease | undefined): void {
-    this.#work.send.add(WorkId.chunkOut, Opcode.send, SendFlag.signaled);
-    if (lease !== undefined) addPieces(this.#work.send, lease);
+    this.#work.send.add(WorkId.chunkOut, Opcode.send);
+    this.#runLength++;
+    if (lease === undefined) return;
+    addPieces(this.#work.send, lease);
+    this.#runBytes += lease.length;
+    if (!lease.cached || this.#runBytes >= MOST_UNSIGNALED) this.#endRun();
+  }
+
+  /** Notes a completion of `send`, and gives how many chunks have left with it. */
+  completed(): number {
+    return this.#runs.shift() ?? 0;
   }
 
   receive(lease: RegisteredLease): void {
@@ -136,8 +153,15 @@ export class RdmaChunkLane implements ChunkLane {
 
   flush(): void {
     const { send, receive } = this.#work;
+    if (this.#runLength > 0) this.#endRun();
     if (send.length > 0) this.#post('send', send.cells, send.take());
     if (receive.length > 0) this.#post('receive', receive.cells, receive.take());
+  }
+
+  #endRun(): void {
+    this.#work.send.signal();
+    this.#runs.push(this.#runLength);
+    this.#runLength = this.#runBytes = 0;
   }
 }
 

@@ -197,7 +197,7 @@ export class RdmaLink implements ProvedLink, Pollable, PortUser {
     if (id === WorkId.chunkIn) {
       this.#listener?.chunkArrived(length);
     } else if (id === WorkId.chunkOut) {
-      this.#listener?.chunkSent();
+      for (let left = this.chunks.completed(); left > 0; left--) this.#listener?.chunkSent();
     } else if (id !== WorkId.packetIn) {
       this.packets.freed = id - WorkId.packetOut;
       this.#checkProof(true);
