@@ -46,7 +46,6 @@
       'target_name': 'parts',
       'type': 'static_library',
       'sources': [
-        'native/background_registration.cpp',
         'native/block_checksums.cpp',
         'native/call.cpp',
         'native/checksum.cpp',

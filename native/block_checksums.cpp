@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "background_job.h"
 #include "checksum.h"
 #include "held_bytes.h"
 
@@ -70,24 +71,18 @@ Blocks blocksToHash(const Call& call) {
           call.argument(2, "identity").integer(), call.argument(3, "offset").integer()};
 }
 
-// Hashes on libuv's thread pool. Node waits for it before it lets a worker end.
-class BackgroundHashing : public Napi::AsyncWorker {
+class Hashing {
  public:
-  BackgroundHashing(const Call& call, Napi::Promise::Deferred deferred)
-      : Napi::AsyncWorker(call.env, "pindown:hash"),
-        deferred_(deferred),
-        bytes_(call.argument(0, "bytes")),
-        table_(call.argument(1, "table")),
-        blocks_(blocksToHash(call)) {}
+  explicit Hashing(const Call& call)
+      : bytes_(call.argument(0, "bytes")), table_(call.argument(1, "table")), blocks_(blocksToHash(call)) {}
 
- private:
-  void Execute() override {
+  void run() {
     if (bytes_.inPlace()) blocks_.hash();
   }
 
-  void OnOK() override { deferred_.Resolve(Env().Undefined()); }
+  static napi_value result(Napi::Env env) { return env.Undefined(); }
 
-  Napi::Promise::Deferred deferred_;
+ private:
   HeldBytes bytes_;
   HeldBytes table_;
   Blocks blocks_;
@@ -101,14 +96,7 @@ napi_value hashBlocks(const Call& call) {
 }
 
 napi_value hashBlocksInBackground(const Call& call) {
-  const auto deferred = Napi::Promise::Deferred::New(call.env);
-  try {
-    // A queued worker deletes itself.
-    (new BackgroundHashing(call, deferred))->Queue();
-  } catch (...) {
-    deferred.Reject(caughtError(call.env));
-  }
-  return deferred.Promise();
+  return BackgroundJob<Hashing>::start(call.env, "pindown:hash", call);
 }
 
 napi_value checkBlocks(const Call& call) {

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "background_job.h"
 #include "held_bytes.h"
 
 namespace pindown {
@@ -187,48 +188,36 @@ void writeAll(Batch& batch) {
   }
 }
 
-// Node waits for it before it lets a worker end.
-class BatchWorker : public Napi::AsyncWorker {
- public:
-  static napi_value start(napi_env env, Batch batch, void (*work)(Batch&)) {
-    // A queued worker deletes itself.
-    auto* worker = new BatchWorker(env, std::move(batch), work);
-    worker->Queue();
-    return worker->deferred_.Promise();
+struct BatchJob {
+  void run() { work(batch); }
+
+  [[nodiscard]] napi_value result(Napi::Env env) const {
+    auto cells = Napi::Float64Array::New(env, batch.files.size() * cellsOfFile);
+    std::memcpy(cells.Data(), batch.files.data(), cells.ByteLength());
+    return cells;
   }
 
- private:
-  BatchWorker(napi_env env, Batch batch, void (*work)(Batch&))
-      : Napi::AsyncWorker(env, "pindown:files"), deferred_(env), batch_(std::move(batch)), work_(work) {}
-
-  void Execute() override { work_(batch_); }
-
-  void OnOK() override {
-    auto cells = Napi::Float64Array::New(Env(), batch_.files.size() * cellsOfFile);
-    std::memcpy(cells.Data(), batch_.files.data(), cells.ByteLength());
-    deferred_.Resolve(cells);
-  }
-
-  void OnError(const Napi::Error& error) override { deferred_.Reject(error.Value()); }
-
-  Napi::Promise::Deferred deferred_;
-  Batch batch_;
-  void (*work_)(Batch&);
+  Batch batch;
+  void (*work)(Batch&) = nullptr;
 };
+
+napi_value start(napi_env env, Batch batch, void (*work)(Batch&)) {
+  return BackgroundJob<BatchJob>::start(env, "pindown:files", std::move(batch), work);
+}
 
 }  // namespace
 
 napi_value statFiles(const Call& call) {
   Batch batch(call, 1);
   batch.followsLinks = call.argument(3, "followsLinks").boolean();
-  return BatchWorker::start(call.env, std::move(batch), statAll);
+  return start(call.env, std::move(batch), statAll);
 }
 
 napi_value readFiles(const Call& call) {
   Batch batch(call, 1);
   batch.followsLinks = call.argument(3, "followsLinks").boolean();
   batch.hold(call.argument(4, "content"));
-  return BatchWorker::start(call.env, std::move(batch), readAll);
+  return start(call.env, std::move(batch), readAll);
 }
 
 napi_value writeFiles(const Call& call) {
@@ -239,7 +228,7 @@ napi_value writeFiles(const Call& call) {
     if (!(std::abs(file.accessed) < mostMicroseconds && std::abs(file.modified) < mostMicroseconds))
       throw RangeError("A file's times are out of range.");
   }
-  return BatchWorker::start(call.env, std::move(batch), writeAll);
+  return start(call.env, std::move(batch), writeAll);
 }
 
 }  // namespace pindown

@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 
+#include "background_job.h"
 #include "held_bytes.h"
 #include "owned.h"
 
@@ -48,13 +49,10 @@ std::array<uint8_t, size> copyOf(const Argument& argument) {
   return copy;
 }
 
-// Node waits for it before it lets a worker end.
-class BackgroundGcm : public Napi::AsyncWorker {
+class Cipher {
  public:
-  explicit BackgroundGcm(const Call& call)
-      : Napi::AsyncWorker(call.env, "pindown:gcm"),
-        deferred_(call.env),
-        message_(call.argument(0, "message")),
+  explicit Cipher(const Call& call)
+      : message_(call.argument(0, "message")),
         key_(copyOf<32>(call.argument(1, "key"))),
         nonce_(copyOf<12>(call.argument(2, "nonce"))),
         encrypts_(call.argument(3, "encrypts").boolean()) {
@@ -62,10 +60,7 @@ class BackgroundGcm : public Napi::AsyncWorker {
       throw RangeError("A message must have room for its tag, and be under 2 GiB.");
   }
 
-  [[nodiscard]] napi_value promise() const { return deferred_.Promise(); }
-
- private:
-  void Execute() override {
+  void run() {
     const Owned<evp_cipher_ctx_st, EVP_CIPHER_CTX_free> owner(EVP_CIPHER_CTX_new());
     auto* context = owner.get();
     uint8_t* body = message_.data();
@@ -81,9 +76,9 @@ class BackgroundGcm : public Napi::AsyncWorker {
         (!encrypts_ || EVP_CIPHER_CTX_ctrl(context, getTag, tagSize, tag) == 1);
   }
 
-  void OnOK() override { deferred_.Resolve(Napi::Boolean::New(Env(), succeeded_)); }
+  [[nodiscard]] napi_value result(Napi::Env env) const { return Napi::Boolean::New(env, succeeded_); }
 
-  Napi::Promise::Deferred deferred_;
+ private:
   HeldBytes message_;
   std::array<uint8_t, 32> key_;
   std::array<uint8_t, 12> nonce_;
@@ -98,10 +93,7 @@ bool hasGcm() {
 }
 
 napi_value gcmInBackground(const Call& call) {
-  // A queued worker deletes itself.
-  auto* worker = new BackgroundGcm(call);
-  worker->Queue();
-  return worker->promise();
+  return BackgroundJob<Cipher>::start(call.env, "pindown:gcm", call);
 }
 
 }  // namespace pindown

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "background_registration.h"
+#include "background_job.h"
 #include "memory_region.h"
 #include "wrapper.h"
 
@@ -16,6 +16,13 @@ namespace {
                                                 std::to_string(regionId) + " are not registered: " + reason +
                                                 ". Nothing was posted.");
 }
+
+struct Registration {
+  void run() const { region->pin(); }
+  [[nodiscard]] napi_value result(Napi::Env env) const { return MemoryRegion::publish(env, region); }
+
+  std::shared_ptr<MemoryRegion> region;
+};
 
 }  // namespace
 
@@ -57,13 +64,8 @@ napi_value ProtectionDomain::registerNow(const Call& call) {
 }
 
 napi_value ProtectionDomain::registerInBackground(const Call& call) {
-  const auto deferred = Napi::Promise::Deferred::New(call.env);
-  try {
-    BackgroundRegistration::start(deferred, std::make_shared<MemoryRegion>(shared_from_this(), call));
-  } catch (...) {
-    deferred.Reject(caughtError(call.env));
-  }
-  return deferred.Promise();
+  return BackgroundJob<Registration>::start(call.env, "pindown:register",
+                                            std::make_shared<MemoryRegion>(shared_from_this(), call));
 }
 
 }  // namespace pindown

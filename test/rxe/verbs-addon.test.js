@@ -80,7 +80,7 @@ test('every argument is checked', async (t) => {
     () => domain.register(new Uint8Array(new ArrayBuffer(8, { maxByteLength: 9 })), 0),
     TypeError,
   );
-  await assert.rejects(domain.registerInBackground(new Uint8Array(0), 0), RangeError);
+  assert.throws(() => domain.registerInBackground(new Uint8Array(0), 0), RangeError);
   await assert.rejects(domain.registerInBackground(bytes, Access.remoteWrite), { code: 'EINVAL' });
   assert.throws(() => new Device('absent'), { code: 'ENODEV', errno: -19, syscall: 'ibv_open_device' });
 });

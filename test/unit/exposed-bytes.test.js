@@ -39,11 +39,11 @@ test("the table has each block's checksum, by identity and offset, however it wa
   }
 });
 
-test('the addon refuses blocks that lie outside their bytes or their table', async () => {
+test('the addon refuses blocks that lie outside their bytes or their table', () => {
   const { hashBlocks, hashBlocksInBackground, checkBlocks } = addon();
   const [bytes, table] = [pattern(2 * BLOCK + 1), Buffer.alloc(23)];
   assert.throws(() => hashBlocks(bytes, table, 0, 0), RangeError);
-  await assert.rejects(hashBlocksInBackground(bytes, table, 0, 0), RangeError);
+  assert.throws(() => hashBlocksInBackground(bytes, table, 0, 0), RangeError);
   for (const cells of ['0 8193 0 0', '0 8194 0 0', '2 1 0 0', '0 1 0 16', '0 0 0 24', '0 1 -1 0', '0 1 0'])
     assert.throws(
       () => checkBlocks([bytes], table, 0, Float64Array.from(`${cells} 0`.split(' '))),
