@@ -15,6 +15,11 @@ import type { Receive } from './receive.js';
 
 /** A store of up to this size is kept while the queue is empty. */
 const KEPT_STORE = 16 * 1024;
+/**
+ * The window is returned in steps that double from this size, up to half of it. If the first return came only after
+ * thousands of messages, V8 would then discard the code that it had compiled without one, at both ends.
+ */
+const FIRST_RETURN = 2048;
 
 /**
  * A message that no receive has taken yet. A small one also stands for those with its tag that directly follow it in
@@ -84,6 +89,7 @@ export class Inbox {
   readonly #outbox: Outbox;
   #freed = NO_BYTES_YET;
   #returned = NO_BYTES_YET;
+  #returnStep: number;
   #store: Span | undefined;
   #storeEnd = 0;
   /** The bytes of the queued messages that lie in the store. */
@@ -94,6 +100,7 @@ export class Inbox {
   constructor(channel: Channel, window: number, outbox: Outbox) {
     this.#channel = channel;
     this.#window = window;
+    this.#returnStep = Math.min(FIRST_RETURN, window / 2);
     this.#outbox = outbox;
   }
 
@@ -127,14 +134,15 @@ export class Inbox {
     this.#freed += MESSAGE_OVERHEAD + payload;
   }
 
-  /** Whether there is room to return, and the peer is near enough to waiting to need it. */
+  /** Whether there is room to return, and the peer has used enough to be told. */
   get windowDue(): boolean {
-    return this.#freed > this.#returned && (this.used - this.#returned) * 2 >= this.#window;
+    return this.#freed > this.#returned && this.used - this.#returned >= this.#returnStep;
   }
 
   returnWindow(): void {
     if (!this.windowDue) return;
     this.#returned = this.#freed;
+    this.#returnStep = Math.min(2 * this.#returnStep, this.#window / 2);
     this.#outbox.writeControl({ type: FrameType.window, channel: this.#channel, freed: this.#returned });
   }
 
