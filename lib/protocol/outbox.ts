@@ -103,7 +103,8 @@ export class Outbox {
       const room = needed < 2 ** 20 ? needed * 4 : needed * 2;
       this.#moveTo(needed * 2 > this.#span.length ? Span.allocate(room) : this.#span);
     }
-    const at = this.written - this.#base;
+    // Positions are doubles. As an integer, this is not converted again at each use.
+    const at = (this.written - this.#base) >>> 0;
     this.written += length;
     return at;
   }
