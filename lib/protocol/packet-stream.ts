@@ -10,7 +10,7 @@ import type { PacketLane } from './link.js';
 import { Outbox } from './outbox.js';
 
 /** Sends wait once this much is queued for the link, which also gives the event loop its turn. */
-const MOST_UNSENT = 256 * 1024;
+const MOST_UNSENT = 128 * 1024;
 /** They also wait once this much is unacknowledged, which is more than any link has in flight. */
 const MOST_HELD = 2 * 2 ** 20;
 /** After this many milliseconds without a packet, the outbox gives back its room. */
