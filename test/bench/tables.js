@@ -26,6 +26,9 @@ const outOfCache = { footprint: 128 * MiB, largest: MiB };
 
 const hashingEnd = (end, context) => bulk({ hashingEnd: end, context });
 const pages = { footprint: 16 * MiB, batch: 256 };
+const manyPages = { ...pages, footprint: 128 * MiB };
+// Only the pages are left unmoved. Their checksums must arrive.
+const reader = (job) => bulk({ ...job, unmovedAbove: 64 * KiB - 1 });
 
 /** `sizes` become columns. A size given on the command line goes to the tables whose `range` has it. */
 export const tables = {
@@ -106,10 +109,11 @@ export const tables = {
     workload: 'reads',
     columns: { bandwidth: 'GB/s', ownerCpu: 'owner, % of a core' },
     rows: {
-      // Only the pages are left unmoved. Their checksums must arrive.
-      pindown: { ...bulk({ ...pages, unmovedAbove: 64 * KiB - 1 }), against: 'checksum', chief: true },
+      pindown: { ...reader(pages), against: 'checksum', chief: true },
+      '128 MiB of buffers': { ...reader(manyPages), against: 'checksum of 128 MiB' },
       checksum: noLink('checksum', pages),
       "pindown's checksum": { ...noLink('checksum', { ...pages, ownBuild: true }), against: 'checksum' },
+      'checksum of 128 MiB': noLink('checksum', manyPages),
     },
   },
   crowd: {

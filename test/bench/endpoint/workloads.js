@@ -76,9 +76,10 @@ async function overtaking(batches) {
   );
 }
 
-async function reads(batches, { warm, timed, batch, carrier }) {
+async function reads(batches, { warm, timed, batch, footprint, carrier }) {
   const size = 64 * KiB;
-  const { perSecond, far } = await measure(batches, { traffic: 'reads', size }, { least: 1, warm, timed });
+  const least = footprint / (batch * size);
+  const { perSecond, far } = await measure(batches, { traffic: 'reads', size }, { least, warm, timed });
   return { bandwidth: (perSecond * batch * size) / 1e9, ...(carrier === 'pindown' && { ownerCpu: far.cpu }) };
 }
 

@@ -87,11 +87,12 @@ export async function pindown() {
         await context.expose('pages', bufferOf(pages * size, { isSource: true }));
         return () => {};
       }
-      const into = bufferOf(job.batch * size, { isSource: false });
-      const batches = [0, 1, 2, 3].map((shift) =>
+      const into = bufferOf(job.footprint, { isSource: false });
+      const placeOf = (page) => into.subarray((page * size) % into.length).subarray(0, size);
+      const batches = Array.from({ length: 8 }, (_, shift) =>
         Array.from({ length: job.batch }, (_, index) => ({
           offset: ((4 * index * 101 + shift) % pages) * size,
-          into: into.subarray(index * size, (index + 1) * size),
+          into: placeOf(shift * job.batch + index),
         })),
       );
       let remote;
