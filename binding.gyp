@@ -96,7 +96,7 @@
           'sources': ['native/xxh3.cpp'],
           'defines': ['PINDOWN_XXH3_VARIANT=avx512'],
           # GCC 12 warns about its own AVX-512 header.
-          'cflags_cc': ['-mavx512f', '-Wno-uninitialized', '-Wno-maybe-uninitialized'],
+          'cflags_cc': ['-mavx512f', '-funroll-loops', '-Wno-uninitialized', '-Wno-maybe-uninitialized'],
         },
       ],
     }],

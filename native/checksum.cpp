@@ -14,7 +14,8 @@ constexpr uint64_t seedMultiplier = 0x9e3779b97f4a7c15;
 auto fastestVariant() noexcept {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512f")) return &xxh3::avx512;
+  // Zen 4 runs a 512-bit instruction in two halves, and hashes uncached bytes faster with AVX2.
+  if (__builtin_cpu_supports("avx512f") && !__builtin_cpu_is("amd")) return &xxh3::avx512;
   if (__builtin_cpu_supports("avx2")) return &xxh3::avx2;
 #endif
   return &xxh3::baseline;
