@@ -5,8 +5,6 @@ import { reportRepair, type BlockChecker } from './blocks.js';
 import type { ReadPiece } from './piece.js';
 import type { ReadLane } from './read-pairs.js';
 
-/** A batch ends once it has this many bytes, so that it is verified while the next ones are on the wire. */
-const BATCH_SIZE = 2 ** 20;
 /** Below this, copying costs less than finding a registration. */
 const LEAST_IN_PLACE = 2 * BLOCK_SIZE;
 /** Reading this many checksums that are not wanted costs an adapter less than another request. */
@@ -66,7 +64,7 @@ export class Batch {
 
   /** Takes as much of the piece as one step can, or returns false. Throws if its buffer cannot be read into. */
   add(piece: ReadPiece): boolean {
-    if (this.size >= BATCH_SIZE || this.#requests + STEP_REQUESTS > this.#lane.layout.requests) return false;
+    if (this.#requests + STEP_REQUESTS > this.#lane.layout.requests) return false;
     const { size, keys } = this.#source;
     const first = blockOf(piece.offset);
     const start = first * BLOCK_SIZE;

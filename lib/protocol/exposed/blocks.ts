@@ -17,7 +17,7 @@ export function reportRepair(
 
 const Cell = { start: 0, end: 1, offset: 2, tableStart: 3, mismatch: 4, cells: 5 } as const;
 /** A batch has no more runs than requests. */
-const MOST_RUNS = 64;
+const MOST_RUNS = 128;
 const cells = new Float64Array(MOST_RUNS * Cell.cells);
 
 /** Compares one exposure's blocks with their checksums. One call takes many runs, since hashing leaves all else cold. */

@@ -8,7 +8,9 @@ import type { ReadPiece } from './piece.js';
 import type { LaneListener, ReadLane } from './read-pairs.js';
 
 /** Enough to keep the fastest link busy while a batch is verified. An aborted read waits for no more than this. */
-const MOST_IN_FLIGHT = 4 * 2 ** 20;
+const MOST_IN_FLIGHT = 6 * 2 ** 20;
+/** A batch ends once it is as large as those ahead of it, within these bounds. So verifying starts soon, and then has long steps. */
+const BATCH_SIZE = { least: 2 ** 19, most: 2 ** 21 };
 /** An adapter gives a buffer back long before this, in ms, unless the peer or the network has stalled. */
 const STALL_TIME = 2000;
 
@@ -98,8 +100,12 @@ export class ReadPipeline implements LaneListener {
     for (let pass; (pass = this.#waiting.first) !== undefined;) {
       if (this.#inFlight.length === slots || this.#bytesInFlight >= MOST_IN_FLIGHT) break;
       const batch = new Batch(lane, this.#posted % slots, pass.source);
+      const enough = Math.min(BATCH_SIZE.most, Math.max(BATCH_SIZE.least, this.#bytesInFlight));
       try {
-        for (let piece; (piece = pass.pieces[pass.index]) !== undefined && batch.add(piece);)
+        for (
+          let piece;
+          batch.size < enough && (piece = pass.pieces[pass.index]) !== undefined && batch.add(piece);
+        )
           if (piece.length === 0) pass.index++;
       } catch (reason) {
         batch.release();
