@@ -36,7 +36,8 @@ await command(async () => {
     run('g++', [`-print-file-name=${name}`]).trim(),
   );
   // Node itself leaks at exit. The tests count what the kernel holds instead.
-  const settings = [`LD_PRELOAD=${libraries.join(':')}`, 'ASAN_OPTIONS=detect_leaks=0'];
+  // One test waits for 64 MiB to be unmapped, so the quarantine of freed memory must be smaller.
+  const settings = [`LD_PRELOAD=${libraries.join(':')}`, 'ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=32'];
   const stage = (place, launch, files) =>
     runStage({
       title: `the addon ${place}, under AddressSanitizer and UBSan`,

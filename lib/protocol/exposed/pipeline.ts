@@ -9,7 +9,7 @@ import type { LaneListener, ReadLane } from './read-pairs.js';
 
 /** Enough to keep the fastest link busy while a batch is verified. An aborted read waits for no more than this. */
 const MOST_IN_FLIGHT = 6 * 2 ** 20;
-/** A batch ends once it is as large as those ahead of it, within these bounds. So verifying starts soon, and then has long steps. */
+/** Within these bounds, a batch is as large as all ahead of it. So verifying starts soon, and then takes long steps. */
 const BATCH_SIZE = { least: 2 ** 19, most: 2 ** 21 };
 /** An adapter gives a buffer back long before this, in ms, unless the peer or the network has stalled. */
 const STALL_TIME = 2000;
