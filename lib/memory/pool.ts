@@ -28,6 +28,8 @@ class Shelf {
   readonly blocks: Block[] = [];
   /** How many blocks have stayed here since the last `trim`. */
   unused = 0;
+  /** Memory that could not be registered. In a shortage every chunk tries again, and would leave a block of garbage. */
+  refused: Buffer | undefined = undefined;
 
   pop(): Block | undefined {
     const block = this.blocks.pop();
@@ -66,6 +68,7 @@ export class StagingPool implements Reclaimable {
     for (const shelf of [this.#small, this.#large]) {
       for (const { region } of shelf.blocks.splice(0, shelf.unused)) region.close();
       shelf.unused = shelf.blocks.length;
+      shelf.refused = undefined;
     }
   }
 
@@ -80,10 +83,12 @@ export class StagingPool implements Reclaimable {
 
   #grow(size: number): Block | undefined {
     const phase = size === POOL_BLOCK_SIZE ? LARGE_BLOCK_PHASE : 0;
-    const pages = allocatePages(phase + size);
+    const shelf = this.#shelf(size);
+    const pages = shelf.refused ?? allocatePages(phase + size);
     if (pages instanceof Refusal) return undefined;
     const bytes = pages.subarray(phase);
     const region = this.#source.register(bytes, true, 'spare');
+    shelf.refused = region instanceof Refusal ? pages : undefined;
     return region instanceof Refusal ? undefined : { bytes, region, offset: 0 };
   }
 }

@@ -8,6 +8,8 @@ import { addon } from '../../dist/binding/addon.js';
 import { MAX_ENTRIES } from '../../dist/memory/cache.js';
 import { ConnectionBuffers } from '../../dist/memory/connection-buffers.js';
 import { Pins } from '../../dist/memory/pins.js';
+import { StagingPool } from '../../dist/memory/pool.js';
+import { Refusal } from '../../dist/memory/registrar.js';
 import { readOnlyBuffer } from '../faults/memory.js';
 import { startChild } from '../support/child.js';
 import { KiB, MiB, coded } from '../support/connected.js';
@@ -114,6 +116,16 @@ test('the pool gives back the blocks of a burst', (t) => {
   assert.ok(budget.used - used >= 63 * 64 * KiB && budget.used - used <= 64 * 64 * KiB);
   t.mock.timers.tick(2000);
   assert.equal(budget.used, used);
+});
+
+test('a pool that is refused again and again allocates once, and never lends a block twice', () => {
+  const offered = new Set();
+  let refusals = 50;
+  const register = ({ buffer }) => (offered.add(buffer), refusals-- > 0 ? new Refusal() : {});
+  const pool = new StagingPool({ register });
+  while (refusals > 0) assert.equal(pool.take(MiB), undefined);
+  assert.equal(offered.size, 1);
+  assert.notEqual(pool.take(MiB).bytes.buffer, pool.take(MiB).bytes.buffer);
 });
 
 test('read-only memory is never copied into', (t) => {
