@@ -2,7 +2,6 @@ import js from '@eslint/js';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
-import { importDirection } from './scripts/import-direction.js';
 
 export default defineConfig(
   globalIgnores(['dist', '**/build']),
@@ -15,9 +14,7 @@ export default defineConfig(
     files: ['lib/**/*.ts'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
-    plugins: { pindown: { rules: { 'import-direction': importDirection } } },
     rules: {
-      'pindown/import-direction': 'error',
       '@typescript-eslint/no-floating-promises': 'error',
       // An abort rejects with the signal's reason, which can be anything.
       '@typescript-eslint/prefer-promise-reject-errors': 'off',

@@ -1,6 +1,6 @@
-export { createContext } from './context.js';
-export { devices } from './devices.js';
-export { RdmaError, type RdmaErrorCode } from './errors.js';
+export { createContext } from './api/context.js';
+export { devices } from './api/devices.js';
+export { RdmaError, type RdmaErrorCode } from './api/errors.js';
 export type {
   Abortable,
   Bytes,
@@ -16,4 +16,4 @@ export type {
   Reply,
   Server,
   Stats,
-} from './types.js';
+} from './api/types.js';

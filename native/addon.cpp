@@ -7,21 +7,21 @@
 
 #include <cmath>
 
-#include "block_checksums.h"
-#include "call.h"
-#include "checksum.h"
-#include "completion_queue.h"
-#include "device.h"
-#include "file_batches.h"
-#include "gcm.h"
-#include "memory_region.h"
-#include "names.h"
-#include "packet_calls.h"
-#include "process_memory.h"
-#include "protection_domain.h"
-#include "queue_pair.h"
-#include "socket.h"
-#include "thread_state.h"
+#include "checksum/block_checksums.h"
+#include "checksum/checksum.h"
+#include "crypto/gcm.h"
+#include "files/file_batches.h"
+#include "napi/call.h"
+#include "napi/thread_state.h"
+#include "process/process_memory.h"
+#include "process/socket.h"
+#include "verbs/completion_queue.h"
+#include "verbs/device.h"
+#include "verbs/memory_region.h"
+#include "verbs/names.h"
+#include "verbs/packet_calls.h"
+#include "verbs/protection_domain.h"
+#include "verbs/queue_pair.h"
 
 namespace pindown {
 namespace {

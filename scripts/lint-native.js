@@ -8,13 +8,15 @@ import { ensureSetUp } from './ensure-set-up.js';
 import { command, root, run } from './shell.js';
 
 const compilerFlags = [
-  ...['-std=c++17', '-Wall', '-Wextra', '-Wconversion', '-DNAPI_CPP_EXCEPTIONS'],
+  ...['-std=c++17', '-Wall', '-Wextra', '-Wconversion', '-DNAPI_CPP_EXCEPTIONS', '-Inative'],
   ...['-isystem', resolve(process.execPath, '../../include/node'), '-isystem', 'node_modules/node-addon-api'],
 ];
 
 await command(async () => {
   ensureSetUp('lint');
-  const files = readdirSync(join(root, 'native')).map((name) => join('native', name));
+  const files = readdirSync(join(root, 'native'), { recursive: true })
+    .filter((name) => /\.(cpp|h)$/.test(name))
+    .map((name) => join('native', name));
   const model = readdirSync(join(root, 'test/model/adapter'))
     .filter((name) => /\.[ch]$/.test(name))
     .map((name) => join('test/model/adapter', name));

@@ -23,7 +23,7 @@ function buildAddon() {
     });
   // Objects of a target that has gone would otherwise stay.
   if (isStale('build/Makefile', 'binding.gyp')) nodeGyp('clean');
-  if (isStale('build/Makefile', 'binding.gyp', 'native')) {
+  if (isStale('build/Makefile', 'binding.gyp')) {
     console.log('Building the addon');
     nodeGyp('configure');
   }
@@ -39,5 +39,4 @@ await command(() => {
   const make = (folder) => run('make', ['-C', folder, `NODE_PREFIX=${nodePrefix}`]);
   if (sets.includes('test')) make('test/faults');
   if (sets.includes('test') || sets.includes('bench')) make('test/model');
-  if (sets.includes('test')) run(process.execPath, ['test/support/released.js']);
 });

@@ -1,4 +1,4 @@
-// npm test: sets the clone up, then runs each suite where it belongs. See docs/testing.md.
+// npm test: sets the clone up, then runs each suite where it belongs. See docs/internals/testing.md.
 import { parseArgs } from 'node:util';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command } from '../scripts/shell.js';

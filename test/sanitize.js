@@ -45,8 +45,8 @@ await command(async () => {
       files,
       timeout: 300,
     });
-  const onHost = ['exposed-bytes', 'sync-bad-peers', 'sync-batches'].map(
-    (name) => `test/unit/${name}.test.js`,
+  const onHost = ['protocol/exposed-bytes', 'cli/sync-bad-peers', 'cli/sync-batches'].map(
+    (name) => `test/${name}.test.js`,
   );
   const onDevice = readdirSync(join(root, 'test/rxe')).filter((name) => /^verbs.*\.test\.js$/.test(name));
   const results = [

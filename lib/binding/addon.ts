@@ -199,7 +199,7 @@ export interface Addon extends Platform {
   /** Lets any other thread that is ready to run on this processor go first. */
   yieldProcessor(): void;
 
-  // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/batches.ts describes them.
+  // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/fs/batches.ts describes them.
   statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
   readFiles(...batch: [...FileBatch, followsLinks: boolean, content: Uint8Array]): Promise<Float64Array>;
   writeFiles(...batch: [...FileBatch, content: Uint8Array]): Promise<Float64Array>;

@@ -1,5 +1,5 @@
 import { closeSync, openSync } from 'node:fs';
-import { RdmaError, codeOf, messageOf } from '../errors.js';
+import { RdmaError, codeOf, messageOf } from '../api/errors.js';
 import { addon, type NativeDevice } from './addon.js';
 
 const SHORTAGES: Record<string, string> = {

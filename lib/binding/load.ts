@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type bindings from 'bindings';
-import { RdmaError, messageOf } from '../errors.js';
+import { RdmaError, messageOf } from '../api/errors.js';
 
 const BUILD =
   'To build it from source, run "PINDOWN_BUILD_FROM_SOURCE=1 npm rebuild pindown". ' +

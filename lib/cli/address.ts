@@ -30,7 +30,7 @@ export function peerOf({ info }: Connection): string {
 }
 
 /** The name of the device in use, or "TCP". */
-export function carrierOf({ info }: Connection): string {
+export function describeTransport({ info }: Connection): string {
   return info.device ?? 'TCP';
 }
 

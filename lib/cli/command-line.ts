@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../api/errors.js';
 import type { ContextOptions } from '../index.js';
-import { TRANSPORTS, parseList, parseNumber, readSettings } from '../settings.js';
+import { TRANSPORTS, parseList, parseNumber, readSettings } from '../api/options.js';
 
 /** Where the servers listen unless they are told otherwise. */
 export const DEFAULT_PORT = 18520;

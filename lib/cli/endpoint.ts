@@ -1,11 +1,11 @@
 import { subscribe } from 'node:diagnostics_channel';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../api/errors.js';
 import { type Connection, type Context, type ContextOptions, createContext } from '../index.js';
 import { formatAddress, listenAddress, reachableAddresses } from './address.js';
 import { type Options, contextOptions } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
-import { quoteForShell } from './format.js';
-import { note, print, printError } from './output.js';
+import { quoteForShell } from './terminal/format.js';
+import { note, print, printError } from './terminal/output.js';
 import { withSecretHint } from './secret.js';
 
 /** A copy is bound by its reads and writes, from which spinning or a thread for checksums would take a core. */

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { COMMON_OPTIONS, type Command, specOf } from './command-line.js';
-import { table } from './format.js';
+import { table } from './terminal/format.js';
 
 const EXIT_STATUSES = `Exit status:
   0      success

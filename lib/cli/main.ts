@@ -3,14 +3,14 @@ import { type Command, UsageError, parseCommandLine, rawArguments } from './comm
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { helpFor, overview, version } from './help.js';
 import { watchForInterrupts } from './interrupts.js';
-import { describeError, note, print, printError, survivePipeClosing } from './output.js';
-import { printable } from './printable.js';
+import { describeError, note, print, printError, survivePipeClosing } from './terminal/output.js';
+import { printable } from './terminal/printable.js';
 
 /** Loaded on demand, so that `sync` starts ssh before it sets up the library. */
 const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
   ['sync', async () => (await import('./sync/command.js')).sync],
-  ['receive', async () => (await import('./receive.js')).receive],
-  ['send', async () => (await import('./send.js')).send],
+  ['receive', async () => (await import('./copy/receive.js')).receive],
+  ['send', async () => (await import('./copy/send.js')).send],
   ['doctor', async () => (await import('./doctor/command.js')).doctor],
   ['bench', async () => (await import('./bench/command.js')).bench],
 ]);

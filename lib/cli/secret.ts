@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
-import { RdmaError } from '../errors.js';
-import { reasonOf } from '../files/file-system.js';
+import { RdmaError } from '../api/errors.js';
+import { reasonOf } from '../files/fs/file-system.js';
 import { type Options, UsageError } from './command-line.js';
 
 /** What editors and shells add unseen. It stays part of the secret, since the other end may have it too. */

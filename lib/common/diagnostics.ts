@@ -1,6 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 import { debuglog } from 'node:util';
-import { messageOf } from '../errors.js';
+import { messageOf } from '../api/errors.js';
 
 const debug = debuglog('pindown');
 

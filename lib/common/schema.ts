@@ -1,4 +1,4 @@
-import { protocolError } from '../errors.js';
+import { protocolError } from '../api/errors.js';
 
 // Checks JSON that a peer has sent. Unknown fields are ignored, so that later releases can add some.
 

@@ -1,5 +1,5 @@
 import { isResizable } from './arguments.js';
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 
 const ZEROS = Buffer.alloc(4096);
 

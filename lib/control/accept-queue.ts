@@ -1,14 +1,14 @@
 import { onAbort } from '../common/abort.js';
 import { report } from '../common/diagnostics.js';
 import { List, type Linked } from '../common/list.js';
-import { RdmaError } from '../errors.js';
-import type { Connection } from '../types.js';
+import { RdmaError } from '../api/errors.js';
+import type { Connection } from '../api/types.js';
 import { MESSAGE_OVERHEAD } from '../wire/frames.js';
 
-const MOST_UNACCEPTED = 4096;
+const MAX_UNACCEPTED = 4096;
 /** What the messages of departed dialers may take in all, as a multiple of one connection's `maxUnreceived`. */
 const DEPARTED_WINDOWS = 4;
-const LEAST_DEPARTED_BYTES = 64 * 2 ** 20;
+const MIN_DEPARTED_BYTES = 64 * 2 ** 20;
 
 interface Accept extends Linked<Accept> {
   resolve(connection: Connection): void;
@@ -26,15 +26,15 @@ export class AcceptQueue {
   readonly #unaccepted = new Map<Connection, number>();
   /** Those of them that have failed, the oldest failure first. */
   readonly #failures = new Set<Connection>();
-  #mostLeft = LEAST_DEPARTED_BYTES;
+  #maxLeft = MIN_DEPARTED_BYTES;
   #left = 0;
 
   /** Says why a new dialer must be refused, if it must. */
   makeRoom(): string | undefined {
-    while (this.#unaccepted.size >= MOST_UNACCEPTED && this.#dropOldestFailure());
-    if (this.#unaccepted.size >= MOST_UNACCEPTED)
+    while (this.#unaccepted.size >= MAX_UNACCEPTED && this.#dropOldestFailure());
+    if (this.#unaccepted.size >= MAX_UNACCEPTED)
       return `${this.#unaccepted.size} connections are waiting for accept()`;
-    if (this.#left > this.#mostLeft)
+    if (this.#left > this.#maxLeft)
       return `${this.#left} bytes from departed dialers are waiting for accept()`;
     return undefined;
   }
@@ -54,7 +54,7 @@ export class AcceptQueue {
   }
 
   offer(connection: Connection, maxUnreceived: number): void {
-    this.#mostLeft = Math.max(this.#mostLeft, DEPARTED_WINDOWS * maxUnreceived);
+    this.#maxLeft = Math.max(this.#maxLeft, DEPARTED_WINDOWS * maxUnreceived);
     const accept = this.#accepts.first;
     if (accept !== undefined) {
       this.#accepts.remove(accept);
@@ -82,7 +82,7 @@ export class AcceptQueue {
     this.#unaccepted.set(connection, left);
     this.#left += left;
     if (failed) this.#failures.add(connection);
-    while (this.#left > this.#mostLeft && this.#dropOldestFailure());
+    while (this.#left > this.#maxLeft && this.#dropOldestFailure());
   }
 
   #dropOldestFailure(): boolean {

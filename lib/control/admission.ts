@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { addon } from '../binding/addon.js';
 import { List, type Linked } from '../common/list.js';
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 import type { PendingConnection } from './connect.js';
 import type { Peer } from './peer.js';
 
@@ -11,7 +11,7 @@ const HANDSHAKE_TIMEOUT = 30_000;
 const CROWD = 512;
 const CROWDED_TIMEOUT = 3000;
 /** With this many, or with this part of the process's descriptors, a stranger gives way at once. */
-const MOST_HANDSHAKES = 4096;
+const MAX_HANDSHAKES = 4096;
 const PART_OF_DESCRIPTORS = 3 / 4;
 
 /** A socket's place in a queue of those that have not authenticated. */
@@ -65,7 +65,7 @@ export class Admission {
 
   /** Whether there is room for one more, after closing a stranger's socket if need be. */
   makeRoom(): boolean {
-    const most = Math.min(MOST_HANDSHAKES, addon().descriptorLimit() * PART_OF_DESCRIPTORS);
+    const most = Math.min(MAX_HANDSHAKES, addon().descriptorLimit() * PART_OF_DESCRIPTORS);
     if (this.#dialers.size < most) return true;
     const victim =
       this.#oldestSilent(this.#warned) ?? this.#oldestSilent(this.#new) ?? this.#oldestSpeaking();

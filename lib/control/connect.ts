@@ -1,8 +1,8 @@
 import { connect, type Socket } from 'node:net';
 import { abortable, onAbort } from '../common/abort.js';
 import { report } from '../common/diagnostics.js';
-import { RdmaError, codeOf, messageOf } from '../errors.js';
-import type { Settings } from '../settings.js';
+import { RdmaError, codeOf, messageOf } from '../api/errors.js';
+import type { Settings } from '../api/options.js';
 import type { Role } from '../wire/seal.js';
 import { ControlSocket } from './control-socket.js';
 import { Handshake, type Agreement } from './handshake.js';

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import { afterMicrotasks } from '../common/clock.js';
-import { RdmaError, protocolError } from '../errors.js';
+import { RdmaError, protocolError } from '../api/errors.js';
 import { parseMessage, type ControlMessage } from '../wire/messages.js';
 import {
   MAGIC,
@@ -22,7 +22,7 @@ const LINGER = 1000;
 export interface ControlListener {
   /** `body` is the message as it came. */
   message(message: ControlMessage, body: Buffer): void;
-  /** A record of the TCP carrier. A listener that has this is past the handshake. */
+  /** A record of the TCP transport. A listener that has this is past the handshake. */
   data?(kind: number, body: Buffer): void;
   dataEnded?(): void;
   /** The socket has ended, or something thrown while reading it has ended it. */

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { RdmaError, codeOf, protocolError } from '../errors.js';
-import type { Settings } from '../settings.js';
+import { RdmaError, codeOf, protocolError } from '../api/errors.js';
+import type { Settings } from '../api/options.js';
 import { addon } from '../binding/addon.js';
 import type { ControlMessage } from '../wire/messages.js';
 import { Seal, type Role } from '../wire/seal.js';

@@ -1,27 +1,27 @@
-import type { Carrier, EpochResource, Negotiation, ProvedLink } from '../carriers/carrier.js';
+import type { Transport, EpochResource, Negotiation, ProvedLink } from '../transport/transport.js';
 import type { Clock } from '../common/clock.js';
 import { MAX_TEXT } from '../common/schema.js';
-import { RdmaError, messageOf, protocolError } from '../errors.js';
-import type { Settings } from '../settings.js';
+import { RdmaError, messageOf, protocolError } from '../api/errors.js';
+import type { Settings } from '../api/options.js';
 import type { ControlMessage, SetupType } from '../wire/messages.js';
 import type { Role } from '../wire/seal.js';
 import type { Agreement } from './handshake.js';
 
 /** Far more messages than an honest peer sends ahead. */
-const MOST_UNREAD = 64;
+const MAX_UNREAD = 64;
 
 /** What building a link needs of its connection. */
 export interface SetupParts {
   readonly settings: Settings;
   readonly agreement: Agreement;
   readonly clock: Clock;
-  readonly carriers: { readonly rdma: Carrier; readonly tcp: Pick<Carrier, 'build'> };
+  readonly transports: { readonly rdma: Transport; readonly tcp: Pick<Transport, 'build'> };
   send(message: ControlMessage): void;
 }
 
 const outOfTurn = ({ type }: ControlMessage) => protocolError(`it sent ${type} out of turn`);
 
-/** One epoch of a connection: exchanges offers with the peer, has a carrier build the link, and closes it in the end. */
+/** One epoch of a connection: exchanges offers with the peer, has a transport build the link, and closes it in the end. */
 export class LinkSetup implements Negotiation {
   readonly epoch: number;
   readonly role: Role;
@@ -58,17 +58,17 @@ export class LinkSetup implements Negotiation {
 
   /** `offer.reason` says why the last epoch failed. `obstacle` says why a link is not RDMA. */
   async build(offer: Omit<ControlMessage<'offer'>, 'type' | 'epoch' | 'ports'>) {
-    const { carriers, settings, agreement } = this.#parts;
+    const { transports, settings, agreement } = this.#parts;
     const own = this.#offer(offer);
     this.send(own);
     const offers = { own, peer: await this.next('offer') };
 
     const [here, there] = [settings.transport, agreement.peerTransport];
     let link: ProvedLink | string = this.#mayUseRdma
-      ? await carriers.rdma.build(this, offers)
+      ? await transports.rdma.build(this, offers)
       : `the peer's transport is '${there}' and this end's is '${here}'; give both ends the same, or 'auto'`;
     const obstacle = typeof link === 'string' ? link : '';
-    if (typeof link === 'string' && this.mayFallBack) link = await carriers.tcp.build(this, offers);
+    if (typeof link === 'string' && this.mayFallBack) link = await transports.tcp.build(this, offers);
     if (typeof link === 'string')
       throw this.rebuilding ? new Error(link) : new RdmaError('ERR_RDMA_CONNECT', link);
 
@@ -78,7 +78,7 @@ export class LinkSetup implements Negotiation {
   }
 
   messageArrived(message: ControlMessage<SetupType>): void {
-    if (this.#state === 'built' || this.#unread.push(message) > MOST_UNREAD) throw outOfTurn(message);
+    if (this.#state === 'built' || this.#unread.push(message) > MAX_UNREAD) throw outOfTurn(message);
     this.#wake?.();
   }
 
@@ -121,7 +121,7 @@ export class LinkSetup implements Negotiation {
   #offer(fields: Parameters<LinkSetup['build']>[0]): ControlMessage<'offer'> {
     const offer = { ...fields, type: 'offer' as const, epoch: this.epoch };
     try {
-      const ports = this.#mayUseRdma ? this.#parts.carriers.rdma.ports() : [];
+      const ports = this.#mayUseRdma ? this.#parts.transports.rdma.ports() : [];
       return { ...offer, ports, reason: offer.reason.slice(0, MAX_TEXT) };
     } catch (error) {
       return { ...offer, ports: [], reason: messageOf(error).slice(0, MAX_TEXT) };

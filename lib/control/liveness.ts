@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { MAX_TIMEOUT } from '../settings.js';
+import { MAX_TIMEOUT } from '../api/options.js';
 import { addon } from '../binding/addon.js';
 
 const PROBE_INTERVAL = 1000;

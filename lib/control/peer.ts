@@ -1,14 +1,14 @@
-import type { Carrier, ProvedLink } from '../carriers/carrier.js';
-import { TcpCarrier } from '../carriers/tcp/tcp-carrier.js';
+import type { Transport, ProvedLink } from '../transport/transport.js';
+import { TcpTransport } from '../transport/tcp/tcp-transport.js';
 import { afterMicrotasks, type Clock } from '../common/clock.js';
 import { Deferred } from '../common/deferred.js';
 import { report } from '../common/diagnostics.js';
 import { MAX_TEXT } from '../common/schema.js';
-import { RdmaError, messageOf, protocolError } from '../errors.js';
+import { RdmaError, messageOf, protocolError } from '../api/errors.js';
 import type { SessionHost, SessionServices } from '../protocol/session-state.js';
 import { Session } from '../protocol/session.js';
-import type { Settings } from '../settings.js';
-import type { Connection } from '../types.js';
+import type { Settings } from '../api/options.js';
+import type { Connection } from '../api/types.js';
 import { isSetupMessage, type ControlMessage } from '../wire/messages.js';
 import type { ControlListener, ControlSocket } from './control-socket.js';
 import type { Agreement } from './handshake.js';
@@ -18,7 +18,7 @@ import { Supervisor, type SupervisedParts } from './supervisor.js';
 /** What a connection needs of its context. The simulation supplies its own. */
 export interface ContextServices extends SessionServices {
   readonly settings: Settings;
-  rdmaCarrier(control: ControlSocket, rebuild: () => void): Carrier;
+  rdmaTransport(control: ControlSocket, rebuild: () => void): Transport;
   liveness(control: ControlSocket, agreement: Agreement): HostWatch;
   fellBack(reason: string): void;
 }
@@ -30,7 +30,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   readonly agreement: Agreement;
   readonly control: ControlSocket;
   readonly liveness: HostWatch;
-  readonly carriers: { rdma: Carrier; tcp: TcpCarrier };
+  readonly transports: { rdma: Transport; tcp: TcpTransport };
   readonly session: Session;
   readonly supervisor: Supervisor;
   readonly info: Connection['info'];
@@ -49,9 +49,9 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     this.control = control;
     this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
     this.liveness = services.liveness(control, agreement);
-    this.carriers = {
-      rdma: services.rdmaCarrier(control, () => this.supervisor.rebuild()),
-      tcp: new TcpCarrier(control.write.bind(control), services.platform),
+    this.transports = {
+      rdma: services.rdmaTransport(control, () => this.supervisor.rebuild()),
+      tcp: new TcpTransport(control.write.bind(control), services.platform),
     };
     this.session = new Session(this, agreement, services);
     this.supervisor = new Supervisor(this);
@@ -85,11 +85,11 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   }
 
   data(kind: number, body: Buffer): void {
-    this.carriers.tcp.link?.recordArrived(kind, body);
+    this.transports.tcp.link?.recordArrived(kind, body);
   }
 
   dataEnded(): void {
-    this.carriers.tcp.link?.listener?.batchEnded();
+    this.transports.tcp.link?.listener?.batchEnded();
   }
 
   ended(cause: unknown): void {

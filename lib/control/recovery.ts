@@ -1,7 +1,7 @@
 import type { Clock } from '../common/clock.js';
 
 /** A link that comes up and breaks this often, with nothing getting through, is not going to work. */
-const MOST_STALLED_LINKS = 8;
+const MAX_STALLED_LINKS = 8;
 
 /** Remembers why a connection has no link, and decides when it has waited long enough for one. */
 export class Recovery {
@@ -44,7 +44,7 @@ export class Recovery {
     const lasted = this.#clock.now() - stalled.since > this.#peerTimeout;
     stalled.links = lasted || progress > stalled.progress ? 0 : stalled.links + 1;
     stalled.progress = progress;
-    if (stalled.links < MOST_STALLED_LINKS) this.#expectLink(silence);
+    if (stalled.links < MAX_STALLED_LINKS) this.#expectLink(silence);
     else this.#lose(`${stalled.links} links in a row broke with nothing getting through`);
   }
 

@@ -1,5 +1,5 @@
-import type { ProvedLink } from '../carriers/carrier.js';
-import { RdmaError, messageOf, protocolError } from '../errors.js';
+import type { ProvedLink } from '../transport/transport.js';
+import { RdmaError, messageOf, protocolError } from '../api/errors.js';
 import type { Session } from '../protocol/session.js';
 import type { ControlMessage, SetupType } from '../wire/messages.js';
 import { LinkSetup, type SetupParts } from './link-setup.js';
@@ -112,7 +112,7 @@ export class Supervisor {
   close(): void {
     this.state = 'closed';
     this.#leaveEpoch();
-    this.#parts.carriers.rdma.release?.();
+    this.#parts.transports.rdma.release?.();
     this.recovery.stopWaiting();
     this.#parts.liveness.stop();
   }

@@ -1,14 +1,14 @@
 import { connect } from 'node:net';
-import { Adapters } from '../carriers/rdma/adapters.js';
-import { allPaths, rankPaths } from '../carriers/rdma/paths.js';
-import { byPortPair, survey, type Trial } from '../carriers/rdma/survey.js';
-import type { Carrier, Offers } from '../carriers/carrier.js';
+import { Adapters } from '../transport/rdma/device/adapters.js';
+import { allPaths, rankPaths } from '../transport/rdma/path/paths.js';
+import { byPortPair, survey, type Trial } from '../transport/rdma/path/survey.js';
+import type { Transport, Offers } from '../transport/transport.js';
 import { abortable } from '../common/abort.js';
 import { systemClock } from '../common/clock.js';
 import { Counters } from '../common/counters.js';
 import { Deferred } from '../common/deferred.js';
-import { RdmaError, messageOf } from '../errors.js';
-import type { Settings } from '../settings.js';
+import { RdmaError, messageOf } from '../api/errors.js';
+import type { Settings } from '../api/options.js';
 import { MAX_PROBES, isSetupMessage } from '../wire/messages.js';
 import { shakeHands } from './connect.js';
 import { ControlSocket } from './control-socket.js';
@@ -36,7 +36,7 @@ async function surveyOver(
   const done = new Deferred<HostSurvey>();
   const fail = (why: string) => done.reject(new RdmaError('ERR_RDMA_CONNECT', why));
   const ports = adapters.ports(control.socket.localAddress);
-  const carrier: Carrier = {
+  const transport: Transport = {
     ports: () => ports,
     async build(negotiation, offers) {
       const { first } = byPortPair(rankPaths(allPaths(ports, offers.peer.ports, 'dialer')));
@@ -51,7 +51,7 @@ async function surveyOver(
     settings,
     agreement,
     clock: systemClock,
-    carriers: { rdma: carrier, tcp: carrier },
+    transports: { rdma: transport, tcp: transport },
     send: control.send.bind(control),
   };
   const setup = new LinkSetup(parts, 0, 'rdma', fail);

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { Deferred } from '../common/deferred.js';
-import { RdmaError } from '../errors.js';
-import type { Adapters } from '../carriers/rdma/adapters.js';
+import { RdmaError } from '../api/errors.js';
+import type { Adapters } from '../transport/rdma/device/adapters.js';
 import type { Peer } from './peer.js';
 
 /** Chunks that have not landed by then are simply moved again after `resume`. */
@@ -34,10 +34,10 @@ export class Suspension {
     return this.#inTurn(async () => {
       await this.#letChunksLand(signal);
       this.#state = { timeout, resumed: this.#state?.resumed ?? new Deferred() };
-      for (const { supervisor, carriers } of this.#peers) {
+      for (const { supervisor, transports } of this.#peers) {
         supervisor.setSuspended('local', timeout);
         // The last `resume` may have set memory aside for a link that the peer has not yet agreed to.
-        carriers.rdma.release?.();
+        transports.rdma.release?.();
       }
       this.#adapters.close();
       await this.#adapters.closed();
@@ -49,9 +49,9 @@ export class Suspension {
       if (this.#state === undefined) return;
       this.#adapters.budget.refresh();
       try {
-        for (const { session, carriers } of this.#peers) if (!session.over) carriers.rdma.reserve?.();
+        for (const { session, transports } of this.#peers) if (!session.over) transports.rdma.reserve?.();
       } catch (cause) {
-        for (const { carriers } of this.#peers) carriers.rdma.release?.();
+        for (const { transports } of this.#peers) transports.rdma.release?.();
         this.#adapters.close();
         if (!(cause instanceof RdmaError) || cause.code !== 'ERR_RDMA_NO_DEVICE') throw cause;
         const text = `A device could not be opened again. ${cause.message} Restore it, and call resume() again.`;

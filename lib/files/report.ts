@@ -1,6 +1,6 @@
-import type { TransferRecord } from './records.js';
+import type { TransferRecord } from './protocol/records.js';
 
-const MOST_LISTED = 1000;
+const MAX_LISTED = 1000;
 
 /** An amount of work. */
 export interface Totals {
@@ -40,8 +40,8 @@ export class Report {
   add(notice: Notice): void {
     if (notice.kind === 'problem') {
       this.problemCounts[notice.outcome]++;
-      if (this.problems.length < MOST_LISTED) this.problems.push(notice);
-    } else if (notice.kind === 'warning' && this.warnings.length < MOST_LISTED) {
+      if (this.problems.length < MAX_LISTED) this.problems.push(notice);
+    } else if (notice.kind === 'warning' && this.warnings.length < MAX_LISTED) {
       this.warnings.push(notice.text);
     }
     this.#onNotice(notice);

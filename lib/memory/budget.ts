@@ -1,4 +1,4 @@
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 import { addon } from '../binding/addon.js';
 import { MEMLOCK_REMEDY, defaultPinLimit, memlock, readContainerLimit } from './limits.js';
 import { askOtherThreads, listenToOtherThreads, type Need } from './other-threads.js';

@@ -1,4 +1,4 @@
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 import type { Lease, Placement } from '../protocol/link.js';
 import { addon } from '../binding/addon.js';
 import type { Budget } from './budget.js';
@@ -7,12 +7,12 @@ import type { StagingBlock } from './connection-buffers.js';
 import type { DeviceMemory } from './device-memory.js';
 import { blockSizeFor, type Block } from './pool.js';
 import { Refusal, type Region } from './registrar.js';
-import { MOST_COPIED } from './reuse.js';
+import { MAX_COPIED } from './reuse.js';
 
 /** Shortage halves a registration down to this size. Below it, even the smallest staging block is faster. */
-const LEAST_PIECE = 16 * 1024;
+const MIN_PIECE = 16 * 1024;
 /** From this size malloc always maps new pages, and faulting in small ones would be most of a receive's cost. */
-const LEAST_HUGE = 32 * 2 ** 20;
+const MIN_HUGE = 32 * 2 ** 20;
 
 /** A range of a region, for one segment of a work request. */
 export interface Piece {
@@ -91,7 +91,7 @@ export class ChunkMemory {
     length: number,
     placement: Placement,
   ): RegisteredLease | undefined {
-    if (placement === 'once' && offset === 0 && bytes.length >= LEAST_HUGE) addon().preferHugePages(bytes);
+    if (placement === 'once' && offset === 0 && bytes.length >= MIN_HUGE) addon().preferHugePages(bytes);
     const lease =
       (placement === 'cached' ? this.#fromCache(bytes, offset, length) : undefined) ??
       this.#withoutCache(bytes, offset, length, placement);
@@ -186,7 +186,7 @@ export class ChunkMemory {
     if (room + this.#ownBlock.borrowed < 2 * length && this.#budget.shared) this.#budget.askOtherThreads();
     if (busy && room < blockSizeFor(length)) return undefined;
 
-    const copyFirst = length <= MOST_COPIED || !mayRegister;
+    const copyFirst = length <= MAX_COPIED || !mayRegister;
     return (
       (copyFirst ? this.#fromPool(length, room) : undefined) ??
       (mayRegister ? this.#registerOnce(bytes, offset, Math.min(length, Math.floor(room))) : undefined) ??
@@ -196,7 +196,7 @@ export class ChunkMemory {
   }
 
   #registerOnce(bytes: Uint8Array, offset: number, most: number): ChunkLease | undefined {
-    for (let length = most; length >= LEAST_PIECE; length >>>= 1) {
+    for (let length = most; length >= MIN_PIECE; length >>>= 1) {
       const piece = bytes.subarray(offset, offset + length);
       const region = this.#memory.registrar.register(piece, this.#mustWrite, 'spare');
       if (!(region instanceof Refusal)) return new ChunkLease(this, region, 0, length);

@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { addon } from '../binding/addon.js';
 import type { Clock } from '../common/clock.js';
-import type { ExposedBytes, Releasable } from '../protocol/exposed/exposed-bytes.js';
+import type { ExposedBytes, Releasable } from '../protocol/reads/exposed-bytes.js';
 import { MAX_POSITION, MAX_REGIONS, type RemoteKeys } from '../wire/exposures.js';
 import { Refusal, type Region, type Registrar } from './registrar.js';
 
@@ -12,7 +12,7 @@ const SMALLEST_REGION = 256 * 1024;
 /** Exposures leave this part of the budget, up to this many bytes, to connections and transfers. */
 const LEFT_FREE = { part: 1 / 4, most: 256 * 2 ** 20 };
 /** Peers can have an exposure registered again no more often than this, in ms. */
-const LEAST_INTERVAL = 1000;
+const MIN_INTERVAL = 1000;
 
 /** One exposure's regions on one device. */
 class Registration implements Releasable {
@@ -80,7 +80,7 @@ export class ExposedMemory {
     if (this.#clock.now() < known.keptUntil) return;
     const fresh = this.#replace(exposed);
     fresh.keptUntil = Infinity;
-    void fresh.keys.then(() => (fresh.keptUntil = this.#clock.now() + LEAST_INTERVAL));
+    void fresh.keys.then(() => (fresh.keptUntil = this.#clock.now() + MIN_INTERVAL));
   }
 
   /** Deregisters at once. It resolves when the region that another thread may be registering has gone too. */
@@ -101,7 +101,7 @@ export class ExposedMemory {
     this.#latest = registration.keys = turn.then(async () => {
       const keys = await this.#register(exposed, registration);
       registration.refused = keys === undefined;
-      if (registration.refused) registration.keptUntil = this.#clock.now() + LEAST_INTERVAL;
+      if (registration.refused) registration.keptUntil = this.#clock.now() + MIN_INTERVAL;
       return keys;
     });
     this.#current.set(exposed, registration);

@@ -6,7 +6,7 @@ import { BroadcastChannel } from 'node:worker_threads';
 export type Need = 'idle' | 'connection';
 
 /** The milliseconds between two requests of one kind. */
-export const LEAST_INTERVAL = 50;
+export const MIN_INTERVAL = 50;
 
 let channel: BroadcastChannel | undefined;
 const lastAsked = { idle: -Infinity, connection: -Infinity };
@@ -25,7 +25,7 @@ export function listenToOtherThreads(help: (need: Need) => void): () => void {
 
 /** Asks every other thread to give memory back. */
 export function askOtherThreads(need: Need): void {
-  if (performance.now() - lastAsked[need] < LEAST_INTERVAL) return;
+  if (performance.now() - lastAsked[need] < MIN_INTERVAL) return;
   lastAsked[need] = performance.now();
   channel?.postMessage(need);
 }

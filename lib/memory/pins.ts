@@ -1,14 +1,14 @@
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 import { bufferChanged } from '../common/watched-bytes.js';
 import type { Budget } from './budget.js';
 import { SEGMENT_SIZE, bytesOf, segmentsOf, type RegistrationCache, type SegmentRange } from './cache.js';
 import type { DeviceMemory } from './device-memory.js';
-import { LEAST_INTERVAL } from './other-threads.js';
+import { MIN_INTERVAL } from './other-threads.js';
 import { Refusal } from './registrar.js';
 
 /** Other threads evict on their own event loops, and get about a second to do so. */
-const MOST_ASKS = 20;
+const MAX_ASKS = 20;
 /** A region is deregistered on the event loop, and only as a whole. So it has at most this many segments... */
 const LONGEST_RUN = 64;
 /** ...and takes at most this part of the budget. */
@@ -92,8 +92,8 @@ export class Pins {
       const refusal = registerSegment(memory, buffer, segment);
       if (refusal === undefined) {
         if (segment < last) await setImmediate();
-      } else if (asks++ < MOST_ASKS && this.#otherThreadsMayHelp(refusal)) {
-        await sleep(LEAST_INTERVAL);
+      } else if (asks++ < MAX_ASKS && this.#otherThreadsMayHelp(refusal)) {
+        await sleep(MIN_INTERVAL);
       } else {
         throw this.#explain(refusal, size);
       }

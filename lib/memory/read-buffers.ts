@@ -1,4 +1,4 @@
-import type { SlotLayout } from '../protocol/exposed/read-pairs.js';
+import type { SlotLayout } from '../protocol/reads/read-pairs.js';
 import type { Budget } from './budget.js';
 import type { StagingBlock } from './connection-buffers.js';
 import { Refusal, allocatePages, wholePages, type Region, type Registrar } from './registrar.js';
@@ -27,14 +27,14 @@ export class ReadBuffers {
   readonly #budget: Budget;
   readonly #queueCharge: number;
 
-  /** Takes the largest layout that fits, with a queue of at most `mostRequests`. Gives nothing if none does. */
-  static take(registrar: Registrar, mostRequests: number): ReadBuffers | undefined {
+  /** Takes the largest layout that fits, with a queue of at most `maxRequests`. Gives nothing if none does. */
+  static take(registrar: Registrar, maxRequests: number): ReadBuffers | undefined {
     const { budget } = registrar;
     for (const layout of LAYOUTS) {
       const { slots, tableRoom, blockRoom, requests, stagingSize, upTo } = layout;
       const size = wholePages(slots * (tableRoom + blockRoom) + stagingSize);
       const queueCharge = readQueueEstimate(slots * requests);
-      if (slots * requests > mostRequests || budget.committed + size + queueCharge > budget.limit * upTo)
+      if (slots * requests > maxRequests || budget.committed + size + queueCharge > budget.limit * upTo)
         continue;
       if (!budget.charge(queueCharge, 'reserved')) continue;
       const memory = allocatePages(size);

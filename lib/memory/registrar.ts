@@ -1,5 +1,5 @@
 import type { Counters } from '../common/counters.js';
-import { codeOf } from '../errors.js';
+import { codeOf } from '../api/errors.js';
 import {
   Access,
   RELAXED_ORDERING,

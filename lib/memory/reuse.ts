@@ -1,5 +1,5 @@
 /** Up to this size a copy is cheaper than a registration, which costs an adapter about 20 µs however small it is. */
-export const MOST_COPIED = 256 * 1024;
+export const MAX_COPIED = 256 * 1024;
 
 /** How many large buffers in a row are cached at first sight, with no sign that the program reuses any. */
 const FIRST_SIGHT_CREDIT = 16;
@@ -15,7 +15,7 @@ export class ReuseDetector {
 
   /** Whether to cache the buffer, for a chunk at `start` in it. `size` is that of the application's view. */
   admits(buffer: ArrayBufferLike, start: number, size: number): boolean {
-    const large = size > MOST_COPIED;
+    const large = size > MAX_COPIED;
     const reached = this.#reached.get(buffer);
     if (reached === undefined) return large && this.#credit > 0 && this.#credit-- > 0;
     if (start >= reached) return false;

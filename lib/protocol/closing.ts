@@ -1,4 +1,4 @@
-import { RdmaError, protocolError } from '../errors.js';
+import { RdmaError, protocolError } from '../api/errors.js';
 
 /** This end's way to a close, in order. A failure leads from any state to `closed`. */
 export type ClosingState =

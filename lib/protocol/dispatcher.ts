@@ -1,13 +1,13 @@
-import { RdmaError, protocolError } from '../errors.js';
+import { RdmaError, protocolError } from '../api/errors.js';
 import { FrameReader, type FrameListener } from '../wire/frame-reader.js';
-import { Channel, FrameType, type ControlFrame, type RequestChannel } from '../wire/frames.js';
+import { Channel, FrameType, type ProtocolFrame, type RequestChannel } from '../wire/frames.js';
 import type { Span } from '../wire/span.js';
-import { MAX_REPEATS } from './bulk/chunk-receiver.js';
+import { MAX_REPEATS } from './rendezvous/chunk-receiver.js';
 import { closedError, type Closing } from './closing.js';
 import type { LinkListener } from './link.js';
-import type { Receiver } from './receiver.js';
-import type { Sender } from './sender.js';
-import type { RequestService } from './service.js';
+import type { Receiver } from './matching/receiver.js';
+import type { Sender } from './sending/sender.js';
+import type { RequestService } from './rpc/service.js';
 import type { SessionState } from './session-state.js';
 
 /** The parts of a session that the peer's input goes to. */
@@ -94,7 +94,7 @@ export class Dispatcher implements LinkListener, FrameListener {
     this.#session.receiver.eagerArrived(channel, tag, id, size, span, start, inPacket);
   }
 
-  controlArrived(frame: ControlFrame): void {
+  frameArrived(frame: ProtocolFrame): void {
     const { link, sender, receiver, packets } = this.#session;
     // A grant or a notice that is replayed from an earlier link speaks of chunks that went down with it.
     switch (frame.type) {

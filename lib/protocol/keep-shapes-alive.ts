@@ -1,12 +1,12 @@
 import { Channel, FrameType } from '../wire/frames.js';
-import { ByteList } from './bulk/byte-list.js';
-import { Grant } from './bulk/chunk-receiver.js';
-import { Chunk } from './bulk/chunk-sender.js';
-import { Transfer } from './bulk/transfer.js';
-import { Arrival } from './inbox.js';
-import { Receive } from './receive.js';
-import { Send } from './send.js';
-import { IncomingRequest } from './service.js';
+import { ByteList } from './rendezvous/byte-list.js';
+import { Grant } from './rendezvous/chunk-receiver.js';
+import { Chunk } from './rendezvous/chunk-sender.js';
+import { Transfer } from './rendezvous/transfer.js';
+import { Arrival } from './matching/inbox.js';
+import { Receive } from './matching/receive.js';
+import { Send } from './sending/send.js';
+import { IncomingRequest } from './rpc/service.js';
 
 // When a full collection finds no instance of a class, V8 forgets its shape and discards all the code that was
 // compiled for it. Without these, a pause in the traffic would send the next burst through the interpreter.

@@ -1,5 +1,5 @@
 import type { Span } from '../wire/span.js';
-import type { ReadPairs } from './exposed/read-pairs.js';
+import type { ReadPairs } from './reads/read-pairs.js';
 import type { Lease, Placement } from './lease.js';
 
 export type { Lease, Placement };

@@ -2,10 +2,10 @@ import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
 import type { Platform } from '../common/platform.js';
 import type { Terms } from '../wire/terms.js';
-import type { RdmaError } from '../errors.js';
-import type { ChunkHasher } from './bulk/hasher.js';
+import type { RdmaError } from '../api/errors.js';
+import type { ChunkHasher } from './rendezvous/hasher.js';
 import type { Link } from './link.js';
-import type { PacketStream } from './packet-stream.js';
+import type { PacketStream } from './packets/packet-stream.js';
 
 /** What a session needs of its context. */
 export interface SessionServices {

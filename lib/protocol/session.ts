@@ -2,22 +2,22 @@ import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
 import type { Platform } from '../common/platform.js';
 import { Deferred } from '../common/deferred.js';
-import { RdmaError, messageOf } from '../errors.js';
-import type { Message } from '../types.js';
+import { RdmaError, messageOf } from '../api/errors.js';
+import type { Message } from '../api/types.js';
 import type { Terms } from '../wire/terms.js';
 import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
-import { ByteList } from './bulk/byte-list.js';
-import type { ChunkHasher } from './bulk/hasher.js';
+import { ByteList } from './rendezvous/byte-list.js';
+import type { ChunkHasher } from './rendezvous/hasher.js';
 import { Closing, closedError } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
 import './keep-shapes-alive.js';
 import type { Link } from './link.js';
-import { PacketStream } from './packet-stream.js';
-import type { Destination } from './receive.js';
-import { Requests } from './requests.js';
-import { RequestService } from './service.js';
-import { Receiver } from './receiver.js';
-import { Sender } from './sender.js';
+import { PacketStream } from './packets/packet-stream.js';
+import type { Destination } from './matching/receive.js';
+import { Requests } from './rpc/requests.js';
+import { RequestService } from './rpc/service.js';
+import { Receiver } from './matching/receiver.js';
+import { Sender } from './sending/sender.js';
 import type { SessionHost, SessionServices, SessionState } from './session-state.js';
 
 interface Receipt {
@@ -217,7 +217,7 @@ export class Session implements SessionState {
     this.receiver.pump();
     this.sender.pump();
     for (let state; (state = this.ending.step(this.sender.idle)) !== undefined;) {
-      if (state === 'ended') this.packets.outbox.writeControl({ type: FrameType.end });
+      if (state === 'ended') this.packets.outbox.writeFrame({ type: FrameType.end });
       else if (state === 'leaving') this.host.sendGoodbye();
       else this.#finish(undefined);
     }

@@ -1,6 +1,6 @@
-import { codeOf } from '../errors.js';
+import { codeOf } from '../api/errors.js';
 import type { Session } from '../protocol/session.js';
-import { ANY_TAG } from '../protocol/matcher.js';
+import { ANY_TAG } from '../protocol/matching/matcher.js';
 import { Backlog } from './backlog.js';
 import { END_TAG, SLICES_IN_FLIGHT, SLICE_SIZE } from './writer.js';
 

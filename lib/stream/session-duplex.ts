@@ -2,9 +2,9 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { checkInteger } from '../common/arguments.js';
-import { RdmaError, codeOf } from '../errors.js';
+import { RdmaError, codeOf } from '../api/errors.js';
 import type { Session } from '../protocol/session.js';
-import { MAX_TIMEOUT } from '../settings.js';
+import { MAX_TIMEOUT } from '../api/options.js';
 import { StreamReader } from './reader.js';
 import { equipWrapper } from './wrapper.js';
 import { sendEnd, sendSlices, trySend } from './writer.js';
@@ -13,7 +13,7 @@ import { sendEnd, sendSlices, trySend } from './writer.js';
 export type Done = (error?: Error | null) => void;
 
 /** Node bounds a stream's buffer in bytes, which would let a peer fill it with thousands of one-byte Buffers. */
-const MOST_UNREAD_CHUNKS = 64;
+const MAX_UNREAD_CHUNKS = 64;
 
 /** Node ends an iteration by destroying the stream with such an error. A signal's has a cause. */
 export function isEndOfIteration(error: Error | null | undefined): error is Error {
@@ -146,7 +146,7 @@ export abstract class SessionDuplex extends Duplex {
   override read(size?: number): unknown {
     const chunk: unknown = super.read(size);
     // Node's own reading ahead has a size of 0.
-    const unblocks = size !== 0 && (!this.#consumed || this.#unreadChunks >= MOST_UNREAD_CHUNKS);
+    const unblocks = size !== 0 && (!this.#consumed || this.#unreadChunks >= MAX_UNREAD_CHUNKS);
     if (size !== 0) this.#unreadChunks = 0;
     this.#consumed ||= size !== 0;
     if (unblocks || this.#failure !== undefined)
@@ -254,7 +254,7 @@ export abstract class SessionDuplex extends Duplex {
   #deliver(): void {
     while (this.#wanted && !this.#readEnded && !this.destroyed) {
       if (this.readableLength === 0) this.#unreadChunks = 0;
-      if (this.#unreadChunks >= MOST_UNREAD_CHUNKS) return;
+      if (this.#unreadChunks >= MAX_UNREAD_CHUNKS) return;
       const outcome = this.#reader.take(this.#consumed || this.listenerCount('readable') > 0);
       if (outcome === undefined) return;
       if (outcome instanceof Error) {

@@ -1,13 +1,13 @@
 import { constants } from 'node:os';
 import { setImmediate } from 'node:timers/promises';
-import { codeOf } from '../errors.js';
+import { codeOf } from '../api/errors.js';
 import { SessionDuplex, isEndOfIteration, type Done } from './session-duplex.js';
 import { isRefusal } from './writer.js';
 
 /** After `destroy`, the writes that are left are given up when none has moved for this long. */
 const LINGER = 10_000;
 /** TCP accepts the writes that cross a peer's close, and protocols count on that for their last words. */
-const MOST_CROSSING_BYTES = 64 * 1024;
+const MAX_CROSSING_BYTES = 64 * 1024;
 
 function systemError(syscall: 'read' | 'write', code: 'ECONNRESET' | 'EPIPE', cause: Error): Error {
   const error = new Error(`${syscall} ${code}: ${cause.message}`, { cause });
@@ -98,7 +98,7 @@ export class ConnectionSocket extends SessionDuplex {
       return;
     }
     this.#crossingBytes += this.#writeSize;
-    const crossing = this.#crossingBytes <= MOST_CROSSING_BYTES && !(this.#dropped && this.readableEnded);
+    const crossing = this.#crossingBytes <= MAX_CROSSING_BYTES && !(this.#dropped && this.readableEnded);
     this.#dropped = error;
     if (crossing) done();
     else void this.#afterLastWords().then(() => done(systemError('write', 'EPIPE', error)));

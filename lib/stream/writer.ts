@@ -1,5 +1,5 @@
 import { checkByteViews } from '../common/arguments.js';
-import { codeOf } from '../errors.js';
+import { codeOf } from '../api/errors.js';
 import type { Session } from '../protocol/session.js';
 
 /** An empty message with this tag ends one direction of a stream. */
@@ -9,7 +9,7 @@ export const SLICE_SIZE = 2 ** 20;
 /** How many messages each direction of a stream moves at once. */
 export const SLICES_IN_FLIGHT = 4;
 /** Up to this size, joining a batch of writes is cheaper than a gathered send. */
-const MOST_JOINED = 8192;
+const MAX_JOINED = 8192;
 
 /** Regroups buffers into gather lists of at most one slice each. */
 function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
@@ -31,7 +31,7 @@ function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
 export function trySend(session: Session, buffers: readonly Uint8Array[]): number {
   const size = buffers.reduce((total, { length }) => total + length, 0);
   const [only] = buffers;
-  if (only === undefined || size === 0 || size > (buffers.length === 1 ? SLICE_SIZE : MOST_JOINED)) return 0;
+  if (only === undefined || size === 0 || size > (buffers.length === 1 ? SLICE_SIZE : MAX_JOINED)) return 0;
   // An empty buffer may have been detached, which the slower way reports.
   if (buffers.some(({ length }) => length === 0)) return 0;
   return session.trySend(buffers.length === 1 ? only : Buffer.concat(buffers), 0) ? size : 0;

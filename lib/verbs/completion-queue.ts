@@ -1,8 +1,8 @@
 import { onAbort } from '../common/abort.js';
 import { checkInteger, checkOptions, checkSignal, wrongType } from '../common/arguments.js';
 import { List, type Linked } from '../common/list.js';
-import { RdmaError } from '../errors.js';
-import type { Abortable } from '../types.js';
+import { RdmaError } from '../api/errors.js';
+import type { Abortable } from '../api/types.js';
 import { CompletionCell as Cell, type NativeCompletionQueue, addon } from '../binding/addon.js';
 import { explainStatus } from '../binding/status.js';
 import type { DeviceEvents } from '../binding/device-events.js';

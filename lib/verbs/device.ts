@@ -1,5 +1,5 @@
 import { checkText } from '../common/arguments.js';
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 import {
   type DeviceAttributes,
   type DeviceDetails,

@@ -10,7 +10,7 @@ import { RETRIES, gidPreference } from '../binding/defaults.js';
 import type { Endpoint } from './types.js';
 
 /** The highest queue pair number or packet sequence number. */
-export const MOST_24_BITS = 0xffffff;
+export const MAX_24_BITS = 0xffffff;
 const MTUS = [256, 512, 1024, 2048, 4096];
 
 /** The near end of a queue pair. */
@@ -49,7 +49,7 @@ export function checkRoute(
 ): QueuePairRoute {
   const known = ['number', 'sequence', 'lid', 'gid', 'mtu'] as const;
   const { number, sequence, lid, gid, mtu } = checkOptions(remote, known, 'remote');
-  const remoteNumber = checkInteger(number, 'remote.number', 0, MOST_24_BITS);
+  const remoteNumber = checkInteger(number, 'remote.number', 0, MAX_24_BITS);
   const remoteMtu = checkInteger(mtu, 'remote.mtu', 0);
   if (!MTUS.includes(remoteMtu)) {
     throw new RangeError(`"remote.mtu" must be one of ${MTUS.join(', ')}, but is ${remoteMtu}.`);
@@ -60,12 +60,12 @@ export function checkRoute(
     );
   }
 
-  const mostReads = Math.min(origin.device.maxReadsInitiated, origin.device.maxReadsServed, 255);
+  const deviceReads = Math.min(origin.device.maxReadsInitiated, origin.device.maxReadsServed, 255);
   const {
     timeout = RETRIES.timeout,
     retryCount = RETRIES.retryCount,
     rnrRetry = 7,
-    maxReads = Math.min(16, mostReads),
+    maxReads = Math.min(16, deviceReads),
     trafficClass = 0,
     serviceLevel = 0,
   } = checkOptions(options, [
@@ -76,12 +76,12 @@ export function checkRoute(
     'trafficClass',
     'serviceLevel',
   ]);
-  const reads = checkInteger(maxReads, 'maxReads', 0, mostReads);
+  const reads = checkInteger(maxReads, 'maxReads', 0, deviceReads);
 
   return {
     mtu: Math.min(local.mtu, remoteMtu),
     localSequence: local.sequence,
-    remoteSequence: checkInteger(sequence, 'remote.sequence', 0, MOST_24_BITS),
+    remoteSequence: checkInteger(sequence, 'remote.sequence', 0, MAX_24_BITS),
     remoteNumber,
     remoteLid: checkInteger(lid, 'remote.lid', 0, 0xffff),
     remoteGid: gid !== undefined || needsGid(origin.port) ? checkText(gid, 'remote.gid') : undefined,

@@ -1,4 +1,4 @@
-import { RdmaError, codeOf, messageOf } from '../errors.js';
+import { RdmaError, codeOf, messageOf } from '../api/errors.js';
 
 const REMEDIES: Record<string, string> = {
   EACCES: 'Check the permissions on /dev/infiniband.',

@@ -1,5 +1,5 @@
 import { checkByteViews, checkOptions, isResizable, wrongType } from '../common/arguments.js';
-import type { Bytes } from '../types.js';
+import type { Bytes } from '../api/types.js';
 import { checkAccess } from './access.js';
 import { type NativeProtectionDomain, addon } from '../binding/addon.js';
 import { Device } from './device.js';
@@ -9,7 +9,7 @@ import { Resource } from './resource.js';
 import type { AccessRight } from './types.js';
 
 // Up to here, pinning takes about as long as a trip through the thread pool.
-const MOST_BYTES_IN_FOREGROUND = 256 * 1024;
+const MAX_BYTES_IN_FOREGROUND = 256 * 1024;
 
 function checkRegistrable(bytes: unknown): Uint8Array {
   const [view, ...rest] = checkByteViews(bytes, 'bytes');
@@ -54,7 +54,7 @@ export class ProtectionDomain extends Resource {
     let native;
     try {
       native =
-        view.length <= MOST_BYTES_IN_FOREGROUND
+        view.length <= MAX_BYTES_IN_FOREGROUND
           ? this.native.register(view, flags)
           : await this.native.registerInBackground(view, flags);
       this.checkOpen();

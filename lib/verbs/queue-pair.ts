@@ -4,11 +4,11 @@ import { checkAccess } from './access.js';
 import { type NativeQueuePair, type PortDetails, addon } from '../binding/addon.js';
 import { INLINE_SIZE } from '../binding/defaults.js';
 import { formatKey, readPartitions, whyUnsupported } from '../binding/ports.js';
-import { RdmaError } from '../errors.js';
-import { CONTEXT_OPTIONS } from '../settings.js';
+import { RdmaError } from '../api/errors.js';
+import { CONTEXT_OPTIONS } from '../api/options.js';
 import { CompletionQueue } from './completion-queue.js';
 import type { Device } from './device.js';
-import { MOST_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
+import { MAX_24_BITS, type Origin, checkOrigin, checkRoute } from './endpoint.js';
 import { callNative } from './native-errors.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { checkReceive, checkSend } from './requests.js';
@@ -122,7 +122,7 @@ export class QueuePair extends Resource {
     this.#receives = new WorkQueue(this, 'receive', shape.receiveDepth, receiveQueue.ledger, postReceive);
     this.endpoint = Object.freeze({
       number: native.number,
-      sequence: randomInt(MOST_24_BITS + 1),
+      sequence: randomInt(MAX_24_BITS + 1),
       lid: origin.port.lid,
       gid: origin.gid?.gid,
       mtu: origin.port.mtu,

@@ -13,7 +13,7 @@ export interface Request {
   remote?: Parameters<WorkList['remote']>;
 }
 
-const MOST_UINT32 = 0xffffffff;
+const MAX_UINT32 = 0xffffffff;
 const COMMON = ['id', 'segments', 'opcode', 'signaled'] as const;
 const FIELDS = {
   send: [...COMMON, 'immediate'],
@@ -75,12 +75,12 @@ export function checkSend(value: unknown): Request {
   const { id, segments, signaled = true, immediate, remote } = fields;
   const request = checkRequest(opcode, id, segments);
   request.signaled = checkBoolean(signaled, 'signaled');
-  if (immediate !== undefined) request.immediate = checkInteger(immediate, 'immediate', 0, MOST_UINT32);
+  if (immediate !== undefined) request.immediate = checkInteger(immediate, 'immediate', 0, MAX_UINT32);
   if (opcode === 'send') return request;
 
   const { key, address } = checkOptions(checkObject(remote, 'remote'), ['address', 'key'], 'remote');
   request.remote = [
-    checkInteger(key, 'remote.key', 0, MOST_UINT32),
+    checkInteger(key, 'remote.key', 0, MAX_UINT32),
     checkBigInt(address, 'remote.address', 0n),
   ];
   if (opcode === 'fetchAndAdd') request.remote[2] = checkOperand(fields.add, 'add');

@@ -1,4 +1,4 @@
-import { RdmaError } from '../errors.js';
+import { RdmaError } from '../api/errors.js';
 
 /** A node of the ownership tree. Parents and children keep each other alive, and a parent closes its children. */
 export abstract class Resource implements Disposable {

@@ -1,4 +1,4 @@
-import type { RdmaError } from '../errors.js';
+import type { RdmaError } from '../api/errors.js';
 import type { MemoryRegion } from './memory-region.js';
 
 /** What the adapter may do to a region, besides reading it for this end's own requests. */

@@ -1,5 +1,5 @@
 import { List, type Linked } from '../common/list.js';
-import { RdmaError, codeOf, messageOf } from '../errors.js';
+import { RdmaError, codeOf, messageOf } from '../api/errors.js';
 import { translateError } from './native-errors.js';
 import { type Request, encodeRequest } from './requests.js';
 import type { Completion } from './types.js';

@@ -1,6 +1,6 @@
-import { protocolError } from '../errors.js';
+import { protocolError } from '../api/errors.js';
 import {
-  CONTROL_FRAME_SIZE,
+  PROTOCOL_FRAME_SIZE,
   Channel,
   EAGER_HEADER_SIZE,
   FrameType,
@@ -11,8 +11,8 @@ import {
   eagerTagAt,
   frameTypeAt,
   padded,
-  readControlFrame,
-  type ControlFrame,
+  readProtocolFrame,
+  type ProtocolFrame,
 } from './frames.js';
 import { Span } from './span.js';
 
@@ -30,7 +30,7 @@ export interface FrameListener {
     start: number,
     inPacket: boolean,
   ): void;
-  controlArrived(frame: ControlFrame): void;
+  frameArrived(frame: ProtocolFrame): void;
 }
 
 /** Finds the frames in a stream that is cut into packets at any multiple of 8 bytes. */
@@ -65,7 +65,7 @@ export class FrameReader {
 
   #lengthAt(span: Span, at: number): number {
     const type = frameTypeAt(span, at);
-    if (type !== FrameType.eager && type !== FrameType.addressed) return CONTROL_FRAME_SIZE;
+    if (type !== FrameType.eager && type !== FrameType.addressed) return PROTOCOL_FRAME_SIZE;
     const size = eagerSizeAt(span, at);
     if (size > this.#eagerLimit) {
       throw protocolError(`it sent ${size} bytes unannounced, where the limit is ${this.#eagerLimit}`);
@@ -77,7 +77,7 @@ export class FrameReader {
     const type = frameTypeAt(span, at);
     const plain = type === FrameType.eager;
     if (!plain && type !== FrameType.addressed) {
-      this.#listener.controlArrived(readControlFrame(span, at));
+      this.#listener.frameArrived(readProtocolFrame(span, at));
       return;
     }
     this.#listener.eagerArrived(

@@ -1,7 +1,7 @@
-import { protocolError } from '../errors.js';
+import { protocolError } from '../api/errors.js';
 import type { Span } from './span.js';
 
-// The frames of docs/protocol.md. Only this file knows where their fields lie.
+// The frames of docs/internals/protocol.md. Only this file knows where their fields lie.
 
 export const FrameType = {
   eager: 1,
@@ -40,7 +40,7 @@ export const REQUEST_IDS = 2 ** 30;
 export const EAGER_HEADER_SIZE = 8;
 /** A small request or reply also names its channel and its id. */
 export const ADDRESSED_HEADER_SIZE = 16;
-export const CONTROL_FRAME_SIZE = 32;
+export const PROTOCOL_FRAME_SIZE = 32;
 /** What each message costs in the window beyond its payload, so that empty ones count too. */
 export const MESSAGE_OVERHEAD = 128;
 /** The most grants that may be outstanding. */
@@ -92,7 +92,7 @@ export interface WindowFrame {
 }
 
 /** Every frame but a small message. */
-export type ControlFrame =
+export type ProtocolFrame =
   | AnnounceFrame
   | GrantFrame
   | SentFrame
@@ -157,9 +157,9 @@ export function eagerTagAt({ view }: Span, at: number): number {
   return view.getUint32(at + 4, true);
 }
 
-export function writeControlFrame(span: Span, at: number, frame: ControlFrame): void {
+export function writeProtocolFrame(span: Span, at: number, frame: ProtocolFrame): void {
   const { view } = span;
-  for (let word = 0; word < CONTROL_FRAME_SIZE; word += 8) view.setFloat64(at + word, 0, true);
+  for (let word = 0; word < PROTOCOL_FRAME_SIZE; word += 8) view.setFloat64(at + word, 0, true);
   const { type } = frame;
   // Bytes 1 to 3, which share a word with the type.
   let rest = 0;
@@ -208,7 +208,7 @@ export function writeControlFrame(span: Span, at: number, frame: ControlFrame): 
   view.setInt32(at, type | (rest << 8), true);
 }
 
-export function readControlFrame(span: Span, at: number): ControlFrame {
+export function readProtocolFrame(span: Span, at: number): ProtocolFrame {
   const { view } = span;
   const type = view.getUint8(at);
   switch (type) {

@@ -8,7 +8,7 @@ import {
   printableText as text,
   shape,
 } from '../common/schema.js';
-import { MAX_EAGER_SIZE, MAX_TIMEOUT, TRANSPORTS } from '../settings.js';
+import { MAX_EAGER_SIZE, MAX_TIMEOUT, TRANSPORTS } from '../api/options.js';
 import { MAX_GIDS, MAX_PORTS, offeredPort } from './ports.js';
 
 // The JSON messages of the control socket.
@@ -64,8 +64,8 @@ const MESSAGES = {
   surveyed: shape({ epoch }),
   queues: shape({
     epoch,
-    control: uint24,
-    bulk: uint24,
+    packets: uint24,
+    chunks: uint24,
     sequence: uint24,
     slots: integer(4, 4096),
     slotSize: oneOf<number>(4096, 8192, 16384, 32768, 65536),

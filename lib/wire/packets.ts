@@ -5,7 +5,7 @@ import type { Span } from './span.js';
 export const PacketHeader = { checksum: 0, acknowledged: 8, credits: 16, size: 24 } as const;
 
 /** Writes the checksum of a packet that begins at `position` in the stream. */
-export function sealPacket(
+export function addPacketChecksum(
   platform: Platform,
   packet: Span,
   length: number,

@@ -1,4 +1,4 @@
-import { protocolError } from '../errors.js';
+import { protocolError } from '../api/errors.js';
 
 export const MAGIC = Buffer.from('pindown\n', 'latin1');
 export const RecordKind = { plain: 1, sealed: 2, packet: 3, chunk: 4 } as const;

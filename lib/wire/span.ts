@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import { protocolError } from '../errors.js';
+import { protocolError } from '../api/errors.js';
 
 // Up to these lengths, a loop costs less than the view that `set` needs.
 const SHORT = 96;

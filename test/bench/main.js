@@ -1,10 +1,9 @@
-// npm run bench: sets up, measures on the model or on a device, and reports. See docs/testing.md.
+// npm run bench: sets up, measures on the model or on a device, and reports. See docs/internals/testing.md.
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { ensureSetUp } from '../../scripts/ensure-set-up.js';
 import { command, run, temporaryFolder } from '../../scripts/shell.js';
 import { runOnDevice, runOnHost } from '../guest/device.js';
-import { buildReleased } from '../support/released.js';
 import { parseOptions, usage } from './options.js';
 import { printReport } from './report.js';
 
@@ -29,7 +28,6 @@ await command(async () => {
   if (options.help) return console.log(usage);
   const emulated = options.place === 'rxe';
   if (!options.skipSetUp) ensureSetUp('bench', ...(emulated ? ['guest'] : []));
-  if (options.released) buildReleased();
 
   const folder = temporaryFolder();
   if (!emulated) options.bareChecksum = buildBareChecksum(folder);

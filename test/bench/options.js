@@ -17,7 +17,6 @@ What:
   --rows PATTERN     only the rows whose names match, and those that they are compared with
   --sizes LIST       message sizes, such as 64,4K,1M
   --quick            the chief rows, once; with --rxe, the 64 B rate and the 1 MiB bandwidth
-  --released         add the last release
   --rounds N         default 5
   --context JSON     options for pindown's createContext
   --unpinned         let both ends use every CPU
@@ -52,7 +51,7 @@ export function parseOptions(args) {
     allowPositionals: true,
     options: {
       ...ofType('string', ['kernel', 'device', 'rows', 'sizes', 'rounds', 'context', 'json', 'profile']),
-      ...ofType('boolean', ['rxe', 'quick', 'released', 'unpinned', 'verbose', 'skip-set-up', 'help']),
+      ...ofType('boolean', ['rxe', 'quick', 'unpinned', 'verbose', 'skip-set-up', 'help']),
     },
   });
   const unknown = positionals.find((name) => !tableNames.includes(name));
@@ -62,7 +61,7 @@ export function parseOptions(args) {
   // One round under emulation says nothing, so the short form there has fewer rows instead.
   const shortForm = values.quick && place === 'rxe';
   const defaults = shortForm
-    ? { tables: ['rate', 'bandwidth'], sizes: [64, MiB], rows: '^(pindown|released)$', rounds: 5 }
+    ? { tables: ['rate', 'bandwidth'], sizes: [64, MiB], rows: '^pindown$', rounds: 5 }
     : { tables: tableNames, rounds: values.quick ? 1 : 5 };
   return {
     ...values,

@@ -6,29 +6,28 @@ const native = ['model', 'hardware'];
 const largest = Infinity;
 
 // V8 compiles on a core that it shares with a spinning thread, which can take well over a second.
-const pindown = (job) => ({ peer: 'node', job: { carrier: 'pindown', warm: 2000, timed: 200, ...job } });
-const released = (job) => ({ ...pindown({ ...job, released: true }), chief: true });
-const net = { peer: 'node', job: { carrier: 'net', warm: 150, timed: 100 } };
-const noLink = (carrier, job) => ({
+const pindown = (job) => ({ peer: 'node', job: { transport: 'pindown', warm: 2000, timed: 200, ...job } });
+const net = { peer: 'node', job: { transport: 'net', warm: 150, timed: 100 } };
+const noLink = (transport, job) => ({
   peer: 'node',
   on: native,
-  job: { carrier, warm: 30, timed: 60, ...job },
+  job: { transport, warm: 30, timed: 60, ...job },
 });
 const tools = { perftest: { peer: 'perftest' }, UCX: { peer: 'ucx' } };
 
 // The model gives a large payload its time on the wire and does not move it, since an adapter needs no CPU for
 // that. pindown's largest packet is 32 KiB, so only its chunks are left unmoved.
 const unmoved = { unmovedAbove: 32 * KiB };
-const bulk = (job) => pindown({ ...unmoved, timed: 150, ...job });
+const large = (job) => pindown({ ...unmoved, timed: 150, ...job });
 const fresh = { fresh: true };
 const unverified = { context: { verify: false } };
 const outOfCache = { footprint: 128 * MiB, largest: MiB };
 
-const hashingEnd = (end, context) => bulk({ hashingEnd: end, context });
+const hashingEnd = (end, context) => large({ hashingEnd: end, context });
 const pages = { footprint: 16 * MiB, batch: 256 };
 const manyPages = { ...pages, footprint: 128 * MiB };
 // Only the pages are left unmoved. Their checksums must arrive.
-const reader = (job) => bulk({ ...job, unmovedAbove: 64 * KiB - 1 });
+const reader = (job) => large({ ...job, unmovedAbove: 64 * KiB - 1 });
 
 /** `sizes` become columns. A size given on the command line goes to the tables whose `range` has it. */
 export const tables = {
@@ -38,11 +37,10 @@ export const tables = {
     columns: { p50: 'p50', p99: 'p99', cold: 'mean of the first 1,000' },
     rows: {
       pindown: { ...pindown(), against: 'UCX', chief: true },
-      released: { ...released(), against: 'UCX' },
       'poll: busy': { ...pindown({ context: { poll: 'busy' } }), against: 'UCX' },
       'poll: event': { ...pindown({ context: { poll: 'event' } }), against: 'UCX' },
       request: { ...pindown({ requests: true }), against: 'pindown', chief: true },
-      'pindown/verbs': { peer: 'node', job: { carrier: 'verbs', warm: 450, timed: 200 }, against: 'UCX' },
+      'pindown/verbs': { peer: 'node', job: { transport: 'verbs', warm: 450, timed: 200 }, against: 'UCX' },
       ...tools,
       'node:net': net,
     },
@@ -56,7 +54,6 @@ export const tables = {
     scale: () => 1e-3,
     rows: {
       pindown: { ...pindown(), against: 'UCX', chief: true },
-      released: { ...released(), against: 'UCX' },
       'without into': { ...pindown({ allocates: true }), against: 'UCX' },
       ...tools,
       'node:net': net,
@@ -69,13 +66,12 @@ export const tables = {
     range: [32 * KiB + 1, largest],
     scale: (size) => size / 1e9,
     rows: {
-      pindown: { ...bulk(), against: ['checksum', 'UCX'], chief: true },
-      released: { ...released(bulk().job), against: ['checksum', 'UCX'] },
-      'verify: false': { ...bulk(unverified), against: 'UCX', chief: true },
-      'new buffers': { ...bulk(fresh), against: 'node:net', chief: true },
-      'new buffers, verify: false': { ...bulk({ ...fresh, ...unverified }), against: 'node:net' },
-      '128 MiB of buffers': { ...bulk(outOfCache), against: ['checksum of 128 MiB', 'pindown'] },
-      '8 MiB of memlock': { ...bulk({ memlock: 8 * MiB }), against: 'pindown' },
+      pindown: { ...large(), against: ['checksum', 'UCX'], chief: true },
+      'verify: false': { ...large(unverified), against: 'UCX', chief: true },
+      'new buffers': { ...large(fresh), against: 'node:net', chief: true },
+      'new buffers, verify: false': { ...large({ ...fresh, ...unverified }), against: 'node:net' },
+      '128 MiB of buffers': { ...large(outOfCache), against: ['checksum of 128 MiB', 'pindown'] },
+      '8 MiB of memlock': { ...large({ memlock: 8 * MiB }), against: 'pindown' },
       ...tools,
       'node:net': net,
       checksum: noLink('checksum'),
@@ -102,7 +98,7 @@ export const tables = {
     workload: 'overtaking',
     columns: { short: '40 kB arrives, ms', long: '512 MiB arrives, ms', share: 'first ÷ second' },
     on: native,
-    rows: { pindown: { ...bulk(), chief: true }, released: released(unmoved) },
+    rows: { pindown: { ...large(), chief: true } },
   },
   reads: {
     title: 'Reads of 64 KiB pages, 256 at a time',
@@ -141,8 +137,7 @@ export const tables = {
     workload: 'timerGaps',
     sizes: [64, MiB, 64 * MiB],
     rows: {
-      pindown: { ...bulk({ timed: 400 }), chief: true },
-      released: released({ ...unmoved, timed: 400 }),
+      pindown: { ...large({ timed: 400 }), chief: true },
     },
   },
 };

@@ -17,7 +17,7 @@ const readings = ['registeredBytes', 'damagedAddress', 'trafficClass', 'serviceL
 
 function set(controls) {
   for (const [name, value] of Object.entries(controls)) {
-    addon.writeControl(`fault_${name}`, Math.min(value, Number.MAX_SAFE_INTEGER));
+    addon.writeFrame(`fault_${name}`, Math.min(value, Number.MAX_SAFE_INTEGER));
   }
 }
 

@@ -16,9 +16,9 @@
 #define NEXT(name) ((typeof(name)*)dlsym(RTLD_NEXT, #name))
 
 // Only the test's files have this size.
-enum { MARKED_SIZE = 1234, MOST_SYNCS = 4096 };
+enum { MARKED_SIZE = 1234, MAX_SYNCS = 4096 };
 
-static _Atomic ino_t synced[MOST_SYNCS];
+static _Atomic ino_t synced[MAX_SYNCS];
 static atomic_int syncs;
 
 static bool fires(const char* fault) {
@@ -37,7 +37,7 @@ int fsync(int fd) {
   struct stat status;
   if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return NEXT(fsync)(fd);
   if (fires("failed-sync")) return fail_with(EIO);
-  synced[syncs++ % MOST_SYNCS] = status.st_ino;
+  synced[syncs++ % MAX_SYNCS] = status.st_ino;
   return NEXT(fsync)(fd);
 }
 
@@ -45,7 +45,7 @@ int renameat(int from_folder, const char* from, int to_folder, const char* to) {
   struct stat status;
   bool is_synced = false;
   if (fstatat(from_folder, from, &status, 0) == 0)
-    for (int index = 0; index < MOST_SYNCS; index++) is_synced |= synced[index] == status.st_ino;
+    for (int index = 0; index < MAX_SYNCS; index++) is_synced |= synced[index] == status.st_ino;
   fprintf(stderr, "named %s it was synced\n", is_synced ? "after" : "before");
   return NEXT(renameat)(from_folder, from, to_folder, to);
 }

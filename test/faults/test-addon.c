@@ -129,7 +129,7 @@ NAPI_MODULE_INIT() {
       {.utf8name = "map", .method = map},
       {.utf8name = "setMemlock", .method = set_memlock},
       {.utf8name = "readControl", .method = read_control},
-      {.utf8name = "writeControl", .method = write_control},
+      {.utf8name = "writeFrame", .method = write_control},
       {.utf8name = "call", .method = call},
   };
   napi_define_properties(env, exports, sizeof functions / sizeof *functions, functions);

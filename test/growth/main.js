@@ -5,9 +5,9 @@ import { ensureSetUp } from '../../scripts/ensure-set-up.js';
 import { createFabric } from '../model/fabric.js';
 import { plain } from '../model/profiles.js';
 
-const MOST_GROWTH = 15;
+const MAX_GROWTH = 15;
 /** Memory below this is noise, and counts as this much. */
-const LEAST_BYTES = 256 * 1024;
+const MIN_BYTES = 256 * 1024;
 
 // With V8's default young generation, only the larger size would pay for collections.
 const nodeFlags = ['--max-semi-space-size=1'];
@@ -33,8 +33,8 @@ await command(async () => {
       .start(new URL('measure.js', import.meta.url), { args: [name], nodeFlags });
     const [[small, large]] = await Promise.all([child.receive(), child.succeeded()]);
     const cpu = large.cpu / small.cpu;
-    const memory = Math.max(large.memory, LEAST_BYTES) / Math.max(small.memory, LEAST_BYTES);
-    const over = Math.max(cpu, memory) > MOST_GROWTH;
+    const memory = Math.max(large.memory, MIN_BYTES) / Math.max(small.memory, MIN_BYTES);
+    const over = Math.max(cpu, memory) > MAX_GROWTH;
     if (over) status = 1;
     printRow(
       name,

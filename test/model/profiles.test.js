@@ -40,8 +40,8 @@ test('a rail reaches only itself, whatever its number on each host', async (t) =
     if (await arrives(...ends)) reached.push(name);
   }
   assert.deepEqual(reached, ['mlx5_4']);
-  const carriers = hosts[1].devices.filter((device) => device.observe().bytesIn > 0);
-  assert.deepEqual(carriers, [hosts[1].device('mlx5_4')]);
+  const used = hosts[1].devices.filter((device) => device.observe().bytesIn > 0);
+  assert.deepEqual(used, [hosts[1].device('mlx5_4')]);
 });
 
 test("an unused InfiniBand GID is the bare prefix, and nobody's address", async (t) => {

@@ -6,15 +6,15 @@ import { addHost } from './fabric.js';
 
 const listener = new URL('../support/fixtures/echo-listener.js', import.meta.url);
 
-/** `near` and `far` are the hosts, made from the two profiles. With `released`, the child runs release 8dd95ab. */
+/** `near` and `far` are the hosts, made from the two profiles. */
 export async function twoHosts(
   t,
   nearProfile,
   farProfile = nearProfile,
-  { options, farOptions = options, released } = {},
+  { options, farOptions = options } = {},
 ) {
   const [near, far] = [addHost(nearProfile).enter(t), addHost(farProfile)];
-  const child = far.start(listener, { args: [JSON.stringify({ options: farOptions, released })] });
+  const child = far.start(listener, { args: [JSON.stringify({ options: farOptions })] });
   const context = createContext(options);
   t.after(() => Promise.all([context[Symbol.asyncDispose](), child.kill()]));
   const port = await child.receive();

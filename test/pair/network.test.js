@@ -82,7 +82,7 @@ async function talkThrough({ context, connection }, outage) {
   await closeCleanly(connection);
 }
 
-/** Idle and busy connections over both carriers. Each has work pending that only the peer's loss can end. */
+/** Idle and busy connections over both transports. Each has work pending that only the peer's loss can end. */
 async function openDoomed(open, peerTimeout) {
   const doomed = [];
   for (const transport of ['rdma', 'tcp']) {

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { devices } from 'pindown';
-import { OpenDevice } from '../../dist/carriers/rdma/open-device.js';
+import { OpenDevice } from '../../dist/transport/rdma/device/open-device.js';
 import { noNetlink } from '../faults/paths.js';
 import { MiB, host, transfer, withPair } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';

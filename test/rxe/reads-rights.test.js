@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { createContext } from 'pindown';
 import { Device, ProtectionDomain } from 'pindown/verbs';
 import { addon } from '../../dist/binding/addon.js';
-import { OpenDevice } from '../../dist/carriers/rdma/open-device.js';
+import { OpenDevice } from '../../dist/transport/rdma/device/open-device.js';
 import { Registrar } from '../../dist/memory/registrar.js';
 import { transfer } from '../support/connected.js';
 import { BLOCK, readAll, share, watchAnswers } from '../support/exposed.js';

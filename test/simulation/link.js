@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { addon } from '../../dist/binding/addon.js';
 import { ChunkMemory } from '../../dist/memory/chunk-memory.js';
-import { isIntact, sealPacket } from '../../dist/wire/packets.js';
+import { isIntact, addPacketChecksum } from '../../dist/wire/packets.js';
 import { Span } from '../../dist/wire/span.js';
 
 /** One end of a link whose every step is taken by the scheduler. Like an adapter, it touches memory late. */
@@ -34,7 +34,7 @@ export class SimulatedLink {
       next: () => (this.#packetsOut.length < sendSlots ? packet : undefined),
       send: (length, position) => {
         assert.ok(length <= packetSize);
-        sealPacket(addon(), packet, length, epoch, position);
+        addPacketChecksum(addon(), packet, length, epoch, position);
         this.#packetsOut.push(Buffer.from(packet.bytes.subarray(0, length)));
       },
       isIntact: (slot, length, position) => isIntact(addon(), slot, length, epoch, position),

@@ -7,8 +7,8 @@ import { Peer } from '../../dist/control/peer.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
-import { ChunkHasher } from '../../dist/protocol/bulk/hasher.js';
-import { readSettings } from '../../dist/settings.js';
+import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
+import { readSettings } from '../../dist/api/options.js';
 import { FEATURES, VERSIONS } from '../../dist/wire/terms.js';
 import { addon } from '../../dist/binding/addon.js';
 import { SimulatedClock } from './clock.js';
@@ -16,7 +16,7 @@ import { SimulatedDomain } from './domain.js';
 import { SimulatedLink } from './link.js';
 import { seeded } from './random.js';
 
-const MOST_STEPS = 200_000;
+const MAX_STEPS = 200_000;
 /** Timers this near may fire between any two steps. Others fire only when nothing else can happen. */
 const SOON = 250;
 const PEER_TIMEOUT = 3_600_000;
@@ -53,7 +53,7 @@ class End {
       counters: this.counters,
       clock: network.clock,
       hasher: Object.assign(new ChunkHasher(addon, 0), { step: this.random.pick([1, 60_000]) }),
-      rdmaCarrier: () => ({ ports: () => [], build: (negotiation) => this.#build(negotiation) }),
+      rdmaTransport: () => ({ ports: () => [], build: (negotiation) => this.#build(negotiation) }),
       liveness: () => liveness,
     };
     this.control = {
@@ -180,7 +180,7 @@ export class Network {
 
   async settle() {
     for (let steps = 0; await this.step(); steps++)
-      assert.ok(steps < MOST_STEPS, 'the ends never fell silent');
+      assert.ok(steps < MAX_STEPS, 'the ends never fell silent');
   }
 
   /** Destroys whatever is still open, and checks that nothing is held. */

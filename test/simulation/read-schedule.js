@@ -2,11 +2,11 @@
 import assert from 'node:assert/strict';
 import { WatchedBytes } from '../../dist/common/watched-bytes.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
-import { ExposedBytes } from '../../dist/protocol/exposed/exposed-bytes.js';
-import { OpenedExposure } from '../../dist/protocol/exposed/opened.js';
-import { serveExposures } from '../../dist/protocol/exposed/owner.js';
-import { ReadPiece } from '../../dist/protocol/exposed/piece.js';
-import { Reader } from '../../dist/protocol/exposed/reader.js';
+import { ExposedBytes } from '../../dist/protocol/reads/exposed-bytes.js';
+import { OpenedExposure } from '../../dist/protocol/reads/opened.js';
+import { serveExposures } from '../../dist/protocol/reads/owner.js';
+import { ReadPiece } from '../../dist/protocol/reads/piece.js';
+import { Reader } from '../../dist/protocol/reads/reader.js';
 import { pattern } from '../support/pattern.js';
 import { Network, track } from './network.js';
 import { ReadAdapter } from './read-pairs.js';

@@ -1,6 +1,6 @@
 // One seeded story of sends, receives, requests, aborts, closes and faults, and what must be true at its end.
 import assert from 'node:assert/strict';
-import { ByteList } from '../../dist/protocol/bulk/byte-list.js';
+import { ByteList } from '../../dist/protocol/rendezvous/byte-list.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 import { Network, track } from './network.js';
 import { Calls } from './requests.js';

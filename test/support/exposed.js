@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Reader } from '../../dist/protocol/exposed/reader.js';
+import { Reader } from '../../dist/protocol/reads/reader.js';
 import { assertPattern, pattern } from './pattern.js';
 import { blockEventLoop } from './traffic.js';
 

@@ -6,7 +6,7 @@ import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { quoteForShell } from '../../dist/cli/format.js';
+import { quoteForShell } from '../../dist/cli/terminal/format.js';
 import { pindownCommand } from './cli.js';
 
 /** The name by which clients reach it. Only their ssh configuration knows it. */

@@ -4,7 +4,7 @@ import { connect, createServer } from 'node:net';
 import { createContext } from 'pindown';
 import { Handshake } from '../../dist/control/handshake.js';
 import { ControlSocket } from '../../dist/control/control-socket.js';
-import { readSettings } from '../../dist/settings.js';
+import { readSettings } from '../../dist/api/options.js';
 import { host } from './connected.js';
 import { bothWays } from './traffic.js';
 

@@ -1,5 +1,5 @@
-import { codeOf } from '../../errors.js';
-import { greet } from '../../files/greeting.js';
+import { codeOf } from '../../api/errors.js';
+import { greet } from '../../files/protocol/greeting.js';
 import { type Connection, RdmaError } from '../../index.js';
 import { BENCH_PROTOCOL, PAGES_NAME, type Round, buffersFor, keepOutstanding } from './rounds.js';
 

@@ -1,10 +1,10 @@
 import type { Connection, Context } from '../../index.js';
-import { carrierOf, parseAddress, peerOf } from '../address.js';
+import { describeTransport, parseAddress, peerOf } from '../address.js';
 import { type Command, type OptionName, type Options, UsageError } from '../command-line.js';
 import { serve, withContext } from '../endpoint.js';
 import { ExitStatus, statusOfFailure } from '../exit-status.js';
-import { formatBytes, formatNumber } from '../format.js';
-import { describeError, print, printError, printJson } from '../output.js';
+import { formatBytes, formatNumber } from '../terminal/format.js';
+import { describeError, print, printError, printJson } from '../terminal/output.js';
 import { givenSecret } from '../secret.js';
 import { type Measurement, measure } from './client.js';
 import { LARGEST_SIZE } from './rounds.js';
@@ -84,7 +84,7 @@ async function runClient(options: Options, target: string, signal: AbortSignal):
       for await (const result of measure(connection, sizes, duration)) {
         if (results.push(result) === 1 && !options.json) {
           print(
-            `${peer} over ${carrierOf(connection)}, verified. Latency is half a round trip.\n${row(HEADINGS)}`,
+            `${peer} over ${describeTransport(connection)}, verified. Latency is half a round trip.\n${row(HEADINGS)}`,
           );
         }
         if (!options.json) print(rowOf(result));
@@ -107,7 +107,7 @@ async function answerClient(
   try {
     await untilInterrupted(connection, signal, () => answerRounds(connection, context));
     if (json) printJson({ ok: true, peer });
-    else print(`Served ${peer} over ${carrierOf(connection)}.`);
+    else print(`Served ${peer} over ${describeTransport(connection)}.`);
     return ExitStatus.success;
   } catch (error) {
     printError(error);

@@ -6,7 +6,7 @@ export const LARGEST_SIZE = 64 * 1024 * 1024;
 /** What the server exposes its pages as. */
 export const PAGES_NAME = 'pindown-bench';
 
-const MOST_OUTSTANDING = 64;
+const MAX_OUTSTANDING = 64;
 const BYTES_OUTSTANDING = 4 * 1024 * 1024;
 
 const round = shape({
@@ -26,7 +26,7 @@ export function decodeRound(data: Buffer): Round {
 
 /** One buffer for each operation kept outstanding. They are reused, so their registrations are too. */
 export function buffersFor(size: number): [Buffer, Buffer, ...Buffer[]] {
-  const count = Math.min(MOST_OUTSTANDING, Math.floor(BYTES_OUTSTANDING / size));
+  const count = Math.min(MAX_OUTSTANDING, Math.floor(BYTES_OUTSTANDING / size));
   const make = () => randomFillSync(Buffer.allocUnsafeSlow(size));
   return [make(), make(), ...Array.from({ length: count - 2 }, make)];
 }
@@ -38,8 +38,8 @@ export async function keepOutstanding(
   operate: (buffer: Buffer) => Promise<unknown>,
 ): Promise<void> {
   let started = 0;
-  const lane = async (buffer: Buffer) => {
+  const operateOn = async (buffer: Buffer) => {
     while (started++ < count) await operate(buffer);
   };
-  await Promise.all(buffers.map(lane));
+  await Promise.all(buffers.map(operateOn));
 }

@@ -1,4 +1,4 @@
-import { greet } from '../../files/greeting.js';
+import { greet } from '../../files/protocol/greeting.js';
 import type { Connection, Context, Exposure } from '../../index.js';
 import { BENCH_PROTOCOL, PAGES_NAME, buffersFor, decodeRound, keepOutstanding } from './rounds.js';
 

@@ -1,8 +1,8 @@
-import { readSettings } from '../../settings.js';
+import { readSettings } from '../../api/options.js';
 import { parseAddress } from '../address.js';
 import { type Command, UsageError, contextOptions } from '../command-line.js';
 import { ExitStatus } from '../exit-status.js';
-import { print, printJson } from '../output.js';
+import { print, printJson } from '../terminal/output.js';
 import { givenSecret } from '../secret.js';
 import { examine } from './examine.js';
 import { Host } from './host.js';

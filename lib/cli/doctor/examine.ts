@@ -1,12 +1,12 @@
-import { messageOf } from '../../errors.js';
+import { messageOf } from '../../api/errors.js';
 import type { ContextOptions } from '../../index.js';
 import { memlock } from '../../memory/limits.js';
-import { readSettings, type Settings } from '../../settings.js';
+import { readSettings, type Settings } from '../../api/options.js';
 import { addon, missingLibibverbs } from '../../binding/addon.js';
 import { readDevices } from '../../binding/device-list.js';
 import { whyUnsupported } from '../../binding/ports.js';
-import { isAllowed } from '../../carriers/rdma/offers.js';
-import { readDeviceTable } from '../../carriers/rdma/open-device.js';
+import { isAllowed } from '../../transport/rdma/path/offers.js';
+import { readDeviceTable } from '../../transport/rdma/device/open-device.js';
 import { checkDevices, checkPermissions } from './devices.js';
 import { checkChosenPorts, checkTrafficClass } from './fabric.js';
 import { findingsOf, type Finding } from './finding.js';

@@ -1,7 +1,7 @@
-import { offerPorts, ownAddresses } from '../../carriers/rdma/offers.js';
-import type { DeviceTable } from '../../carriers/rdma/open-device.js';
-import { allPaths, comparePaths, nameOfPort, rankPaths } from '../../carriers/rdma/paths.js';
-import type { Settings } from '../../settings.js';
+import { offerPorts, ownAddresses } from '../../transport/rdma/path/offers.js';
+import type { DeviceTable } from '../../transport/rdma/device/open-device.js';
+import { allPaths, comparePaths, nameOfPort, rankPaths } from '../../transport/rdma/path/paths.js';
+import type { Settings } from '../../api/options.js';
 import { findingsOf, type Finding } from './finding.js';
 import { isActive, type Port } from './ports.js';
 

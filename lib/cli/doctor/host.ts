@@ -1,6 +1,6 @@
 import { accessSync, constants, existsSync, readFileSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf } from '../../errors.js';
+import { codeOf } from '../../api/errors.js';
 import type { Setting } from './finding.js';
 
 /** Reads /sys, /proc and /dev under a root. What cannot be read counts as absent. */

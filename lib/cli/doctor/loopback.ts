@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { codeOf, messageOf } from '../../errors.js';
+import { codeOf, messageOf } from '../../api/errors.js';
 import { type Context, type ContextOptions, createContext } from '../../index.js';
-import { formatBytes } from '../format.js';
+import { formatBytes } from '../terminal/format.js';
 import { makeSecret } from '../secret.js';
 import { findingsOf, type Finding } from './finding.js';
 
@@ -30,12 +30,12 @@ export async function checkLoopback(
   interrupt: AbortSignal,
 ): Promise<Finding> {
   const { ok, problem } = findingsOf('loopback');
-  const carrier = options.device ?? 'TCP';
+  const medium = options.device ?? 'TCP';
   const context = createContext(options);
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
   try {
     await exchange(context, AbortSignal.any([interrupt, timeout]));
-    return ok(`${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${carrier}.`);
+    return ok(`${formatBytes(SMALL)} and ${formatBytes(LARGE)} arrived intact over ${medium}.`);
   } catch (error) {
     interrupt.throwIfAborted();
     const reason = timeout.aborted ? `It did not finish in ${TIMEOUT_SECONDS} s.` : messageOf(error);
@@ -46,7 +46,7 @@ export async function checkLoopback(
             advice: "Mend any problem above. Failing that, see the driver's messages:",
             lines: ['sudo dmesg | tail'],
           };
-    return problem(`A transfer over ${carrier} failed. ${reason}`, [fix]);
+    return problem(`A transfer over ${medium} failed. ${reason}`, [fix]);
   } finally {
     await context[Symbol.asyncDispose]();
   }

@@ -1,5 +1,5 @@
 import type { memlock } from '../../memory/limits.js';
-import { formatBytes } from '../format.js';
+import { formatBytes } from '../terminal/format.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const MIB = 1024 * 1024;

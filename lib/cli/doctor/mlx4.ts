@@ -1,4 +1,4 @@
-import { formatBytes } from '../format.js';
+import { formatBytes } from '../terminal/format.js';
 import { findingsOf, type Finding } from './finding.js';
 import type { Host } from './host.js';
 

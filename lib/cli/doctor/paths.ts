@@ -1,10 +1,10 @@
-import type { Offers } from '../../carriers/carrier.js';
-import { explainNoPath } from '../../carriers/rdma/path-search.js';
-import { describeEnd, nameOfPort } from '../../carriers/rdma/paths.js';
-import type { Trial } from '../../carriers/rdma/survey.js';
+import type { Offers } from '../../transport/transport.js';
+import { explainNoPath } from '../../transport/rdma/path/path-search.js';
+import { describeEnd, nameOfPort } from '../../transport/rdma/path/paths.js';
+import type { Trial } from '../../transport/rdma/path/survey.js';
 import { surveyHost } from '../../control/survey-host.js';
-import { codeOf, messageOf } from '../../errors.js';
-import type { Settings } from '../../settings.js';
+import { codeOf, messageOf } from '../../api/errors.js';
+import type { Settings } from '../../api/options.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const TIMEOUT_SECONDS = 60;

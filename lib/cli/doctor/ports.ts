@@ -1,9 +1,9 @@
 import { SocketAddress } from 'node:net';
 import { isLinkLocal } from '../../binding/defaults.js';
 import { FULL_MEMBER, formatKey, rateOf } from '../../binding/ports.js';
-import type { Locality } from '../../carriers/rdma/locality.js';
-import type { DeviceTable } from '../../carriers/rdma/open-device.js';
-import type { Settings } from '../../settings.js';
+import type { Locality } from '../../transport/rdma/device/locality.js';
+import type { DeviceTable } from '../../transport/rdma/device/open-device.js';
+import type { Settings } from '../../api/options.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';
 import type { Host } from './host.js';
 

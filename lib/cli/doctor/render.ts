@@ -1,6 +1,6 @@
-import { formatCount, wrap } from '../format.js';
-import { isTerminal } from '../output.js';
-import { printable } from '../printable.js';
+import { formatCount, wrap } from '../terminal/format.js';
+import { isTerminal } from '../terminal/output.js';
+import { printable } from '../terminal/printable.js';
 import type { Finding, Fix, Setting } from './finding.js';
 
 const SETTING_NAMES = {

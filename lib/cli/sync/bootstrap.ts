@@ -11,7 +11,7 @@ import {
   parseJson,
   shape,
 } from '../../common/schema.js';
-import { bootId } from '../../files/file-system.js';
+import { bootId } from '../../files/fs/file-system.js';
 
 // What the two ends of `pindown sync` say through ssh, as lines of JSON. The far end says hello, gets a
 // request, and answers with where it listens. Then the near end's side stays open, as a sign of life.
@@ -19,7 +19,7 @@ import { bootId } from '../../files/file-system.js';
 /** The version of this exchange. */
 export const BOOTSTRAP_VERSION = 1;
 
-const MOST_ARGUMENTS = 2 ** 20;
+const MAX_ARGUMENTS = 2 ** 20;
 const flag = oneOf(true, false);
 const randomText = matching(/^[0-9a-f]{64}$/);
 
@@ -29,9 +29,9 @@ const request = shape({
   version: oneOf(BOOTSTRAP_VERSION),
   /** The far end's. */
   role: oneOf('sender', 'receiver'),
-  paths: listOf(base64Bytes, MOST_ARGUMENTS),
+  paths: listOf(base64Bytes, MAX_ARGUMENTS),
   job: shape({
-    excludes: listOf(matching(/^[^\u0100-\uffff]*$/), MOST_ARGUMENTS),
+    excludes: listOf(matching(/^[^\u0100-\uffff]*$/), MAX_ARGUMENTS),
     ...{ copyLinks: flag, checksum: flag, deletes: flag, dryRun: flag, listsChanges: flag },
   }),
   /** The flags that hold for both ends. */

@@ -1,5 +1,5 @@
 import { type Command, UsageError, contextOptions, parsePort } from '../command-line.js';
-import { note } from '../output.js';
+import { note } from '../terminal/output.js';
 import { parseRoute } from './locations.js';
 import { RemoteShell, splitCommand } from './remote-shell.js';
 

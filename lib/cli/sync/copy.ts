@@ -1,9 +1,9 @@
 import { Report } from '../../files/report.js';
-import { carrierOf } from '../address.js';
+import { describeTransport } from '../address.js';
 import type { Options } from '../command-line.js';
 import { withContext } from '../endpoint.js';
 import { makeSecret } from '../secret.js';
-import { type Presentation, reportTransfer } from '../transfer.js';
+import { type Presentation, reportTransfer } from '../copy/transfer.js';
 import { type End, type Job, receivingEnd, sendingEnd } from './job.js';
 import type { Route } from './locations.js';
 import { withFarEnd } from './near-end.js';
@@ -58,7 +58,7 @@ export async function copyAlong(
   const end = isPull ? receiver(sources) : await sender(ended.signal);
   const task = { ...remote, paths: isPull ? sources : [destination], job };
   return withFarEnd(shell, task, options, signal, (connection, key) => {
-    const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${carrierOf(connection)}`;
+    const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${describeTransport(connection)}`;
     return reportTransfer(connection, { ...presentation, heading }, (report) =>
       end(connection, { report, signal, key }),
     );

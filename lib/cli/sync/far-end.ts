@@ -1,20 +1,20 @@
 import { createInterface } from 'node:readline';
 import { abortable } from '../../common/abort.js';
-import { expandHome, expandWildcards } from '../../files/sources.js';
+import { expandHome, expandWildcards } from '../../files/send/sources.js';
 import { Report } from '../../files/report.js';
 import { listenAddress, reachableAddresses } from '../address.js';
 import type { Options } from '../command-line.js';
 import { withCopyingContext } from '../endpoint.js';
 import { ExitStatus } from '../exit-status.js';
 import { version } from '../help.js';
-import { describeError, print } from '../output.js';
+import { describeError, print } from '../terminal/output.js';
 import { BOOTSTRAP_VERSION, type SyncRequest, networkIdentity, readLine } from './bootstrap.js';
 import { type End, receivingEnd, sendingEnd } from './job.js';
 import { MARKER } from './remote-shell.js';
 
 /** Milliseconds to wait for the near end to connect. It gives up far sooner, unless its host has died. */
 const PATIENCE = 120_000;
-const MOST_ADDRESSES = 16;
+const MAX_ADDRESSES = 16;
 
 /** On a line of its own, even if a login script left one unfinished. */
 const say = (message: object) => print(`\n${MARKER}${JSON.stringify(message)}`);
@@ -31,7 +31,7 @@ function addressesToTry(listening: string, options: Options): string[] {
   const reachedBySsh = process.env.SSH_CONNECTION?.split(' ')[2];
   // Through a tunnel ssh arrives on loopback, which would lead the near end back to its own host.
   const first = reachedBySsh && !/^(127\.|::1$)/.test(reachedBySsh) ? [reachedBySsh] : [];
-  return [...new Set([...first, ...reachableAddresses(listening, options)])].slice(0, MOST_ADDRESSES);
+  return [...new Set([...first, ...reachableAddresses(listening, options)])].slice(0, MAX_ADDRESSES);
 }
 
 async function serveRequest(request: SyncRequest, signal: AbortSignal): Promise<void> {

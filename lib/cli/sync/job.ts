@@ -1,14 +1,14 @@
 import { fstatSync } from 'node:fs';
-import { protocolError } from '../../errors.js';
-import type { TransferOptions } from '../../files/channel.js';
-import { openDestination } from '../../files/destination.js';
-import { withHeadStart } from '../../files/head-start.js';
+import { protocolError } from '../../api/errors.js';
+import type { TransferOptions } from '../../files/protocol/channel.js';
+import { openDestination } from '../../files/destination/destination.js';
+import { withHeadStart } from '../../files/send/head-start.js';
 import { compileExclusion } from '../../files/patterns.js';
-import { receiveToPipe } from '../../files/pipe-receiver.js';
-import { receiveFiles } from '../../files/receiver.js';
-import { sendFiles } from '../../files/sender.js';
-import { meansContents, sourcesToSync, wasAskedFor } from '../../files/sources.js';
-import { DiskTree, streamTree } from '../../files/walk.js';
+import { receiveToPipe } from '../../files/receive/pipe-receiver.js';
+import { receiveFiles } from '../../files/receive/receiver.js';
+import { sendFiles } from '../../files/send/sender.js';
+import { meansContents, sourcesToSync, wasAskedFor } from '../../files/send/sources.js';
+import { DiskTree, streamTree } from '../../files/send/walk.js';
 import type { Connection } from '../../index.js';
 
 /** What the flags ask of a copy. Both ends know it. */

@@ -3,7 +3,7 @@ import { once, setMaxListeners } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addon } from '../../binding/addon.js';
-import { codeOf, messageOf } from '../../errors.js';
+import { codeOf, messageOf } from '../../api/errors.js';
 import { type Connection, type Context, RdmaError } from '../../index.js';
 import { formatAddress } from '../address.js';
 import { type Options, transportOf } from '../command-line.js';

@@ -3,8 +3,8 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { abortable } from '../../common/abort.js';
 import { UsageError } from '../command-line.js';
-import { note } from '../output.js';
-import { printable } from '../printable.js';
+import { note } from '../terminal/output.js';
+import { printable } from '../terminal/printable.js';
 import type { Login } from './locations.js';
 
 /** Begins each of the far end's lines, which tells them from whatever a login script prints. */

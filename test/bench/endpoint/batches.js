@@ -1,4 +1,4 @@
-// Runs a batch of traffic at both ends at once. A carrier has a method for each kind of traffic, which takes a size,
+// Runs a batch of traffic at both ends at once. A transport has a method for each kind of traffic, which takes a size,
 // prepares its buffers, and returns this end's half as a function of a count. It may have `check` and `close`.
 import { clock, exchange, hear, tell } from './control.js';
 
@@ -19,16 +19,16 @@ function watchTimer() {
 }
 
 export class Batches {
-  #carrier;
+  #transport;
   #prepared = new Map();
 
-  constructor(carrier) {
-    this.#carrier = carrier;
+  constructor(transport) {
+    this.#transport = transport;
   }
 
   async #prepare({ traffic, size }) {
     const key = `${traffic} ${size}`;
-    if (!this.#prepared.has(key)) this.#prepared.set(key, await this.#carrier[traffic](size));
+    if (!this.#prepared.has(key)) this.#prepared.set(key, await this.#transport[traffic](size));
     return this.#prepared.get(key);
   }
 
@@ -57,9 +57,9 @@ export class Batches {
       // An end that has nothing to do is watched until the other has finished.
       await hear();
       tell({ ...outcome, cpu: outcome.cpu() });
-      this.#carrier.check?.();
+      this.#transport.check?.();
     }
-    await this.#carrier.close?.();
+    await this.#transport.close?.();
   }
 
   /** Resolves to the milliseconds until both ends had finished, and to what each end saw. */
@@ -70,12 +70,12 @@ export class Batches {
     const outcome = await finish(run(order.count));
     const near = { ...outcome, cpu: outcome.cpu() };
     const far = await exchange('done');
-    this.#carrier.check?.();
+    this.#transport.check?.();
     return { took: Math.max(near.ended, far.ended) - near.began, near, far };
   }
 
   async end() {
     tell(null);
-    await this.#carrier.close?.();
+    await this.#transport.close?.();
   }
 }

@@ -1,4 +1,4 @@
-// What every carrier's traffic is made of.
+// What every transport's traffic is made of.
 import { depthFor } from '../units.js';
 import { job, serving } from './control.js';
 

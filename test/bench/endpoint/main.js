@@ -1,16 +1,16 @@
 // One end of a Node peer. `main.js JOB` serves, and prints its port. `main.js JOB PORT` drives it: for each line of
 // its input it runs the job's workload, and prints a sample.
 import { createInterface } from 'node:readline';
-import { allocate, checksum } from './carriers/no-link.js';
-import { net } from './carriers/net.js';
-import { pindown } from './carriers/pindown.js';
-import { verbs } from './carriers/verbs.js';
+import { allocate, checksum } from './transports/no-link.js';
+import { net } from './transports/net.js';
+import { pindown } from './transports/pindown.js';
+import { verbs } from './transports/verbs.js';
 import { Batches } from './batches.js';
 import { job, serving } from './control.js';
 import { workloads } from './workloads.js';
 
-const carrier = await { pindown, verbs, net, checksum, allocate }[job.carrier]();
-const batches = new Batches(carrier);
+const transport = await { pindown, verbs, net, checksum, allocate }[job.transport]();
+const batches = new Batches(transport);
 
 if (serving) {
   await batches.serve();

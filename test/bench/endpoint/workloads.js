@@ -76,11 +76,14 @@ async function overtaking(batches) {
   );
 }
 
-async function reads(batches, { warm, timed, batch, footprint, carrier }) {
+async function reads(batches, { warm, timed, batch, footprint, transport }) {
   const size = 64 * KiB;
   const least = footprint / (batch * size);
   const { perSecond, far } = await measure(batches, { traffic: 'reads', size }, { least, warm, timed });
-  return { bandwidth: (perSecond * batch * size) / 1e9, ...(carrier === 'pindown' && { ownerCpu: far.cpu }) };
+  return {
+    bandwidth: (perSecond * batch * size) / 1e9,
+    ...(transport === 'pindown' && { ownerCpu: far.cpu }),
+  };
 }
 
 /** Connections that were busy a moment ago, and now wait for a message. The count is of milliseconds. */

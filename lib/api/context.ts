@@ -1,0 +1,266 @@
+import type { Socket } from 'node:net';
+import { abortable, onAbort } from '../common/abort.js';
+import {
+  checkByteViews,
+  checkBytes,
+  checkInteger,
+  checkOptions,
+  checkSignal,
+  checkText,
+  isResizable,
+} from '../common/arguments.js';
+import { SessionConnection } from './connection.js';
+import { Counters } from '../common/counters.js';
+import { RdmaError, codeOf } from './errors.js';
+import { Exposures } from './exposures.js';
+import { Adapters } from '../transport/rdma/device/adapters.js';
+import { RdmaTransport } from '../transport/rdma/rdma-transport.js';
+import { systemClock } from '../common/clock.js';
+import { PendingConnection, dial } from '../control/connect.js';
+import { Liveness } from '../control/liveness.js';
+import { Peer, type ContextServices } from '../control/peer.js';
+import type { Role } from '../wire/seal.js';
+import { Suspension } from '../control/suspension.js';
+import type { DeviceMemory } from '../memory/device-memory.js';
+import { ChunkHasher } from '../protocol/rendezvous/hasher.js';
+import { serveExposures } from '../protocol/reads/owner.js';
+import { ListeningServer } from './server.js';
+import { MAX_TIMEOUT, readSettings, type Settings } from './options.js';
+import { readStats } from './stats.js';
+import type { Connection, Context, ContextOptions, Exposure, Server, Stats } from './types.js';
+import { addon } from '../binding/addon.js';
+
+const CONNECT_TIMEOUT = 10_000;
+const SUSPEND_TIMEOUT = 600_000;
+
+/** The message never shows the value. */
+function checkSecret(secret: unknown): Uint8Array {
+  if (secret === undefined) return new Uint8Array();
+  if (typeof secret !== 'string' && !(secret instanceof Uint8Array))
+    throw new TypeError('"secret" must be a string or a Uint8Array.');
+  if (secret.length === 0)
+    throw new RangeError('"secret" is empty. Leave it out to go without authentication.');
+  return Buffer.from(secret);
+}
+
+function contextClosed(): RdmaError {
+  return new RdmaError('ERR_RDMA_CLOSED', 'The context is closed. Create a new one.');
+}
+
+class OwningContext implements Context {
+  readonly #settings: Settings;
+  readonly #counters = new Counters();
+  readonly #adapters: Adapters;
+  readonly #suspension: Suspension;
+  readonly #servers = new Set<Server>();
+  readonly #pending = new Set<PendingConnection>();
+  readonly #peers = new Set<Peer>();
+  readonly #services: ContextServices;
+  readonly #exposures = new Exposures(async (exposed) => {
+    // With several devices, each registers it when its first reader comes.
+    if (this.#settings.transport !== 'tcp' && !this.#suspension.resumed)
+      await this.#adapters.only()?.exposureDomain()?.memory.keysOf(exposed);
+  });
+  #warned = false;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: unknown) {
+    const settings = (this.#settings = readSettings(options));
+    this.#adapters = new Adapters(settings, this.#counters);
+    this.#suspension = new Suspension(this.#peers, this.#adapters);
+    this.#services = {
+      settings,
+      counters: this.#counters,
+      clock: systemClock,
+      hasher: new ChunkHasher(addon, settings.checksumThreads),
+      get platform() {
+        return addon();
+      },
+      rdmaTransport: ({ socket }, rebuild) => new RdmaTransport(this.#adapters, socket, rebuild),
+      liveness: ({ socket }, { peerTimeout }) =>
+        new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
+      fellBack: (reason) => this.#warnOfFallback(reason),
+    };
+  }
+
+  async listen(options: unknown): Promise<Server> {
+    const checked = checkOptions(options, ['host', 'port', 'secret']);
+    const host = checked.host === undefined ? undefined : checkText(checked.host, 'host');
+    const port = checkInteger(checked.port, 'port', 0, 65535);
+    const secret = checkSecret(checked.secret);
+    while (this.#suspension.resumed) await this.#suspension.resumed;
+    this.#checkUsable();
+    const server = new ListeningServer(
+      (socket) => this.#open(socket, 'listener', secret),
+      () => this.#servers.delete(server),
+    );
+    await server.listen(host, port);
+    this.#servers.add(server);
+    if (this.#closing === undefined) return server;
+    await server.close();
+    throw contextClosed();
+  }
+
+  async connect(options: unknown): Promise<Connection> {
+    const checked = checkOptions(options, ['host', 'port', 'secret', 'timeout', 'signal']);
+    const host = checkText(checked.host, 'host');
+    const port = checkInteger(checked.port, 'port', 1, 65535);
+    const secret = checkSecret(checked.secret);
+    const timeout =
+      checked.timeout === undefined
+        ? CONNECT_TIMEOUT
+        : checkInteger(checked.timeout, 'timeout', 1, MAX_TIMEOUT);
+    const signal = checkSignal(checked.signal);
+    while (this.#suspension.resumed) await abortable(this.#suspension.resumed, signal);
+    this.#checkUsable();
+    const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
+    return new SessionConnection(await dial({ host, port }, timeout, signal, open));
+  }
+
+  async pin(bytes: unknown): Promise<Disposable> {
+    const views = checkByteViews(bytes, 'bytes');
+    if (isResizable(views[0].buffer)) {
+      throw new TypeError(
+        '"bytes" is resizable, so its pages can change and it is always copied. Pin a buffer of fixed length.',
+      );
+    }
+    this.#adapters.budget.refresh();
+    this.#memoriesToPin();
+    return this.#adapters.pins.pin(views, () => this.#memoriesToPin());
+  }
+
+  async expose(name: unknown, bytes: unknown, options?: unknown): Promise<Exposure> {
+    this.#checkOpen();
+    const exposure = await this.#exposures.expose(name, bytes, options);
+    this.#checkOpen();
+    return exposure;
+  }
+
+  evict(bytes?: unknown): void {
+    const buffer = bytes === undefined ? undefined : checkBytes(bytes, 'bytes').buffer;
+    for (const { cache, pool } of this.#adapters.memories) {
+      cache.evict(buffer);
+      if (buffer === undefined) pool.empty();
+    }
+  }
+
+  async suspend(options?: unknown): Promise<void> {
+    const { timeout = SUSPEND_TIMEOUT, signal } = checkOptions(options, ['timeout', 'signal']);
+    const checked = [checkInteger(timeout, 'timeout', 1, MAX_TIMEOUT), checkSignal(signal)] as const;
+    this.#checkOpen();
+    await this.#suspension.suspend(...checked);
+  }
+
+  async resume(): Promise<void> {
+    this.#checkOpen();
+    await this.#suspension.resume();
+  }
+
+  stats(): Stats {
+    return readStats(this.#counters, this.#adapters);
+  }
+
+  async close(options?: unknown): Promise<void> {
+    const { signal } = checkOptions(options, ['signal']);
+    if (signal instanceof AbortSignal && signal.aborted) await this[Symbol.asyncDispose]();
+    const checked = checkSignal(signal);
+    const stop = onAbort(checked, () => this.#destroyConnections());
+    try {
+      await (this.#closing ??= this.#closeAll());
+    } finally {
+      stop();
+      checked?.throwIfAborted();
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.#destroyConnections();
+    await Promise.allSettled([(this.#closing ??= this.#closeAll())]);
+  }
+
+  async #closeAll(): Promise<void> {
+    for (const pending of this.#pending) pending.cancel(contextClosed());
+    const unfinished = [
+      ...Array.from(this.#servers, (server) => server.close()),
+      ...Array.from(this.#pending, ({ result }) => result),
+    ];
+    const closes = Promise.allSettled(
+      Array.from(this.#peers, ({ session, control, supervisor }) => {
+        // One that is still connecting has been cancelled, and has nothing to deliver.
+        if (supervisor.transport === undefined) session.destroy();
+        return session.close().finally(() => control.closed);
+      }),
+    );
+    // Connections need their links to flush.
+    this.#suspension.resume().catch(() => this.#destroyConnections());
+    await Promise.allSettled(unfinished);
+    const failure = (await closes).find((result) => result.status === 'rejected');
+    await this.#exposures.closeAll();
+    this.#suspension.end();
+    this.#services.hasher.close();
+    this.#adapters.close();
+    await this.#adapters.closed();
+    if (failure !== undefined) throw failure.reason;
+  }
+
+  #destroyConnections(): void {
+    for (const { session } of this.#peers) session.destroy();
+  }
+
+  #checkOpen(): void {
+    if (this.#closing !== undefined) throw contextClosed();
+  }
+
+  #checkUsable(): void {
+    this.#checkOpen();
+    if (this.#settings.transport === 'rdma') this.#adapters.ports();
+    else addon();
+  }
+
+  #open(socket: Socket, role: Role, secret: Uint8Array): PendingConnection {
+    const pending = new PendingConnection(socket, role, this.#settings, secret, (control, agreement) => {
+      const peer = new Peer(this.#services, control, agreement);
+      serveExposures(peer.session, this.#exposures);
+      this.#peers.add(peer);
+      void control.closed.then(() => this.#peers.delete(peer));
+      this.#suspension.start(peer);
+      return peer;
+    });
+    const forget = () => this.#pending.delete(pending);
+    this.#pending.add(pending);
+    pending.result.then(forget, forget);
+    return pending;
+  }
+
+  /** The devices in use, or else the likeliest one. Over TCP there is nothing to register. */
+  #memoriesToPin(): DeviceMemory[] {
+    this.#checkOpen();
+    if (this.#suspension.resumed)
+      throw new RdmaError(
+        'ERR_RDMA_PIN_LIMIT',
+        'Nothing can be pinned while suspended. Call resume() first.',
+      );
+    const { transport } = this.#settings;
+    const adapters = this.#adapters;
+    if (transport === 'tcp' || adapters.memories.length > 0) return adapters.memories;
+    try {
+      return [adapters.get(adapters.likeliest()).memory];
+    } catch (error) {
+      if (transport === 'auto' && codeOf(error) === 'ERR_RDMA_NO_DEVICE') return [];
+      throw error;
+    }
+  }
+
+  #warnOfFallback(reason: string): void {
+    if (!this.#warned)
+      process.emitWarning(`pindown is using TCP instead of RDMA: ${reason}`, {
+        code: 'PINDOWN_TCP_FALLBACK',
+      });
+    this.#warned = true;
+  }
+}
+
+/** A context owns connections and pinned memory. It opens nothing until it is used. */
+export function createContext(options?: ContextOptions): Context {
+  return new OwningContext(options);
+}

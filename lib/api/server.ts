@@ -1,0 +1,105 @@
+import { once } from 'node:events';
+import { createServer, type AddressInfo, type Socket } from 'node:net';
+import { checkOptions, checkSignal } from '../common/arguments.js';
+import { report } from '../common/diagnostics.js';
+import { SessionConnection } from './connection.js';
+import { RdmaError, codeOf, messageOf } from './errors.js';
+import { iterate } from '../common/iterate.js';
+import { AcceptQueue } from '../control/accept-queue.js';
+import { Admission } from '../control/admission.js';
+import type { PendingConnection } from '../control/connect.js';
+import type { Connection, Server } from './types.js';
+
+/** The kernel's queue of new sockets. With Node's 511, the rest of a herd must send its first packet again. */
+const BACKLOG = 4096;
+
+function explain(cause: unknown, remedy: string): string {
+  const code = codeOf(cause);
+  if (code === 'EMFILE') remedy = 'Close some files or connections, or raise the limit with `ulimit -n`.';
+  if (code === 'ENFILE') remedy = "Raise the host's limit on open files, fs.file-max.";
+  return `${messageOf(cause)}. ${remedy}`;
+}
+
+/** Listens on TCP, and hands out the connections whose handshakes succeed. */
+export class ListeningServer implements Server {
+  readonly #open: (socket: Socket) => PendingConnection;
+  readonly #onClose: () => void;
+  readonly #listener = createServer((socket) => this.#greet(socket));
+  readonly #admission = new Admission();
+  readonly #queue = new AcceptQueue();
+  #address: AddressInfo = { address: '', family: '', port: 0 };
+  #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
+
+  /** `open` starts the handshake on a new socket. */
+  constructor(open: (socket: Socket) => PendingConnection, onClose: () => void) {
+    this.#open = open;
+    this.#onClose = onClose;
+  }
+
+  async listen(host: string | undefined, port: number): Promise<void> {
+    try {
+      await once(this.#listener.listen({ host, port, backlog: BACKLOG }), 'listening');
+    } catch (cause) {
+      const why = explain(cause, 'Choose a free port, and an address of this host.');
+      throw new RdmaError('ERR_RDMA_CONNECT', `Could not listen on port ${port}: ${why}`, { cause });
+    }
+    this.#address = this.#listener.address() as AddressInfo;
+    // A failed accept, as when descriptors run out, costs one dialer its try and leaves the server listening.
+    this.#listener.on('error', (cause) => {
+      const error = new RdmaError('ERR_RDMA_CONNECT', explain(cause, 'The dialer may try again.'), { cause });
+      report('refuse', { remoteAddress: undefined, remotePort: undefined }, error);
+    });
+  }
+
+  address(): AddressInfo {
+    return { ...this.#address };
+  }
+
+  async accept(options?: unknown): Promise<Connection> {
+    const signal = checkSignal(checkOptions(options, ['signal']).signal);
+    if (this.#end !== undefined) throw this.#end.error;
+    return this.#queue.accept(signal);
+  }
+
+  async close(): Promise<void> {
+    if (this.#end === undefined) {
+      const error = new RdmaError('ERR_RDMA_CLOSED', 'The server is closed. Call listen() for a new one.');
+      // Its callback would wait for the accepted connections, which live on.
+      this.#listener.close();
+      this.#onClose();
+      const leftovers = [
+        ...this.#admission.cancel(error),
+        ...this.#queue.close(error).map((connection) => connection[Symbol.asyncDispose]()),
+      ];
+      this.#end = { error, closed: Promise.allSettled(leftovers) };
+    }
+    await this.#end.closed;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  [Symbol.asyncIterator](): AsyncIterableIterator<Connection> {
+    return iterate(
+      () => this.accept(),
+      (error) => error === this.#end?.error,
+    );
+  }
+
+  #greet(socket: Socket): void {
+    const obstacle =
+      this.#queue.makeRoom() ??
+      (this.#admission.makeRoom() ? undefined : 'too many handshakes are under way');
+    if (obstacle !== undefined) {
+      report('refuse', socket, new RdmaError('ERR_RDMA_CONNECT', obstacle));
+      socket.destroy();
+      return;
+    }
+    this.#admission.add(socket, this.#open(socket), (peer) => {
+      const connection = new SessionConnection(peer);
+      if (this.#end === undefined) this.#queue.offer(connection, peer.settings.maxUnreceived);
+      else connection.destroy();
+    });
+  }
+}

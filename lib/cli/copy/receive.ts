@@ -1,0 +1,45 @@
+import { setMaxListeners } from 'node:events';
+import { openReceivingFolder } from '../../files/destination/destination.js';
+import { receiveFiles } from '../../files/receive/receiver.js';
+import { describeTransport, peerOf } from '../address.js';
+import { type Command, UsageError } from '../command-line.js';
+import { FOR_COPYING, serve } from '../endpoint.js';
+import { givenSecret, makeSecret } from '../secret.js';
+import { reportTransfer } from './transfer.js';
+
+const SENDERS_AT_ONCE = 16;
+
+/** `pindown receive`. */
+export const receive: Command = {
+  name: 'receive',
+  operands: 'DIR',
+  summary: 'take files from senders into DIR',
+  details: `Takes files from "pindown send" into DIR, which is made if it is missing. A file
+gets its name only when it is whole, verified and synced. Without a secret in
+PINDOWN_SECRET or a file, it makes one and prints it.`,
+  options: ['host', 'port', 'once', 'overwrite', 'secret-file'],
+
+  async run(options, [directory, ...extra], signal) {
+    if (!directory || extra.length > 0) throw new UsageError('"pindown receive" needs exactly one folder.');
+    const openFolder = () =>
+      openReceivingFolder(directory, { existing: options.overwrite ? 'replace' : 'keep' });
+    const open = async () => ({ root: await openFolder() });
+    const secret = (await givenSecret(options)) ?? makeSecret();
+    const shownSecret = typeof secret === 'string' ? secret : '...';
+    setMaxListeners(SENDERS_AT_ONCE + 1, signal);
+    return serve(options, signal, {
+      secret,
+      tuning: FOR_COPYING,
+      peersAtOnce: SENDERS_AT_ONCE,
+      // Find out now, and not when the first sender comes, if the folder is unusable.
+      prepare: async () => (await openFolder()).close(),
+      invitation: (target) => `PINDOWN_SECRET=${shownSecret} pindown send ${target} PATH...`,
+      handle(connection) {
+        const heading = `Received from ${peerOf(connection)} over ${describeTransport(connection)}`;
+        return reportTransfer(connection, { ...options, heading }, (report) =>
+          receiveFiles(connection, { open, report, signal }),
+        );
+      },
+    });
+  },
+};

@@ -1,0 +1,102 @@
+import { isUtf8 } from 'node:buffer';
+import type { TransferRecord } from '../../files/protocol/records.js';
+import { type Arrived, type Notice, Report } from '../../files/report.js';
+import type { Connection } from '../../index.js';
+import { peerOf } from '../address.js';
+import type { Options } from '../command-line.js';
+import { ExitStatus, statusOfFailure } from '../exit-status.js';
+import { formatBytes, formatCount, formatNumber } from '../terminal/format.js';
+import { describeError, note, print, printError } from '../terminal/output.js';
+import { printable, printablePath } from '../terminal/printable.js';
+import { ProgressDisplay } from '../terminal/progress.js';
+
+const display = new ProgressDisplay();
+
+/** How to show a transfer. */
+export interface Presentation extends Pick<Options, 'json' | 'quiet' | 'dry-run'> {
+  /** Begins the summary, such as "Sent to node7 over mlx5_0". */
+  heading: string;
+  /** Standard output carries a file, so the results go to standard error. */
+  outputIsData?: boolean;
+}
+
+function show(notice: Notice, { json, quiet, outputIsData }: Presentation): void {
+  if (notice.kind === 'problem') {
+    note(`pindown: ${notice.outcome} "${printablePath(notice.path)}": ${printable(notice.reason)}`);
+  } else if (notice.kind === 'change') {
+    (json || outputIsData ? note : print)(
+      `${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}`,
+    );
+  } else if (!quiet) {
+    note(`pindown: warning: ${printable(notice.text)}`);
+  }
+}
+
+function describeProblem({ outcome, path, reason }: TransferRecord<'problem'>): object {
+  const pathBase64 = isUtf8(path) ? undefined : path.toString('base64');
+  return { outcome, path: path.toString(), pathBase64, reason };
+}
+
+function summarize(presentation: Presentation, arrived: Arrived, report: Report, seconds: number): string {
+  const { files, folders, links, bytes, identical, deleted = 0 } = arrived;
+  const entries = [formatCount(files, 'file')];
+  if (folders > 0) entries.push(formatCount(folders, 'folder'));
+  if (links > 0) entries.push(formatCount(links, 'link'));
+  const others = Object.entries({ 'already there': identical, deleted, ...report.problemCounts })
+    .filter(([, count]) => count > 0)
+    .map(([label, count]) => `${formatNumber(count)} ${label}`);
+  if (presentation['dry-run']) {
+    return [`Dry run, nothing changed: ${[...entries, formatBytes(bytes)].join(', ')}`, ...others].join('; ');
+  }
+  // Holes, and what an earlier run left, would otherwise make the rate look better than the network.
+  if (report.bytesSent < bytes) others.unshift(`only ${formatBytes(report.bytesSent)} had to be sent`);
+  const speed = `${formatBytes(bytes)} in ${seconds.toFixed(1)} s (${formatBytes(bytes / seconds)}/s)`;
+  return [`${presentation.heading}: ${[...entries, speed].join(', ')}`, ...others].join('; ');
+}
+
+function statusOf({ problemCounts: { kept, skipped, failed } }: Report): number {
+  if (failed > 0) return ExitStatus.failure;
+  return kept + skipped > 0 ? ExitStatus.incomplete : ExitStatus.success;
+}
+
+/**
+ * Runs one end of a transfer, shows its progress and outcome, and resolves to its exit status. A copy within
+ * this process has no `connection` to speak of.
+ */
+export async function reportTransfer(
+  connection: Connection | undefined,
+  presentation: Presentation,
+  transfer: (report: Report) => Promise<void>,
+): Promise<number> {
+  const report = new Report((notice) => show(notice, presentation));
+  const peer = connection && peerOf(connection);
+  const start = performance.now();
+  let status: number;
+  let error: object | undefined;
+  try {
+    await (presentation.quiet ? transfer(report) : display.during(report, () => transfer(report)));
+    status = statusOf(report);
+  } catch (failure) {
+    status = statusOfFailure(failure);
+    const { message } = (error = describeError(failure));
+    printError(`The ${peer ? `transfer with ${peer}` : 'copy'} did not finish. ${message}`);
+  }
+  const seconds = (performance.now() - start) / 1000;
+  const output = presentation.outputIsData ? note : print;
+  if (presentation.json) {
+    const { transport, device } = connection?.info ?? {};
+    const { files, folders, links, bytes, identical, deleted } = report.arrived ?? {};
+    const result = {
+      ...{ ok: status === ExitStatus.success, peer, transport, device, seconds },
+      ...{ files, folders, links, bytes, bytesSent: report.bytesSent, identical, deleted },
+      ...report.problemCounts,
+      problems: report.problems.map(describeProblem),
+      warnings: report.warnings.length > 0 ? report.warnings : undefined,
+      error,
+    };
+    output(printable(JSON.stringify(result)));
+  } else if (report.arrived && !error && !presentation.quiet) {
+    output(summarize(presentation, report.arrived, report, seconds));
+  }
+  return status;
+}

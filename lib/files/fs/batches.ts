@@ -1,0 +1,78 @@
+import { addon } from '../../binding/addon.js';
+import { asLatin1, fromLatin1 } from './file-system.js';
+import { type FileFacts, FileTable } from '../protocol/file-table.js';
+
+// For a small file, Node's own calls cost several times what the kernel does. These make the calls for many
+// files in one trip through the thread pool. They handle only regular files to which nothing unusual happens,
+// and leave any other for the caller to take by itself. Paths that are text are in Latin-1.
+
+/** Files in one trip. Several trips run at once, which hides a network file system's round trips. */
+const STATS_IN_TRIP = 128;
+export const FILES_IN_TRIP = 16;
+
+/** A small file in memory. */
+export interface LoadedFile {
+  facts: FileFacts;
+  content: Buffer;
+}
+
+const pack = (paths: readonly string[]) => fromLatin1(paths.join('\0'));
+
+function inTrips<Item, Result>(
+  items: readonly Item[],
+  size: number,
+  trip: (items: Item[], start: number) => Promise<Result>,
+): Promise<Result[]> {
+  const trips = [];
+  for (let start = 0; start < items.length; start += size)
+    trips.push(trip(items.slice(start, start + size), start));
+  return Promise.all(trips);
+}
+
+/** Looks at the `names` in a folder, which is given by its descriptor, or by its path with a final slash. */
+export async function statFiles(folder: number | string, names: readonly string[], followsLinks: boolean) {
+  const [descriptor, prefix] = typeof folder === 'number' ? [folder, ''] : [undefined, folder];
+  const table = FileTable.ofLength(names.length);
+  await inTrips(names, STATS_IN_TRIP, async (some, start) => {
+    const paths = fromLatin1(prefix + some.join(`\0${prefix}`));
+    const { cells } = FileTable.ofLength(some.length);
+    table.put(start, new FileTable(await addon().statFiles(paths, cells, descriptor, followsLinks)));
+  });
+  return table;
+}
+
+/** Reads each file that still has its size, and does not change meanwhile. */
+export async function readFiles(
+  files: readonly { path: Buffer; record: FileFacts }[],
+  followsLinks: boolean,
+) {
+  const trips = await inTrips(files, FILES_IN_TRIP, async (some): Promise<(LoadedFile | undefined)[]> => {
+    const paths = pack(some.map(({ path }) => asLatin1(path)));
+    const expected = some.map(({ record }) => record);
+    // The addon cannot hold an empty buffer.
+    const content = Buffer.allocUnsafeSlow(expected.reduce((sum, { size }) => sum + size, 1));
+    const { cells } = FileTable.of(expected);
+    const read = new FileTable(await addon().readFiles(paths, cells, undefined, followsLinks, content));
+    let end = 0;
+    return expected.map(({ size }, row) => {
+      end += size;
+      return read.has(row) ? { facts: read.at(row), content: content.subarray(end - size, end) } : undefined;
+    });
+  });
+  return trips.flat();
+}
+
+/**
+ * Writes each file under its temporary name in the descriptor `folder`, syncs it, and renames it. Resolves to
+ * which succeeded, and leaves nothing of the others. It holds a descriptor for each.
+ */
+export async function writeFiles(
+  folder: number,
+  files: readonly (LoadedFile & { temporary: string; name: string })[],
+): Promise<boolean[]> {
+  const paths = pack(files.map(({ temporary, name }) => `${temporary}\0${name}`));
+  const { cells } = FileTable.of(files.map(({ facts }) => facts));
+  const content = Buffer.concat([...files.map((file) => file.content), Buffer.of(0)]);
+  const written = new FileTable(await addon().writeFiles(paths, cells, folder, content));
+  return files.map((_, row) => written.has(row));
+}

@@ -1,0 +1,104 @@
+import { setMaxListeners } from 'node:events';
+import { MAX_TEXT } from '../../common/schema.js';
+import { messageOf } from '../../api/errors.js';
+import type { Connection } from '../../index.js';
+import { LaneCipher, SEAL_SIZE } from './cipher.js';
+import { greet } from './greeting.js';
+import { FILE_PROTOCOL, Tag } from './records.js';
+import type { Report } from '../report.js';
+
+/** Milliseconds that a stop waits for the peer. */
+const GRACE = 3000;
+
+const ignore = () => undefined;
+
+/** What both ends of a transfer take. */
+export interface TransferOptions {
+  report: Report;
+  signal: AbortSignal;
+  /** Seals everything but the greeting. It must be random, and serve one transfer only. */
+  key?: Buffer | undefined;
+  /** Refuses a peer that speaks only version 1. */
+  needsListing?: boolean | undefined;
+}
+
+/** A connection that carries one transfer, and ends it so that both ends know why. */
+export class FileChannel {
+  readonly connection: Connection;
+  /** The version of the file protocol that the two ends agreed on. */
+  version = 1;
+  readonly #role: 'sender' | 'receiver';
+  readonly #peer: 'sender' | 'receiver';
+  readonly #options: TransferOptions;
+  readonly #stopping = new AbortController();
+  /** Aborts with the first cause of failure. */
+  readonly stopped: AbortSignal = this.#stopping.signal;
+  #peerReason: Promise<string | undefined> | undefined;
+  #deadline: NodeJS.Timeout | undefined;
+
+  constructor(connection: Connection, role: 'sender' | 'receiver', options: TransferOptions) {
+    this.connection = connection;
+    this.#role = role;
+    this.#peer = role === 'sender' ? 'receiver' : 'sender';
+    this.#options = options;
+    // Each file that is resumed adds a listener, which lasts only as long as the transfer.
+    setMaxListeners(0, this.stopped);
+  }
+
+  /** Greets the peer, does `work`, and ends the connection. Rejects with the first cause of failure. */
+  async run(work: () => Promise<void>): Promise<void> {
+    const { signal, key, needsListing } = this.#options;
+    const interrupt = () => this.stop(signal.reason);
+    signal.addEventListener('abort', interrupt);
+    try {
+      const counterpart = this.#peer === 'sender' ? 'pindown send' : 'pindown receive';
+      const version = key || needsListing ? 2 : FILE_PROTOCOL.version;
+      const greeted = greet(this.connection, { ...FILE_PROTOCOL, version, counterpart });
+      if (signal.aborted) interrupt();
+      this.version = await greeted;
+      this.#peerReason = this.#awaitStop();
+      await work();
+      // The outcome is settled by now, so a close that fails changes nothing.
+      await this.connection.close().catch(ignore);
+    } catch (error) {
+      this.stop(error);
+      const peerReason = await this.#peerReason;
+      if (signal.aborted) throw signal.reason;
+      if (peerReason === undefined) throw this.stopped.reason;
+      throw new Error(`The ${this.#peer} stopped: ${peerReason}`, { cause: error });
+    } finally {
+      signal.removeEventListener('abort', interrupt);
+      clearTimeout(this.#deadline);
+      this.connection.destroy();
+    }
+  }
+
+  /** Tells the peer why. It then destroys the connection, which releases whatever waits here. */
+  stop(error: unknown): void {
+    if (this.stopped.aborted) return;
+    this.#stopping.abort(error);
+    const cipher = this.cipherFor('outgoing', Tag.stop);
+    const reason = Buffer.from(messageOf(error).slice(0, MAX_TEXT) + ' '.repeat(cipher ? SEAL_SIZE : 0));
+    const send = () => this.connection.send(reason, { tag: Tag.stop });
+    (cipher ? cipher.seal(reason).then(send) : send()).catch(ignore);
+    this.#deadline = setTimeout(() => this.connection.destroy(), GRACE).unref();
+  }
+
+  /** Undefined unless the transfer is sealed. Take each lane's only once, since it counts messages. */
+  cipherFor(direction: 'outgoing' | 'incoming', tag: number): LaneCipher | undefined {
+    const { key } = this.#options;
+    return key && new LaneCipher(key, `${direction === 'outgoing' ? this.#role : this.#peer} ${tag}`);
+  }
+
+  /** Posted before any other receive, so that a stop comes here and not to one that takes any tag. */
+  async #awaitStop(): Promise<string | undefined> {
+    try {
+      const into = Buffer.alloc(4 * MAX_TEXT + SEAL_SIZE);
+      const { data } = await this.connection.receive({ tag: Tag.stop, into });
+      this.connection.destroy();
+      return ((await this.cipherFor('incoming', Tag.stop)?.open(Promise.resolve(data))) ?? data).toString();
+    } catch {
+      return undefined;
+    }
+  }
+}

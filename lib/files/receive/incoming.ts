@@ -1,0 +1,118 @@
+import { protocolError } from '../../api/errors.js';
+import type { LoadedFile } from '../fs/batches.js';
+import type { FileChannel } from '../protocol/channel.js';
+import { FileTable } from '../protocol/file-table.js';
+import { type RecordStreamItem, RecordStreamReader, maxContent } from '../protocol/record-streams.js';
+import {
+  type FilePiece,
+  MAX_BUNDLED,
+  SMALL_FILE,
+  Tag,
+  type TransferRecord,
+  checkFacts,
+  outOfTurn,
+} from '../protocol/records.js';
+import type { Report } from '../report.js';
+
+/** The sender gave up on a file, and reports why itself. */
+export class Abandoned extends Error {}
+
+/** The receiver's side of the content lane. It checks that each record and piece comes in its turn. */
+export class Incoming {
+  readonly #lane: RecordStreamReader;
+  readonly #version: number;
+  readonly #report: Report;
+  /** Bytes still to come of the current file: Infinity for a pipe, and unset between files. */
+  #remaining: number | undefined;
+  /** Bytes of the current file so far. */
+  size = 0;
+
+  constructor(channel: FileChannel, report: Report) {
+    this.#lane = new RecordStreamReader(channel, Tag.content);
+    this.#version = channel.version;
+    this.#report = report;
+  }
+
+  get isInFile(): boolean {
+    return this.#remaining !== undefined;
+  }
+
+  /** The next record, after whatever is left of the current file. */
+  async nextRecord(): Promise<TransferRecord> {
+    while (this.isInFile) await this.#nextPiece();
+    const next = await this.#next();
+    if (Buffer.isBuffer(next)) throw outOfTurn(next);
+    if (next.kind === 'file') {
+      this.#remaining = next.isStream ? Infinity : next.size;
+      this.size = 0;
+    }
+    return next;
+  }
+
+  /** The current file's pieces, each valid until the next is taken. Throws Abandoned unless it is whole. */
+  async *content(): AsyncGenerator<FilePiece> {
+    for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
+      if (piece === 'abandoned') throw new Abandoned();
+      yield piece;
+    }
+  }
+
+  /** A copy of all of the current file, which must be small. Undefined if the sender gave up on it. */
+  async load(): Promise<FilePiece[] | undefined> {
+    const copies = [];
+    for (let piece; (piece = await this.#nextPiece()) !== 'whole';) {
+      if (piece === 'abandoned') return undefined;
+      copies.push(Buffer.isBuffer(piece) ? Buffer.from(piece) : piece);
+    }
+    return copies;
+  }
+
+  /** Copies of the files of the bundle whose record has just come. */
+  async unbundle({ facts }: TransferRecord<'bundle'>): Promise<LoadedFile[]> {
+    const table = FileTable.fromBytes(facts, MAX_BUNDLED);
+    const files = Array.from({ length: table.length }, (_, row) => checkFacts(table.at(row), 'file'));
+    const total = files.reduce((sum, { size }) => sum + size, 0);
+    const next = total === 0 ? Buffer.of() : await this.#next();
+    if (!Buffer.isBuffer(next) || next.length !== total || files.some(({ size }) => size > SMALL_FILE))
+      throw protocolError('a bundle does not hold the small files that it lists');
+    this.#report.progress.files += files.length;
+    this.#report.progress.bytes += total;
+    this.#report.bytesSent += total;
+    const copy = Buffer.from(next);
+    let end = 0;
+    return files.map((file) => ({ facts: file, content: copy.subarray(end, (end += file.size)) }));
+  }
+
+  async #nextPiece(): Promise<FilePiece | 'whole' | 'abandoned'> {
+    const next = await this.#next();
+    const remaining = this.#remaining ?? 0;
+    const { progress } = this.#report;
+    if (Buffer.isBuffer(next) || (this.#version > 1 && (next.kind === 'hole' || next.kind === 'keep'))) {
+      const due = Math.min(remaining, maxContent(this.#version));
+      if (due === 0 || next.length > due || (this.#version === 1 && next.length < due)) {
+        throw protocolError(`${next.length} bytes of a file came where ${due} were due`);
+      }
+      this.#remaining = remaining - next.length;
+      this.size += next.length;
+      progress.bytes += next.length;
+      if (Buffer.isBuffer(next)) this.#report.bytesSent += next.length;
+      return next;
+    }
+    const missing = remaining === Infinity ? 0 : remaining;
+    if (next.kind !== 'abandoned' && (next.kind !== 'whole' || missing > 0)) {
+      throw protocolError(`"${next.kind}" came in a file, with ${missing} bytes still due`);
+    }
+    this.#remaining = undefined;
+    progress.files++;
+    progress.bytes += missing;
+    return next.kind;
+  }
+
+  async #next(): Promise<RecordStreamItem> {
+    for (;;) {
+      const item = await this.#lane.next();
+      if (Buffer.isBuffer(item) || item.kind !== 'totals') return item;
+      this.#report.totals = item;
+    }
+  }
+}

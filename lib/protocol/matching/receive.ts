@@ -1,0 +1,117 @@
+import { Buffer } from 'node:buffer';
+import { bufferChanged, stillHas } from '../../common/watched-bytes.js';
+import { RdmaError } from '../../api/errors.js';
+import type { Message } from '../../api/types.js';
+import { Channel } from '../../wire/frames.js';
+import type { Span } from '../../wire/span.js';
+import { ByteList } from '../rendezvous/byte-list.js';
+import type { IndexNode, Keyed } from './matcher.js';
+
+/** Where a receive puts its message: one buffer, several in turn, or else a new one. */
+export type Destination = Uint8Array | ByteList | undefined;
+
+/** The message of a receive into several buffers. */
+export interface Scattered {
+  tag: number;
+  size: number;
+}
+
+/** Buffer's own `subarray` takes any byte view, at a fraction of the cost of `Buffer.from`. */
+export function asBuffer(bytes: Uint8Array, length: number): Buffer {
+  if (bytes.length === length && bytes instanceof Buffer) return bytes;
+  return (Buffer.prototype as Buffer).subarray.call(bytes, 0, length);
+}
+
+/** Copies a small message to the start of `into`, or else to a new buffer. */
+export function copyOut(span: Span, start: number, size: number, into: Uint8Array | undefined): Buffer {
+  // A pooled allocation would let the application detach other messages along with this one.
+  const target = into ?? Buffer.allocUnsafeSlow(size);
+  span.copyTo(start, target, 0, size);
+  return asBuffer(target, size);
+}
+
+/** A receive that could not be finished at once. */
+export class Receive implements Keyed<Receive> {
+  previous: Receive | undefined = undefined;
+  next: Receive | undefined = undefined;
+  indexNode: IndexNode<Receive> | undefined = undefined;
+  order = 0;
+  readonly channel: Channel;
+  /** The tag that it takes, or `ANY_TAG`. */
+  readonly key: number;
+  into: Destination;
+  /** The most bytes that it takes. */
+  room: number;
+  /** The request that its message makes or answers. */
+  id = -1;
+  /** The number of the large message that is on its way into it, or -1. */
+  number = -1;
+  /** Set once the receive is to end without a message. */
+  cancellation: { reason: unknown } | undefined = undefined;
+  stopWatching: (() => void) | undefined = undefined;
+  readonly #resolve: (message: never, receive: Receive) => void;
+  readonly #reject: (reason: unknown, receive: Receive) => void;
+
+  /** `limit` is the most to allocate when there is no `into`. */
+  constructor(
+    channel: Channel,
+    key: number,
+    into: Destination,
+    limit: number,
+    resolve: (message: never, receive: Receive) => void,
+    reject: (reason: unknown, receive: Receive) => void,
+  ) {
+    this.channel = channel;
+    this.key = key;
+    this.into = into;
+    this.room = into === undefined ? limit : into.length;
+    this.#resolve = resolve;
+    this.#reject = reject;
+  }
+
+  /** Throws if the receive cannot take a message of this size. */
+  checkFit(message: Scattered): void {
+    const { into, room } = this;
+    if (into instanceof ByteList ? !into.intact : into !== undefined && !stillHas(into, room))
+      throw bufferChanged('into', message);
+    if (message.size > room)
+      throw this.#tooLarge(
+        message,
+        into === undefined ? `and maxMessageSize is ${room}` : `and "into" holds ${room}`,
+      );
+  }
+
+  /** The memory that a large message will be received into. Throws if there is none. */
+  targetFor(message: Scattered): ByteList {
+    const { into } = this;
+    if (into instanceof ByteList) return into;
+    try {
+      return new ByteList([into ?? Buffer.allocUnsafeSlow(message.size)]);
+    } catch (cause) {
+      throw this.#tooLarge(message, 'which could not be allocated', cause);
+    }
+  }
+
+  resolve(message: Message | Scattered): void {
+    this.stopWatching?.();
+    this.#resolve(message as never, this);
+  }
+
+  reject(reason: unknown): void {
+    this.stopWatching?.();
+    this.#reject(this.cancellation === undefined ? reason : this.cancellation.reason, this);
+  }
+
+  #tooLarge({ size, tag }: Scattered, obstacle: string, cause?: unknown): RdmaError {
+    if (this.channel !== Channel.messages) {
+      const text = `The reply has ${size} bytes, ${obstacle}. Make the request again with a large enough "into".`;
+      return new RdmaError('ERR_RDMA_TOO_LARGE', text, { size, cause });
+    }
+    return new RdmaError(
+      'ERR_RDMA_TOO_LARGE',
+      `The message with tag ${tag} has ${size} bytes, ${obstacle}. It is still queued: ` +
+        'receive it with a large enough "into", or discard() it.',
+      { size, tag, cause },
+    );
+  }
+}

@@ -1,0 +1,381 @@
+import { NO_BYTES_YET } from '../../common/counters.js';
+import { NumberMap } from '../../common/number-map.js';
+import { onAbort } from '../../common/abort.js';
+import { stillHas } from '../../common/watched-bytes.js';
+import { protocolError, type RdmaError } from '../../api/errors.js';
+import type { Message } from '../../api/types.js';
+import { Channel, FrameType, ReplyStatus, type AnnounceFrame } from '../../wire/frames.js';
+import type { Span } from '../../wire/span.js';
+import { watchAbort } from '../aborts.js';
+import { ByteList } from '../rendezvous/byte-list.js';
+import { ChunkReceiver } from '../rendezvous/chunk-receiver.js';
+import { Transfer } from '../rendezvous/transfer.js';
+import { Arrival, Inbox } from './inbox.js';
+import { ANY_TAG } from './matcher.js';
+import { Receive, asBuffer, copyOut, type Destination, type Scattered } from './receive.js';
+import type { SessionState } from '../session-state.js';
+
+/** The most that the text of a failed request may take. */
+const MAX_FAILURE_TEXT = 4096;
+
+/** The receiving half of a session: pairs messages with receives, and settles those. */
+export class Receiver {
+  readonly chunks: ChunkReceiver;
+  /** The application's messages. */
+  readonly messages: Inbox;
+  /** The receives for replies, by the id of their request. A reply never waits: without one, it is dropped. */
+  readonly replies = new NumberMap<Receive>();
+  readonly received = { messages: 0, bytes: NO_BYTES_YET };
+  /** Receives of messages whose transfers are under way. */
+  transferring = 0;
+  readonly #session: SessionState;
+  /** By channel. */
+  readonly #inboxes: readonly Inbox[];
+  /** Large messages that the sender has had no verdict on. */
+  readonly #undecided = new NumberMap<Arrival | Transfer>();
+  #nextNumber = 0;
+  #nextOrder = 0;
+  /** Set once no more messages will come, and given to receives that find none. */
+  #end: RdmaError | undefined;
+  #declining = false;
+
+  constructor(session: SessionState) {
+    const inbox = (channel: Channel) => new Inbox(channel, session.terms.window, session.packets.outbox);
+    this.#session = session;
+    this.messages = inbox(Channel.messages);
+    this.#inboxes = [this.messages, inbox(Channel.requests), inbox(Channel.exposures)];
+    this.chunks = new ChunkReceiver(session, (transfer) => this.#review(transfer));
+  }
+
+  get idle(): boolean {
+    return this.#undecided.size === 0;
+  }
+
+  /** How many receives of messages are unsettled. */
+  get pending(): number {
+    return this.messages.receives.size + this.transferring;
+  }
+
+  get progress(): number {
+    return this.#inboxes.reduce((sum, { used }) => sum + used, this.chunks.progress);
+  }
+
+  /** A queued small message is taken at once, with no object for the receive. */
+  receive(tag: number, into: Uint8Array | undefined, limit: number, signal?: AbortSignal): Promise<Message> {
+    const { messages } = this;
+    const message = messages.messageFor(tag);
+    if (message?.span !== undefined && message.size <= (into?.length ?? limit)) {
+      const { tag: found, size, span, start } = message;
+      const data = copyOut(span, start, size, into);
+      this.#count(size);
+      messages.dequeue(message);
+      if (messages.windowDue) this.#session.advance();
+      // V8 need not look for a `then` in an object that it has just seen made.
+      return Promise.resolve({ tag: found, data });
+    }
+    return this.receiveLater(tag, into, limit, signal);
+  }
+
+  /** The general case. Apart from `receive`, which would otherwise allocate this closure's variables for every message. */
+  receiveLater(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {
+    return new Promise((resolve, reject) => {
+      const receive = new Receive(Channel.messages, tag, into, limit, resolve, reject);
+      if (signal !== undefined) receive.stopWatching = this.#watch(receive, signal);
+      this.post(receive);
+    });
+  }
+
+  /** Matches a receive with the earliest message for it, or leaves it waiting for one. */
+  post(receive: Receive): void {
+    receive.order = this.#nextOrder++;
+    if (this.#settleAtOnce(receive)) this.#session.advance();
+    else this.#inboxOf(receive).receives.add(receive);
+  }
+
+  /** Drops the earliest queued message with this tag, or the queued request with this id. */
+  discard(channel: Channel, key: number): boolean {
+    const inbox = this.#inboxes[channel];
+    const message = inbox?.messageFor(key);
+    if (inbox !== undefined && message !== undefined) this.#drop(inbox, message);
+    return message !== undefined;
+  }
+
+  /** Ends an unsettled receive without a message, as soon as the link has let go of its buffer. */
+  cancel(receive: Receive, reason: unknown): void {
+    if (receive.cancellation !== undefined) return;
+    receive.cancellation = { reason };
+    if (receive.number >= 0 || receive.channel === Channel.replies)
+      this.#session.packets.outbox.excuseAbort();
+    const transfer = this.#undecided.get(receive.number);
+    if (transfer instanceof Transfer) {
+      receive.stopWatching?.();
+      receive.stopWatching = watchAbort(this.#session, () => transfer.buffersOut > 0);
+      this.chunks.review(transfer);
+      return;
+    }
+    if (receive.channel === Channel.replies) this.replies.delete(receive.id);
+    else this.#inboxOf(receive).receives.remove(receive);
+    receive.reject(reason);
+  }
+
+  /** Ends the receives of a channel that have no message yet. */
+  rejectWaiting(channel: Channel, reason: unknown): void {
+    const receives = this.#inboxes[channel]?.receives;
+    for (let receive; (receive = receives?.first) !== undefined;) {
+      receives?.remove(receive);
+      receive.reject(reason);
+    }
+  }
+
+  /** A small message, whose bytes lie in `span`. Unless `lasting`, they do so only during the call. */
+  eagerArrived(
+    channel: Channel,
+    tag: number,
+    id: number,
+    size: number,
+    span: Span,
+    start: number,
+    lasting: boolean,
+  ) {
+    const inbox = this.#inboxes[channel];
+    inbox?.charge(size);
+    if (inbox?.follow(tag, size, span, start) === true) return;
+    const receive = inbox?.receives.first;
+    // The common case needs no object for the message.
+    if (
+      inbox !== undefined &&
+      receive !== undefined &&
+      (receive.key === ANY_TAG || receive.key === tag) &&
+      size <= receive.room &&
+      (receive.into === undefined ||
+        (receive.into instanceof Uint8Array && stillHas(receive.into, receive.room)))
+    ) {
+      const message = this.#deliver(channel, tag, size, span, start, receive.into);
+      inbox.receives.remove(receive);
+      inbox.refund(size);
+      receive.id = id;
+      receive.resolve(message);
+      return;
+    }
+    const message = new Arrival(channel, tag, size, -1, id, span, start);
+    if (this.#arrived(inbox, message) && !lasting) inbox?.store(message);
+  }
+
+  announced({ channel, number, tag, size, id }: AnnounceFrame): void {
+    if (number !== this.#nextNumber++ || size === 0) {
+      throw protocolError(`it announced message ${number}, of ${size} bytes, out of turn`);
+    }
+    const inbox = this.#inboxes[channel];
+    const message = new Arrival(
+      channel,
+      tag,
+      size,
+      number,
+      channel === Channel.messages ? -1 : id,
+      undefined,
+      0,
+    );
+    inbox?.charge(0);
+    this.#undecided.set(number, message);
+    this.#arrived(inbox, message);
+  }
+
+  withdrawn(number: number): void {
+    if (number >= this.#nextNumber)
+      throw protocolError(`it withdrew message ${number}, which it never announced`);
+    const state = this.#undecided.get(number);
+    if (state instanceof Transfer) {
+      state.withdrawn = true;
+      this.chunks.review(state);
+    } else if (state !== undefined) {
+      this.#drop(this.#inboxOf(state), state);
+    }
+  }
+
+  pump(): void {
+    const { link, paused } = this.#session;
+    if (link !== undefined && !paused) this.chunks.grant(link);
+    for (const inbox of this.#inboxes) inbox.returnWindow();
+  }
+
+  vacateSlots(): void {
+    for (const inbox of this.#inboxes) inbox.vacateSlots();
+  }
+
+  /** No more messages will come. Those that are queued can still be received, but no request can be answered. */
+  end(error: RdmaError): void {
+    this.#end ??= error;
+    for (const channel of [Channel.messages, Channel.requests, Channel.exposures]) {
+      this.rejectWaiting(channel, error);
+      if (channel !== Channel.messages) while (this.discard(channel, ANY_TAG));
+    }
+    this.cancelReplies(error);
+  }
+
+  /** Ends the requests whose replies have not begun to arrive. */
+  cancelReplies(error: RdmaError): void {
+    for (const receive of this.replies.values()) this.cancel(receive, error);
+  }
+
+  /** Takes nothing more, not even what is queued. Transfers under way go on. */
+  decline(error: RdmaError): void {
+    this.#declining = true;
+    this.#end = error;
+    this.end(error);
+    while (this.discard(Channel.messages, ANY_TAG));
+  }
+
+  /** The link is gone for good. */
+  fail(error: RdmaError): void {
+    this.end(error);
+    const transfers = [...this.#undecided.values()].filter((state) => state instanceof Transfer);
+    this.#undecided.clear();
+    for (const transfer of transfers) {
+      transfer.receive.cancellation ??= { reason: error };
+      this.chunks.review(transfer);
+    }
+  }
+
+  #inboxOf({ channel }: Receive | Arrival): Inbox {
+    return this.#inboxes[channel] as Inbox;
+  }
+
+  #watch(receive: Receive, signal: AbortSignal): () => void {
+    return onAbort(signal, () => {
+      this.cancel(receive, signal.reason);
+      this.#session.advance();
+    });
+  }
+
+  /** Without an inbox it is a reply. Returns whether the message has been queued. */
+  #arrived(inbox: Inbox | undefined, message: Arrival): boolean {
+    if (inbox === undefined) {
+      this.#replyArrived(message);
+      return false;
+    }
+    for (let receive; (receive = inbox.receiveFor(message.tag)) !== undefined;) {
+      inbox.receives.remove(receive);
+      if (!this.#take(message, receive)) continue;
+      inbox.refund(message.payload);
+      return false;
+    }
+    inbox.enqueue(message);
+    if (this.#declining) this.#drop(inbox, message);
+    return !this.#declining;
+  }
+
+  #replyArrived(message: Arrival): void {
+    const receive = this.replies.get(message.id);
+    if (receive === undefined) {
+      this.#decide(message, false);
+      return;
+    }
+    this.replies.delete(message.id);
+    if (message.tag !== ReplyStatus.ok) {
+      receive.into = undefined;
+      receive.room = MAX_FAILURE_TEXT;
+    }
+    this.#take(message, receive);
+  }
+
+  /** Returns false if the receive has to wait for a message. */
+  #settleAtOnce(receive: Receive): boolean {
+    const message = this.#inboxOf(receive).messageFor(receive.key);
+    if (message === undefined) {
+      if (this.#end === undefined) return false;
+      receive.reject(this.#end);
+    } else if (this.#take(message, receive)) {
+      this.#inboxOf(receive).dequeue(message);
+    }
+    return true;
+  }
+
+  /** Returns false, having rejected the receive, if the message does not fit it and stays queued. */
+  #take(message: Arrival, receive: Receive): boolean {
+    const { tag, size, span, start, number } = message;
+    const { channel } = receive;
+    receive.id = message.id;
+    if (span === undefined && this.#undecided.get(number) === undefined) {
+      // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
+      receive.reject(this.#end);
+      return true;
+    }
+    try {
+      receive.checkFit(message);
+      if (span !== undefined) receive.resolve(this.#deliver(channel, tag, size, span, start, receive.into));
+      else this.#start(new Transfer(message, receive, receive.targetFor(message)));
+      return true;
+    } catch (error) {
+      // Nobody could ask for a request or a reply a second time.
+      if (channel !== Channel.messages) this.#decide(message, false);
+      receive.reject(error);
+      return channel !== Channel.messages;
+    }
+  }
+
+  #deliver(channel: Channel, tag: number, size: number, span: Span, start: number, into: Destination) {
+    if (channel === Channel.messages) this.#count(size);
+    if (!(into instanceof ByteList)) return { tag, data: copyOut(span, start, size, into) };
+    into.write(0, span.bytes.subarray(start, start + size));
+    return { tag, size };
+  }
+
+  #start(transfer: Transfer): void {
+    const { message, receive } = transfer;
+    this.#undecided.set((receive.number = message.number), transfer);
+    if (receive.channel === Channel.messages) this.transferring++;
+    this.chunks.review(transfer);
+  }
+
+  /** Called for a transfer that wants no more grants, whenever it has changed. */
+  #review(transfer: Transfer): void {
+    const { message, receive, target } = transfer;
+    const whole = transfer.verified === message.size && !transfer.stopping;
+    if (transfer.grantsOut === 0) this.#decide(message, whole);
+    // A cancelled receive need not wait for chunks that land in memory of the library's own.
+    else if (receive.cancellation === undefined || transfer.buffersOut > 0) return;
+    if (transfer.settled) return;
+    transfer.settled = true;
+    receive.number = -1;
+    if (receive.channel === Channel.messages) this.transferring--;
+
+    if (whole) {
+      const { tag, size } = message;
+      if (receive.channel === Channel.messages) this.#count(size);
+      const scattered: Scattered | undefined = receive.into === target ? { tag, size } : undefined;
+      receive.resolve(scattered ?? { tag, data: asBuffer(target.partAt(0).bytes, size) });
+    } else if (receive.cancellation !== undefined) {
+      receive.reject(receive.cancellation.reason);
+    } else if (receive.channel === Channel.replies) {
+      // The reply was withdrawn, and word of why follows it.
+      if (this.#end === undefined) this.replies.set(receive.id, receive);
+      else receive.reject(this.#end);
+    } else if (receive.channel !== Channel.messages) {
+      // Whoever serves the channel posts another, if it still does.
+      receive.reject(undefined);
+    } else if (!this.#settleAtOnce(receive)) {
+      this.#inboxOf(receive).restore(receive);
+    }
+  }
+
+  #drop(inbox: Inbox, message: Arrival): void {
+    inbox.dequeue(message);
+    this.#decide(message, false);
+  }
+
+  /** Gives the sender of a large message its verdict, once. */
+  #decide({ number }: Arrival, done: boolean): void {
+    if (!this.#undecided.delete(number)) return;
+    const { outbox } = this.#session.packets;
+    if (done) outbox.writeFrame({ type: FrameType.done, number });
+    else outbox.writeFrame({ type: FrameType.dropped, number, closing: this.#declining });
+  }
+
+  #count(size: number): void {
+    const { counters } = this.#session;
+    counters.messagesReceived++;
+    counters.bytesReceived += size;
+    this.received.messages++;
+    this.received.bytes += size;
+  }
+}

@@ -1,0 +1,49 @@
+import { Deferred } from '../../common/deferred.js';
+import type { Channel } from '../../wire/frames.js';
+import type { ByteList } from '../rendezvous/byte-list.js';
+import { Coverage } from '../rendezvous/coverage.js';
+import type { SendGroup } from './flushes.js';
+
+/** What the receiving end made of a large message. */
+export type Verdict = 'done' | 'cancelled' | 'declined';
+
+/** A send that could not be finished at once. */
+export class Send {
+  previous: Send | undefined = undefined;
+  next: Send | undefined = undefined;
+  readonly channel: Channel;
+  readonly tag: number;
+  readonly size: number;
+  /** Dropped when the send settles, which may be long before the peer has answered. */
+  source: ByteList | undefined;
+  /** The request that it makes or answers. */
+  readonly id: number;
+  /** Its place among the flushes. Only messages have one. */
+  group: SendGroup | undefined = undefined;
+  /** Whether it only ends a byte stream. */
+  marker = false;
+  /** The message's number among the large ones, once it is announced. */
+  number = -1;
+  /** The bytes that have been handed to a link. */
+  readonly posted = new Coverage();
+  /** Chunks that the link may still be reading from the application's buffer. */
+  buffersOut = 0;
+  /** Grants that have not had their notice. */
+  grantsOwed = 0;
+  /** Set once this end has asked to take the message back. */
+  withdrawal: { reason: unknown } | undefined = undefined;
+  /** Whether it was the caller's signal that asked. */
+  aborted = false;
+  /** Held until the link has let go of the buffer. */
+  verdict: Verdict | undefined = undefined;
+  stopWatching: (() => void) | undefined = undefined;
+  readonly result = new Deferred<void>();
+
+  constructor(channel: Channel, tag: number, id: number, source: ByteList) {
+    this.channel = channel;
+    this.tag = tag;
+    this.id = id;
+    this.size = source.size;
+    this.source = source;
+  }
+}

@@ -1,0 +1,234 @@
+// The system calls for many small files, in one trip through libuv's thread pool. Each call handles only the
+// plain case and marks any other file as failed, for lib/files to try again and explain.
+
+#include "files/file_batches.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "napi/background_job.h"
+#include "napi/held_bytes.h"
+
+namespace pindown {
+namespace {
+
+constexpr double microsecondsInSecond = 1e6;
+constexpr double maxMicroseconds = 1e22;
+constexpr mode_t permissionBits = 07777;
+
+// The cells of one file, as in lib/files/protocol/file-table.ts. Times are in microseconds.
+struct File {
+  double size;
+  double mode;
+  double accessed;
+  double modified;
+
+  void fail() { size = -1; }
+  void markAbsent() { size = -2; }
+  [[nodiscard]] bool failed() const { return size < 0; }
+  [[nodiscard]] size_t length() const { return static_cast<size_t>(size); }
+};
+constexpr size_t cellsOfFile = sizeof(File) / sizeof(double);
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor& operator=(Descriptor&&) = delete;
+  ~Descriptor() { close(); }
+
+  [[nodiscard]] int get() const { return number_; }
+  bool close() { return number_ >= 0 && ::close(std::exchange(number_, -1)) == 0; }
+
+ private:
+  int number_;
+};
+
+// What a call works on. It is checked and held on JavaScript's thread, and then used on another.
+struct Batch {
+  int folder = AT_FDCWD;
+  bool followsLinks = false;
+  std::vector<std::string> paths;
+  std::vector<File> files;
+  // The files' bytes, one after another.
+  std::optional<HeldBytes> content;
+
+  Batch(const Call& call, size_t pathsOfFile) {
+    const auto text = call.argument(0, "paths").bytes();
+    for (uint8_t *start = text.data, *end = text.data + text.length; start < end;) {
+      uint8_t* stop = std::find(start, end, 0);
+      paths.emplace_back(start, stop);
+      start = stop == end ? end : stop + 1;
+    }
+    const auto cells = call.argument(1, "cells").cells();
+    files.resize(cells.length / cellsOfFile);
+    if (files.empty() || paths.size() != files.size() * pathsOfFile)
+      throw RangeError("The paths and the cells must describe the same files.");
+    std::memcpy(files.data(), cells.data, files.size() * sizeof(File));
+    const auto descriptor = call.argument(2, "folder");
+    if (!descriptor.isUndefined()) folder = descriptor.integer<int>(INT32_MAX);
+  }
+
+  void hold(const Argument& bytes) {
+    size_t left = content.emplace(bytes).length();
+    for (const File& file : files) left -= checkInteger(file.size, "size", left);
+  }
+
+  [[nodiscard]] uint8_t* bytes() const { return content ? content->data() : nullptr; }
+};
+
+double toMicroseconds(timespec time) {
+  const long whole = time.tv_nsec / 1000;
+  return static_cast<double>(time.tv_sec) * microsecondsInSecond + static_cast<double>(whole);
+}
+
+timespec toTimespec(double microseconds) {
+  double rest = std::fmod(microseconds, microsecondsInSecond);
+  if (rest < 0) rest += microsecondsInSecond;
+  return {std::llround((microseconds - rest) / microsecondsInSecond), static_cast<long>(rest) * 1000};
+}
+
+bool isSameTime(timespec one, timespec other) {
+  return one.tv_sec == other.tv_sec && one.tv_nsec == other.tv_nsec;
+}
+
+// Node rounds a time before 1970 the other way, so such a file is left to it.
+bool describe(const struct stat& status, File& file) {
+  file = {static_cast<double>(status.st_size), static_cast<double>(status.st_mode & permissionBits),
+          toMicroseconds(status.st_atim), toMicroseconds(status.st_mtim)};
+  return S_ISREG(status.st_mode) && status.st_mtim.tv_sec >= 0;
+}
+
+void statAll(Batch& batch) {
+  const int flags = batch.followsLinks ? 0 : AT_SYMLINK_NOFOLLOW;
+  for (size_t index = 0; index < batch.files.size(); index++) {
+    File& file = batch.files[index];
+    struct stat status {};
+    const bool exists = fstatat(batch.folder, batch.paths[index].c_str(), &status, flags) == 0;
+    if (!exists && errno == ENOENT) {
+      file.markAbsent();
+    } else if (!exists || !describe(status, file)) {
+      file.fail();
+    }
+  }
+}
+
+// Succeeds if the file has the expected size, and nothing wrote to it meanwhile.
+bool readWhole(int descriptor, File& file, uint8_t* into) {
+  const auto size = static_cast<ssize_t>(file.size);
+  struct stat before {};
+  struct stat after {};
+  if (fstat(descriptor, &before) != 0 || !describe(before, file) || before.st_size != size) return false;
+  // Files such as those in /proc claim to be empty and are not.
+  uint8_t surplus = 0;
+  if ((size > 0 ? read(descriptor, into, file.length()) : read(descriptor, &surplus, 1)) != size)
+    return false;
+  return fstat(descriptor, &after) == 0 && after.st_size == size &&
+         isSameTime(after.st_mtim, before.st_mtim) && isSameTime(after.st_ctim, before.st_ctim);
+}
+
+void readAll(Batch& batch) {
+  const int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | (batch.followsLinks ? 0 : O_NOFOLLOW);
+  uint8_t* into = batch.bytes();
+  for (size_t index = 0; index < batch.files.size(); index++) {
+    File& file = batch.files[index];
+    const size_t length = file.length();
+    const Descriptor source(openat(batch.folder, batch.paths[index].c_str(), flags));
+    if (!readWhole(source.get(), file, into)) file.fail();
+    into += length;
+  }
+}
+
+bool writeWhole(int descriptor, const File& file, const uint8_t* bytes) {
+  const std::array<timespec, 2> times{toTimespec(file.accessed), toTimespec(file.modified)};
+  if (write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size)) return false;
+  // Starting every file's write-out now lets one commit of the journal serve all the syncs.
+  sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+  return fchmod(descriptor, static_cast<mode_t>(file.mode)) == 0 && futimens(descriptor, times.data()) == 0;
+}
+
+// Each file has two paths: a temporary one, and the name that it gets once it is whole and synced.
+void writeAll(Batch& batch) {
+  const int flags = O_WRONLY | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC;
+  std::vector<Descriptor> written;
+  const uint8_t* bytes = batch.bytes();
+  for (File& file : batch.files) {
+    const size_t length = file.length();
+    const char* temporary = batch.paths[2 * written.size()].c_str();
+    written.emplace_back(openat(batch.folder, temporary, flags, S_IRUSR | S_IWUSR));
+    if (!writeWhole(written.back().get(), file, bytes)) file.fail();
+    bytes += length;
+  }
+  // A rename would give the next sync something more to commit, so they all come last.
+  for (size_t index = 0; index < written.size(); index++) {
+    File& file = batch.files[index];
+    if (written[index].get() < 0) batch.paths[2 * index].clear();
+    if (file.failed() || fsync(written[index].get()) != 0 || !written[index].close()) file.fail();
+  }
+  for (size_t index = 0; index < written.size(); index++) {
+    File& file = batch.files[index];
+    const std::string& temporary = batch.paths[2 * index];
+    const std::string& name = batch.paths[2 * index + 1];
+    if (!file.failed() && renameat(batch.folder, temporary.c_str(), batch.folder, name.c_str()) == 0)
+      continue;
+    file.fail();
+    if (!temporary.empty()) unlinkat(batch.folder, temporary.c_str(), 0);
+  }
+}
+
+struct BatchJob {
+  void run() { work(batch); }
+
+  [[nodiscard]] napi_value result(Napi::Env env) const {
+    auto cells = Napi::Float64Array::New(env, batch.files.size() * cellsOfFile);
+    std::memcpy(cells.Data(), batch.files.data(), cells.ByteLength());
+    return cells;
+  }
+
+  Batch batch;
+  void (*work)(Batch&) = nullptr;
+};
+
+napi_value start(napi_env env, Batch batch, void (*work)(Batch&)) {
+  return BackgroundJob<BatchJob>::start(env, "pindown:files", std::move(batch), work);
+}
+
+}  // namespace
+
+napi_value statFiles(const Call& call) {
+  Batch batch(call, 1);
+  batch.followsLinks = call.argument(3, "followsLinks").boolean();
+  return start(call.env, std::move(batch), statAll);
+}
+
+napi_value readFiles(const Call& call) {
+  Batch batch(call, 1);
+  batch.followsLinks = call.argument(3, "followsLinks").boolean();
+  batch.hold(call.argument(4, "content"));
+  return start(call.env, std::move(batch), readAll);
+}
+
+napi_value writeFiles(const Call& call) {
+  Batch batch(call, 2);
+  batch.hold(call.argument(3, "content"));
+  for (const File& file : batch.files) {
+    checkInteger(file.mode, "mode", permissionBits);
+    if (!(std::abs(file.accessed) < maxMicroseconds && std::abs(file.modified) < maxMicroseconds))
+      throw RangeError("A file's times are out of range.");
+  }
+  return start(call.env, std::move(batch), writeAll);
+}
+
+}  // namespace pindown

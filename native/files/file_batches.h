@@ -1,0 +1,11 @@
+#pragma once
+
+#include "napi/call.h"
+
+namespace pindown {
+
+napi_value statFiles(const Call& call);
+napi_value readFiles(const Call& call);
+napi_value writeFiles(const Call& call);
+
+}  // namespace pindown

@@ -1,0 +1,33 @@
+// The one step outside Node-API. Its references keep a buffer object alive, but not the bytes, which
+// a transfer hands to another owner.
+
+#include "napi/held_bytes.h"
+
+#include <v8.h>
+
+#include <cstring>
+
+namespace pindown {
+
+HeldBytes::HeldBytes(const Argument& array) : span_(array.bytes()) {
+  if (span_.length == 0) throw RangeError("An empty or detached buffer cannot be registered.");
+
+  // A napi_value is a v8::Local by another name.
+  v8::Local<v8::Uint8Array> view;
+  static_assert(sizeof view == sizeof(void*));
+  std::memcpy(static_cast<void*>(&view), &array.value, sizeof view);
+
+  auto store = view->Buffer()->GetBackingStore();
+  if (store->IsResizableByUserJavaScript() && !store->IsShared()) {
+    array.refuse("part of a buffer of fixed length, since shrinking one discards its pages");
+  }
+  store_ = std::move(store);
+}
+
+bool HeldBytes::inPlace() const {
+  const auto* store = static_cast<const v8::BackingStore*>(store_.get());
+  const auto* start = static_cast<const uint8_t*>(store->Data());
+  return start <= data() && data() + length() <= start + store->ByteLength();
+}
+
+}  // namespace pindown

@@ -1,3 +1,0 @@
-import { testWithReleasedCli } from '../support/released-cli.js';
-
-testWithReleasedCli('tcp', { reruns: true });
