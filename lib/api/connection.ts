@@ -7,7 +7,7 @@ import {
   checkSignal,
   wrongType,
 } from '../common/arguments.js';
-import { unsupported, type RdmaError } from './errors.js';
+import type { RdmaError } from './errors.js';
 import { stillHas } from '../common/watched-bytes.js';
 import { iterate } from '../common/iterate.js';
 import type { Peer } from '../control/peer.js';
@@ -104,7 +104,6 @@ export class SessionConnection implements Connection {
     try {
       const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
       const views = checkData(data, 'data');
-      this.#checkRequests();
       const limit = this.#peer.settings.maxMessageSize;
       return this.#session.requests.call(
         Channel.requests,
@@ -130,14 +129,12 @@ export class SessionConnection implements Connection {
     };
     if (signal instanceof AbortSignal && signal.aborted) return;
     const checked = checkSignal(signal);
-    this.#checkRequests();
     await this.#session.services[Channel.requests].serve(serving, checked);
   }
 
   async open(name: unknown, options?: unknown): Promise<RemoteBuffer> {
     const checkedName = checkExposureName(name);
     const signal = checkSignal(checkOptions(options, ['signal']).signal);
-    if (!this.#session.terms.features.has('reads')) throw unsupported('expose() or open()');
     this.#reader ??= new Reader(this.#session);
     return new CheckedRemoteBuffer(await OpenedExposure.open(this.#reader, checkedName, signal));
   }
@@ -187,7 +184,7 @@ export class SessionConnection implements Connection {
   [Symbol.asyncIterator](): AsyncIterableIterator<Message> {
     return iterate(
       () => this.receive(),
-      (error) => error === this.#session.cleanEnd,
+      (error) => error === this.#session.closing.cleanEnd,
     );
   }
 
@@ -201,10 +198,6 @@ export class SessionConnection implements Connection {
     const stream = new Kind(this.#session, this.#peer.control.socket, this.#peer.settings.maxMessageSize);
     this.#taken = { method, stream };
     return stream;
-  }
-
-  #checkRequests(): void {
-    if (!this.#session.terms.features.has('requests')) throw unsupported('request() or serve()');
   }
 
   #checkNotStreaming(method: string): void {

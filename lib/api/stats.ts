@@ -25,7 +25,9 @@ export function readStats(counters: Counters, { budget, memories }: Adapters): S
 
 function stateOf({ session, supervisor: { state } }: Peer): ConnectionStats['state'] {
   if (state === 'connecting') return 'recovering';
-  return state === 'open' && (session.closing || session.refusal !== undefined) ? 'closing' : state;
+  return state === 'open' && (session.closing.requested || session.closing.state !== 'open')
+    ? 'closing'
+    : state;
 }
 
 /** A snapshot of what one connection is doing, and waiting for. */

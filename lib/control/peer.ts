@@ -73,10 +73,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
       this.supervisor.drain();
       this.supervisor.setSuspended('peer', message.type === 'suspend' ? message.timeout : undefined);
     } else if (message.type === 'goodbye') {
-      // It can overtake the `closing` frame that says which messages were dropped.
-      if (message.taken !== undefined) this.session.sender.peerTook(message.taken);
-      this.session.ending.goodbyeArrived();
-      this.session.advance();
+      this.session.closing.goodbyeArrived(message.taken);
     } else if (message.type === 'abort') {
       this.#afterDraining(() => this.#aborted(message));
     } else {
@@ -126,7 +123,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   }
 
   sendGoodbye(): void {
-    this.send({ type: 'goodbye', taken: this.session.packets.taken });
+    this.send({ type: 'goodbye', taken: this.session.closing.taken });
   }
 
   shutDown(error: RdmaError | undefined): void {
@@ -136,7 +133,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
         type: 'abort',
         code: error.code,
         reason: error.message.slice(0, MAX_TEXT),
-        ...this.session.packets.receipt(),
+        ...this.session.receipt(),
       });
     }
     this.control.close(error?.code !== 'ERR_RDMA_PEER_LOST' && error?.code !== 'ERR_RDMA_CLOSED');

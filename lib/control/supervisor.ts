@@ -127,7 +127,7 @@ export class Supervisor {
     const setup: LinkSetup = (this.#setup = new LinkSetup(this.#parts, this.#epoch, this.transport, fail));
     const { tries, lastFailure: reason } = this.recovery;
     setup
-      .build({ tries, ...session.packets.receipt(), reason })
+      .build({ tries, ...session.receipt(), reason })
       .then(
         ({ link, peerOffer, obstacle }) => {
           if (this.#setup === setup) this.#linkUp(link, peerOffer, obstacle);

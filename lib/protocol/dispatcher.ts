@@ -3,7 +3,7 @@ import { FrameReader, type FrameListener } from '../wire/frame-reader.js';
 import { Channel, FrameType, type ProtocolFrame, type RequestChannel } from '../wire/frames.js';
 import type { Span } from '../wire/span.js';
 import { MAX_REPEATS } from './rendezvous/chunk-receiver.js';
-import { closedError, type Closing } from './closing.js';
+import type { Closing } from './closing.js';
 import type { LinkListener } from './link.js';
 import type { Receiver } from './matching/receiver.js';
 import type { Sender } from './sending/sender.js';
@@ -15,9 +15,7 @@ interface Parts extends SessionState {
   readonly services: Record<RequestChannel, RequestService>;
   readonly sender: Sender;
   readonly receiver: Receiver;
-  readonly ending: Closing;
-  cleanEnd: RdmaError | undefined;
-  stopServing(reason: RdmaError, failure: undefined): void;
+  readonly closing: Closing;
   pump(): void;
   crash(cause: unknown): void;
 }
@@ -90,16 +88,16 @@ export class Dispatcher implements LinkListener, FrameListener {
     start: number,
     inPacket: boolean,
   ): void {
-    this.#checkWelcome(channel);
+    this.#session.closing.checkNotEnded();
     this.#session.receiver.eagerArrived(channel, tag, id, size, span, start, inPacket);
   }
 
   frameArrived(frame: ProtocolFrame): void {
-    const { link, sender, receiver, packets } = this.#session;
+    const { link, sender, receiver, packets, closing } = this.#session;
     // A grant or a notice that is replayed from an earlier link speaks of chunks that went down with it.
     switch (frame.type) {
       case FrameType.announce:
-        this.#checkWelcome(frame.channel);
+        closing.checkNotEnded();
         receiver.announced(frame);
         break;
       case FrameType.grant:
@@ -129,38 +127,11 @@ export class Dispatcher implements LinkListener, FrameListener {
         packets.acknowledgeSoon();
         break;
       case FrameType.closing:
-        this.#closingArrived(frame.taken);
+        closing.closingArrived(frame.taken);
         break;
       case FrameType.end:
-        this.#endArrived();
+        closing.endArrived();
     }
-  }
-
-  #checkWelcome(channel: Channel): void {
-    const { ending, terms } = this.#session;
-    ending.checkNotEnded();
-    if (channel !== Channel.messages && !terms.features.has('requests'))
-      throw protocolError('it made a request, which was not agreed');
-  }
-
-  #closingArrived(taken: number): void {
-    const { sender, receiver, ending, packets, terms } = this.#session;
-    const error = closedError('was closed by the peer');
-    ending.begin(error);
-    // Version 1 does not say, but sends this frame at once, in a packet that acknowledges what it took.
-    sender.peerTook(terms.version < 2 ? packets.outbox.acknowledged : taken);
-    sender.declineWaiting();
-    // The peer serves no more, and its end may be waiting for whoever awaits a reply.
-    receiver.cancelReplies(error);
-  }
-
-  #endArrived(): void {
-    const session = this.#session;
-    session.ending.endArrived();
-    session.cleanEnd ??= session.ending.refusal;
-    if (session.cleanEnd === undefined || !session.receiver.idle) throw protocolError('it ended out of turn');
-    session.stopServing(session.cleanEnd, undefined);
-    session.receiver.end(session.cleanEnd);
   }
 
   #packetDamaged(): void {

@@ -27,11 +27,24 @@ export interface SessionHost {
   shutDown(error: RdmaError | undefined): void;
 }
 
+/** How far a session is from its end. Only `Closing` changes these. */
+export interface ClosingFacts {
+  /** Why nothing more can be sent. */
+  readonly refusal: RdmaError | undefined;
+  /** Why no more messages will come, for a receive that finds none. */
+  readonly receiveRefusal: RdmaError | undefined;
+  /** Whether this end drops whatever arrives. */
+  readonly declining: boolean;
+  /** The peer drops the messages that end after this position in the stream. Infinite until it closes. */
+  readonly peerTook: number;
+}
+
 /** What the parts of one session share. */
 export interface SessionState extends SessionServices {
   readonly host: SessionHost;
   readonly terms: Terms;
   readonly packets: PacketStream;
+  readonly closing: ClosingFacts;
   readonly link: Link | undefined;
   /** No new work starts while this is set. */
   readonly paused: boolean;

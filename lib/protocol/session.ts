@@ -1,14 +1,13 @@
 import type { Clock } from '../common/clock.js';
 import type { Counters } from '../common/counters.js';
 import type { Platform } from '../common/platform.js';
-import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../api/errors.js';
 import type { Message } from '../api/types.js';
 import type { Terms } from '../wire/terms.js';
-import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
+import { Channel, type RequestChannel } from '../wire/frames.js';
 import { ByteList } from './rendezvous/byte-list.js';
 import type { ChunkHasher } from './rendezvous/hasher.js';
-import { Closing, closedError } from './closing.js';
+import { Closing } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
 import './keep-shapes-alive.js';
 import type { Link } from './link.js';
@@ -38,21 +37,11 @@ export class Session implements SessionState {
   readonly receiver: Receiver;
   readonly requests: Requests;
   readonly services: Record<RequestChannel, RequestService>;
-  readonly ending = new Closing();
+  readonly closing: Closing = new Closing(this);
   /** What a link reports to. */
   readonly dispatcher: Dispatcher;
   link: Link | undefined = undefined;
   paused = false;
-  /** The error that marks a clean end of the incoming messages, once there has been one. */
-  cleanEnd: RdmaError | undefined;
-  /** Whether this end has called `close`. */
-  closing = false;
-  /** Lets a layer above send what it still holds when `close` is called. */
-  beforeClose: (() => Promise<unknown>) | undefined;
-
-  readonly #closed = new Deferred<RdmaError | undefined>();
-  #flushRefusal: RdmaError | undefined;
-  #loss: RdmaError | undefined;
 
   constructor(host: SessionHost, terms: Terms, { platform, counters, clock, hasher }: SessionServices) {
     this.host = host;
@@ -73,16 +62,11 @@ export class Session implements SessionState {
   }
 
   get closed(): Promise<RdmaError | undefined> {
-    return this.#closed.promise;
-  }
-
-  /** Why nothing more can be sent. */
-  get refusal(): RdmaError | undefined {
-    return this.ending.refusal;
+    return this.closing.closed;
   }
 
   get over(): boolean {
-    return this.ending.state === 'closed';
+    return this.closing.state === 'closed';
   }
 
   /** Whether the link holds none of the application's buffers. */
@@ -97,11 +81,11 @@ export class Session implements SessionState {
 
   /** Sends a small message if nothing is in its way, and returns whether it did. */
   trySend(data: Uint8Array, tag: number): boolean {
-    return this.ending.refusal === undefined && this.sender.trySend(Channel.messages, data, tag, 0);
+    return this.closing.refusal === undefined && this.sender.trySend(Channel.messages, data, tag, 0);
   }
 
   send(views: readonly Uint8Array[], tag: number, signal?: AbortSignal): Promise<void> {
-    if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
+    if (this.closing.refusal !== undefined) return Promise.reject(this.closing.refusal);
     const { previous, result } = this.sender.send(Channel.messages, views, tag, 0, signal);
     // Behind a send that is still waiting its turn, it changes nothing yet.
     return previous === undefined ? this.#advanced(result.promise) : result.promise;
@@ -109,7 +93,7 @@ export class Session implements SessionState {
 
   /** Sends an empty message that ends a byte stream. A closing peer may drop it, and nothing counts as lost. */
   sendEndMarker(tag: number): Promise<void> {
-    if (this.ending.refusal !== undefined) return Promise.reject(this.ending.refusal);
+    if (this.closing.refusal !== undefined) return Promise.reject(this.closing.refusal);
     const send = this.sender.send(Channel.messages, [], tag, 0);
     send.marker = true;
     return this.#advanced(send.result.promise);
@@ -126,64 +110,41 @@ export class Session implements SessionState {
   }
 
   flush(signal?: AbortSignal): Promise<void> {
-    if (this.#flushRefusal !== undefined) return Promise.reject(this.#flushRefusal);
+    const { flushRefusal } = this.closing;
+    if (flushRefusal !== undefined) return Promise.reject(flushRefusal);
     return this.over ? Promise.resolve() : this.#advanced(this.sender.flush(signal));
   }
 
-  async close(): Promise<void> {
-    if (!this.closing) {
-      this.closing = true;
-      const error = closedError('was closed');
-      if (!this.over) this.cleanEnd ??= error;
-      this.stopServing(error, undefined);
-      this.receiver.decline(this.cleanEnd ?? this.ending.refusal ?? error);
-      this.packets.announceClosing(this.terms.version);
-      if (this.beforeClose !== undefined)
-        await Promise.race([this.#advanced(this.beforeClose()), this.closed]);
-      this.ending.begin(error);
-      this.#flushRefusal ??= error;
-      this.advance();
-    }
-    await this.closed;
-    if (this.#loss !== undefined) throw this.#loss;
-  }
-
-  /** Makes `close` reject, for bytes that a layer above has accepted and could not send. */
-  noteLoss(error: RdmaError): void {
-    this.#loss ??= error;
-  }
-
-  /** No reply can be sent any more. Without a failure, the end is clean. */
-  stopServing(reason: RdmaError, failure: RdmaError | undefined): void {
-    for (const service of Object.values(this.services)) service.end(reason, failure);
+  close(): Promise<void> {
+    return this.closing.close();
   }
 
   destroy(): void {
-    const error = closedError('was destroyed');
-    this.#finish(error);
-    this.cleanEnd = undefined;
-    this.ending.refusal = this.#flushRefusal = error;
-    this.receiver.decline(error);
+    this.closing.destroy();
   }
 
   /** Ends the connection because the peer or the way to it is gone. */
   fail(error: RdmaError): void {
-    // After the peer's end, all that can be missing is its word that it has ours.
-    this.#finish(this.ending.bothEnded && this.sender.flushes.delivered ? undefined : error);
+    this.closing.fail(error);
   }
 
   /** Ends the connection because a step on the peer's input threw. */
   crash(cause: unknown): void {
-    this.#finish(
+    this.closing.finish(
       cause instanceof RdmaError ? cause : new RdmaError('ERR_RDMA_VERBS', messageOf(cause), { cause }),
     );
+  }
+
+  /** What this end has, for a message on the control socket. */
+  receipt(): Receipt {
+    return { received: this.packets.receipt(), taken: this.closing.taken };
   }
 
   /** Takes the control socket's word of what the peer has. Throws if that is more than was sent. */
   receiptArrived({ received, taken }: Receipt): void {
     const { outbox } = this.packets;
     if (received > outbox.acknowledged) outbox.acknowledge(received);
-    if (taken !== undefined) this.sender.peerTook(taken);
+    this.closing.takenArrived(taken);
   }
 
   attach(link: Link, receipt: Receipt): void {
@@ -216,11 +177,7 @@ export class Session implements SessionState {
   pump(): void {
     this.receiver.pump();
     this.sender.pump();
-    for (let state; (state = this.ending.step(this.sender.idle)) !== undefined;) {
-      if (state === 'ended') this.packets.outbox.writeFrame({ type: FrameType.end });
-      else if (state === 'leaving') this.host.sendGoodbye();
-      else this.#finish(undefined);
-    }
+    this.closing.step();
   }
 
   #vacateSlots(): void {
@@ -234,25 +191,5 @@ export class Session implements SessionState {
   #advanced<Result>(result: Result): Result {
     this.advance();
     return result;
-  }
-
-  /** Without a failure, the end is clean. */
-  #finish(failure: RdmaError | undefined): void {
-    if (this.over) return;
-    this.ending.state = 'closed';
-    this.host.shutDown(failure);
-    this.detach();
-    if (failure !== undefined) {
-      if (!this.sender.flushes.delivered) this.#loss ??= failure;
-      this.ending.refusal = this.#flushRefusal = failure;
-    } else {
-      this.#loss ??= this.sender.flushes.dropped;
-      this.#flushRefusal ??= this.#loss;
-    }
-    const reason = this.ending.refusal ?? closedError('was closed');
-    this.stopServing(reason, failure);
-    this.sender.end(failure);
-    this.receiver.fail(reason);
-    this.#closed.resolve(failure);
   }
 }

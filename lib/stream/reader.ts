@@ -68,7 +68,7 @@ export class StreamReader {
       (error: unknown) => {
         const postponed = !anySize && codeOf(error) === 'ERR_RDMA_TOO_LARGE';
         this.#oversized ||= postponed;
-        const ended = error === session.cleanEnd && !session.closing;
+        const ended = error === session.closing.cleanEnd && !session.closing.requested;
         this.#settle(pending, postponed ? NOTHING : ended ? null : (error as Error));
       },
     );

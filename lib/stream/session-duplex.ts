@@ -66,7 +66,7 @@ export abstract class SessionDuplex extends Duplex {
       this.#idleTimer?.refresh();
       this.#deliver();
     });
-    session.beforeClose = () => {
+    session.closing.beforeClose = () => {
       this.#holdProcess(1);
       this.#noteUnsent();
       return this.finishWriting();
@@ -173,7 +173,7 @@ export abstract class SessionDuplex extends Duplex {
     this.sendAll(buffers).then(
       () => done(),
       (error: unknown) => {
-        if (error instanceof RdmaError) this.rdmaSession.noteLoss(error);
+        if (error instanceof RdmaError) this.rdmaSession.closing.noteLoss(error);
         this.writeFailed(error as Error, done);
       },
     );
@@ -215,9 +215,9 @@ export abstract class SessionDuplex extends Duplex {
 
   /** Makes `close` reject if bytes are still waiting here, and the connection has ended. */
   #noteUnsent(): void {
-    const { refusal } = this.rdmaSession.ending;
+    const { refusal } = this.rdmaSession.closing;
     if (this.rdmaSession.over && refusal !== undefined && this.writableLength > 0)
-      this.rdmaSession.noteLoss(refusal);
+      this.rdmaSession.closing.noteLoss(refusal);
   }
 
   #wrote(length: number): void {

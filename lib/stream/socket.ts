@@ -126,7 +126,7 @@ export class ConnectionSocket extends SessionDuplex {
   }
 
   #peerClosed(error: Error): boolean {
-    return isRefusal(error) && !this.destroyed && !this.rdmaSession.closing;
+    return isRefusal(error) && !this.destroyed && !this.rdmaSession.closing.requested;
   }
 
   /** Resolves once a reader has had the chance to take what the peer sent before it closed. */

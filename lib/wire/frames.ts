@@ -15,13 +15,12 @@ export const FrameType = {
   ping: 9,
   closing: 10,
   end: 11,
-  // Version 2, with the feature 'requests'.
   addressed: 12,
   cancel: 13,
 } as const;
 type Type = typeof FrameType;
 
-/** Traffic on one channel never waits for another's. Version 1 has only `messages`. */
+/** Traffic on one channel never waits for another's. */
 export const Channel = {
   messages: 0,
   requests: 1,
@@ -62,7 +61,6 @@ export interface AnnounceFrame {
 /** The receiver is ready for one range of a large message. */
 export interface GrantFrame {
   type: Type['grant'];
-  /** 0 in version 1. */
   id: number;
   epoch: number;
   number: number;
@@ -75,7 +73,6 @@ export interface GrantFrame {
 /** The notice of a chunk, which says what should have landed in a grant. */
 export interface SentFrame {
   type: Type['sent'];
-  /** 0 in version 1, where notices answer the grants in order. */
   grantId: number;
   epoch: number;
   length: number;
@@ -100,7 +97,7 @@ export type ProtocolFrame =
   | { type: Type['dropped']; number: number; closing: boolean }
   | WindowFrame
   | { type: Type['cancel']; channel: Channel; id: number }
-  /** Its sender drops the messages that end after position `taken` in the stream. Version 1 does not say where. */
+  /** Its sender drops the messages that end after position `taken` in the stream. */
   | { type: Type['closing']; taken: number }
   | { type: Type['ping' | 'end'] };
 

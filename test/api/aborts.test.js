@@ -18,7 +18,7 @@ const shape = {
 const ample = { pinLimit: 2 ** 30, cache: true };
 
 async function connected(settings) {
-  const network = new Network(1, { version: 2, ...shape, memory: ample, ...settings });
+  const network = new Network(1, { ...shape, memory: ample, ...settings });
   await network.settle();
   const [near, far] = network.ends;
   return { network, near, far, controller: new AbortController() };
@@ -47,37 +47,35 @@ async function assertUnharmed({ network, near, far }) {
   await network.dispose();
 }
 
-for (const version of [1, 2]) {
-  test(`version ${version}: a send that has not been granted rejects at once`, async () => {
-    const pair = await connected({ version });
-    pair.far.paused = true;
-    const sent = track(pair.near.session.send([pattern(SIZE)], 0, pair.controller.signal));
-    await pair.network.settle();
-    pair.controller.abort('stop');
-    await setImmediate();
-    assert.deepEqual(sent, { state: 'rejected', value: 'stop' });
-    pair.network.clock.tick(60_000);
-    await assertUnharmed(pair);
-  });
+test('a send that has not been granted rejects at once', async () => {
+  const pair = await connected();
+  pair.far.paused = true;
+  const sent = track(pair.near.session.send([pattern(SIZE)], 0, pair.controller.signal));
+  await pair.network.settle();
+  pair.controller.abort('stop');
+  await setImmediate();
+  assert.deepEqual(sent, { state: 'rejected', value: 'stop' });
+  pair.network.clock.tick(60_000);
+  await assertUnharmed(pair);
+});
 
-  test(`version ${version}: a receive whose sender has paused gets its buffer back`, async () => {
-    const pair = await connected({ version });
-    const { network, near, far, controller } = pair;
-    const sent = track(near.session.send([pattern(SIZE)], 0));
-    await network.settle();
-    near.paused = true;
-    const received = track(far.session.receive(0, Buffer.alloc(SIZE), 0, controller.signal));
-    assert.equal(far.session.quiet, false, 'nothing was granted');
-    controller.abort('stop');
-    await setImmediate();
-    assert.equal(received.state, 'pending');
-    network.clock.tick(2000);
-    await setImmediate();
-    assert.deepEqual(received, { state: 'rejected', value: 'stop' });
-    await assertUnharmed(pair);
-    assert.equal(sent.value.code, 'ERR_RDMA_CANCELLED');
-  });
-}
+test('a receive whose sender has paused gets its buffer back', async () => {
+  const pair = await connected();
+  const { network, near, far, controller } = pair;
+  const sent = track(near.session.send([pattern(SIZE)], 0));
+  await network.settle();
+  near.paused = true;
+  const received = track(far.session.receive(0, Buffer.alloc(SIZE), 0, controller.signal));
+  assert.equal(far.session.quiet, false, 'nothing was granted');
+  controller.abort('stop');
+  await setImmediate();
+  assert.equal(received.state, 'pending');
+  network.clock.tick(2000);
+  await setImmediate();
+  assert.deepEqual(received, { state: 'rejected', value: 'stop' });
+  await assertUnharmed(pair);
+  assert.equal(sent.value.code, 'ERR_RDMA_CANCELLED');
+});
 
 test('a send that has wholly left for a paused peer rejects soon, and is not delivered', async () => {
   const pair = await connected();

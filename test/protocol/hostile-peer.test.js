@@ -10,7 +10,6 @@ import { Session } from '../../dist/protocol/session.js';
 import { Channel, FrameType } from '../../dist/wire/frames.js';
 import { PacketHeader } from '../../dist/wire/packets.js';
 import { Span } from '../../dist/wire/span.js';
-import { FEATURES } from '../../dist/wire/terms.js';
 import { SimulatedClock } from '../simulation/clock.js';
 import { track } from '../simulation/network.js';
 import { seeded } from '../simulation/random.js';
@@ -39,8 +38,6 @@ class HostilePeer {
 
   constructor(acknowledges) {
     const terms = {
-      version: 2,
-      features: new Set(FEATURES),
       verify: false,
       eagerLimit: EAGER_LIMIT,
       window: WINDOW,

@@ -118,7 +118,7 @@ test('the window admits messages exactly until it is full, and again as they are
   ));
 
 test('a goodbye that overtakes the closing frame does not hide a dropped message', async () => {
-  const network = new Network(1, { version: 2, eagerLimit: 100, window: 1 });
+  const network = new Network(1, { eagerLimit: 100, window: 1 });
   const [near, far] = network.ends.map(({ session }) => session);
   await network.settle();
   track(near.send([pattern(10)], 0));

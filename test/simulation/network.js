@@ -9,7 +9,6 @@ import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
 import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
 import { readSettings } from '../../dist/api/options.js';
-import { FEATURES, VERSIONS } from '../../dist/wire/terms.js';
 import { addon } from '../../dist/binding/addon.js';
 import { SimulatedClock } from './clock.js';
 import { SimulatedDomain } from './domain.js';
@@ -143,14 +142,10 @@ export class Network {
     const {
       eagerLimit = random.pick([0, 100, 5000]),
       window = random.pick([1, 2000, 2 ** 24]),
-      version = random.pick(VERSIONS),
       memory,
       ...shape
     } = settings;
-    const features = new Set(version > 1 ? FEATURES : []);
     this.terms = {
-      version,
-      features,
       verify: true,
       eagerLimit,
       window,

@@ -70,7 +70,7 @@ class Story {
   versions = 0;
 
   constructor(seed) {
-    const network = (this.network = new Network(seed, { version: 2, packetSize: 4096 }));
+    const network = (this.network = new Network(seed, { packetSize: 4096 }));
     const random = (this.random = network.random);
     const damageRate = random.pick([0, 0, 0.02, 0.3]);
     this.sides = network.ends.map((end) => {
@@ -209,7 +209,9 @@ class Story {
     if (reason === 'aborted') return reason;
     if (reason.code === 'ERR_RDMA_NOT_EXPOSED' && owned.exposed.closed) return 'NOT_EXPOSED';
     if (reason.code === 'ERR_RDMA_BUFFER_CHANGED' && owned.scribbled) return 'BUFFER_CHANGED';
-    const ending = [end, end.other].some(({ session }) => session.closing || session.refusal);
+    const ending = [end, end.other].some(
+      ({ session }) => session.closing.requested || session.closing.refusal,
+    );
     if (ending && /CLOSED|PEER_LOST/.test(reason.code)) return 'ended';
     throw reason;
   }

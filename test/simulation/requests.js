@@ -27,7 +27,6 @@ export class Calls {
   /** The tag tells which call it is. */
   request(signal) {
     const { session, returned } = this.#caller;
-    if (!session.terms.features.has('requests')) return;
     const tag = this.calls.length;
     const data = pattern(this.#size(), tag);
     const into = this.#random.chance(0.5) ? new Uint8Array(LIMIT) : undefined;

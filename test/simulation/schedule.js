@@ -79,7 +79,7 @@ class Story {
   watchArrivals({ end: { session }, taken }) {
     const { eagerArrived } = session.dispatcher;
     session.dispatcher.eagerArrived = function (channel, tag, id, size, ...rest) {
-      if (!session.closing && channel === 0) taken.add(size % 64);
+      if (!session.closing.requested && channel === 0) taken.add(size % 64);
       eagerArrived.call(this, channel, tag, id, size, ...rest);
     };
   }
@@ -199,16 +199,10 @@ class Story {
       assert.equal(++send.arrivals, 1);
     }
     const lost = ({ state, id, arrivals }) => state === 'resolved' && arrivals === 0 && !taken.has(id);
-    // A closing end of version 1 does not say where it began to drop messages.
-    if (this.network.terms.version < 2 && sends.some(lost)) return this.checkSends(sends);
     for (const flush of waits.filter(({ state }) => state === 'resolved'))
       assert.ok(!flush.sends.some(lost), 'a flush resolved for a message that did not arrive');
     if (sends.some(lost)) assert.equal(closed.state, 'rejected', 'a close resolved with a message lost');
     else if (this.clean) assert.equal(closed.state, 'resolved');
-    this.checkSends(sends);
-  }
-
-  checkSends(sends) {
     for (const { state, size, arrivals } of sends) {
       if (state === 'resolved' && size > this.network.terms.eagerLimit) assert.equal(arrivals, 1);
       if (state === 'rejected' && this.clean) assert.equal(arrivals, 0);

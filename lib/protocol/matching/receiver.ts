@@ -35,9 +35,6 @@ export class Receiver {
   readonly #undecided = new NumberMap<Arrival | Transfer>();
   #nextNumber = 0;
   #nextOrder = 0;
-  /** Set once no more messages will come, and given to receives that find none. */
-  #end: RdmaError | undefined;
-  #declining = false;
 
   constructor(session: SessionState) {
     const inbox = (channel: Channel) => new Inbox(channel, session.terms.window, session.packets.outbox);
@@ -204,7 +201,6 @@ export class Receiver {
 
   /** No more messages will come. Those that are queued can still be received, but no request can be answered. */
   end(error: RdmaError): void {
-    this.#end ??= error;
     for (const channel of [Channel.messages, Channel.requests, Channel.exposures]) {
       this.rejectWaiting(channel, error);
       if (channel !== Channel.messages) while (this.discard(channel, ANY_TAG));
@@ -217,17 +213,8 @@ export class Receiver {
     for (const receive of this.replies.values()) this.cancel(receive, error);
   }
 
-  /** Takes nothing more, not even what is queued. Transfers under way go on. */
-  decline(error: RdmaError): void {
-    this.#declining = true;
-    this.#end = error;
-    this.end(error);
-    while (this.discard(Channel.messages, ANY_TAG));
-  }
-
   /** The link is gone for good. */
-  fail(error: RdmaError): void {
-    this.end(error);
+  abandonTransfers(error: RdmaError): void {
     const transfers = [...this.#undecided.values()].filter((state) => state instanceof Transfer);
     this.#undecided.clear();
     for (const transfer of transfers) {
@@ -260,8 +247,8 @@ export class Receiver {
       return false;
     }
     inbox.enqueue(message);
-    if (this.#declining) this.#drop(inbox, message);
-    return !this.#declining;
+    if (this.#session.closing.declining) this.#drop(inbox, message);
+    return !this.#session.closing.declining;
   }
 
   #replyArrived(message: Arrival): void {
@@ -282,8 +269,8 @@ export class Receiver {
   #settleAtOnce(receive: Receive): boolean {
     const message = this.#inboxOf(receive).messageFor(receive.key);
     if (message === undefined) {
-      if (this.#end === undefined) return false;
-      receive.reject(this.#end);
+      if (this.#session.closing.receiveRefusal === undefined) return false;
+      receive.reject(this.#session.closing.receiveRefusal);
     } else if (this.#take(message, receive)) {
       this.#inboxOf(receive).dequeue(message);
     }
@@ -297,7 +284,7 @@ export class Receiver {
     receive.id = message.id;
     if (span === undefined && this.#undecided.get(number) === undefined) {
       // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
-      receive.reject(this.#end);
+      receive.reject(this.#session.closing.receiveRefusal);
       return true;
     }
     try {
@@ -348,8 +335,8 @@ export class Receiver {
       receive.reject(receive.cancellation.reason);
     } else if (receive.channel === Channel.replies) {
       // The reply was withdrawn, and word of why follows it.
-      if (this.#end === undefined) this.replies.set(receive.id, receive);
-      else receive.reject(this.#end);
+      if (this.#session.closing.receiveRefusal === undefined) this.replies.set(receive.id, receive);
+      else receive.reject(this.#session.closing.receiveRefusal);
     } else if (receive.channel !== Channel.messages) {
       // Whoever serves the channel posts another, if it still does.
       receive.reject(undefined);
@@ -368,7 +355,7 @@ export class Receiver {
     if (!this.#undecided.delete(number)) return;
     const { outbox } = this.#session.packets;
     if (done) outbox.writeFrame({ type: FrameType.done, number });
-    else outbox.writeFrame({ type: FrameType.dropped, number, closing: this.#declining });
+    else outbox.writeFrame({ type: FrameType.dropped, number, closing: this.#session.closing.declining });
   }
 
   #count(size: number): void {

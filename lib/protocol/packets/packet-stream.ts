@@ -32,8 +32,8 @@ export class PacketStream {
   #pinged = NO_BYTES_YET;
   /** The most of the peer's stream that it has been told has arrived. */
   #told = NO_BYTES_YET;
-  /** Once this end is closing: what it had received by then, and where its `closing` frame ends. */
-  #closing: { taken: number; frameEnd: number } | undefined;
+  /** No more than `position` is acknowledged until this end's own stream has left up to `until`. */
+  #withheld = { position: 0, until: 0 };
 
   readonly #clock: Clock;
   readonly #vacateSlots: () => void;
@@ -110,21 +110,14 @@ export class PacketStream {
     afterMicrotasks(this.#reuseSlots);
   }
 
-  /** Tells the peer that this end drops whatever arrives from now on. */
-  announceClosing(version: number): void {
-    const taken = this.received;
-    this.outbox.writeFrame({ type: FrameType.closing, taken: version < 2 ? 0 : taken });
-    this.#closing = { taken, frameEnd: this.outbox.written };
+  /** Keeps the acknowledgement of whatever arrives from now on behind the frames that have been written so far. */
+  withholdAcknowledgements(): void {
+    this.#withheld = { position: this.received, until: this.outbox.written };
   }
 
-  /** Once this end is closing, how much of the peer's stream it had by then. */
-  get taken(): number | undefined {
-    return this.#closing?.taken;
-  }
-
-  /** What has arrived, for a message on the control socket. */
-  receipt(): { received: number; taken: number | undefined } {
-    return { received: (this.#told = this.received), taken: this.taken };
+  /** How much has arrived, for a message on the control socket. */
+  receipt(): number {
+    return (this.#told = this.received);
   }
 
   acknowledgeSoon(): void {
@@ -197,10 +190,9 @@ export class PacketStream {
     if (packet === undefined) return false;
     const position = this.outbox.sent;
     const length = Header.size + payload;
-    const closing = this.#closing;
-    // The acknowledgement of a dropped message must not overtake the frame that says it was dropped.
-    const overtakes = closing !== undefined && position + payload < closing.frameEnd;
-    this.#told = overtakes ? Math.max(this.#told, closing.taken) : this.received;
+    const withheld = this.#withheld;
+    this.#told =
+      position + payload < withheld.until ? Math.max(this.#told, withheld.position) : this.received;
     packet.setUint53(Header.acknowledged, this.#told);
     packet.setUint53(Header.credits, this.#slotsToReturn);
     this.outbox.take(packet, Header.size, payload);

@@ -1,7 +1,6 @@
 import { abortable } from '../../common/abort.js';
 import { protocolError } from '../../api/errors.js';
 import { BLOCK_SIZE } from '../../wire/exposures.js';
-import { closedError } from '../closing.js';
 import type { Link } from '../link.js';
 import type { ReadSource } from './batch.js';
 import { BlockChecker, reportRepair } from './blocks.js';
@@ -84,8 +83,9 @@ export class OpenedExposure {
   }
 
   #checkOpen(): void {
-    const { refusal, closing } = this.#reader.session;
-    if (refusal !== undefined || closing) throw refusal ?? closedError('was closed');
+    const { refusal, receiveRefusal } = this.#reader.session.closing;
+    const end = refusal ?? receiveRefusal;
+    if (end !== undefined) throw end;
     if (this.#closed) throw notExposed(this.name);
   }
 

@@ -111,7 +111,6 @@ class Owner implements Serving {
 
 /** Lets the session's peer open and read what is in the catalog, for as long as the session lasts. */
 export function serveExposures(session: Session, catalog: Catalog): void {
-  if (!session.terms.features.has('reads')) return;
   // The connection's own `closed` tells of a failure.
   session.services[Channel.exposures].serve(new Owner(session, catalog)).catch(() => undefined);
 }

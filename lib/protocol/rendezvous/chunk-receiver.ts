@@ -62,10 +62,9 @@ export class ChunkReceiver {
   readonly #wanting = new List<Transfer>();
   readonly #grants = new Ring<Grant>();
   #bytesGranted = 0;
-  /** The id of the first of the grants, and how many of them have had their chunks and their notices. */
+  /** The id of the first of the grants, and how many of them have had their chunks. */
   #firstId = 0;
   #landed = 0;
-  #noticed = 0;
 
   /** `unwanting` is called whenever a transfer has changed and wants no more grants. */
   constructor(session: SessionState, unwanting: (transfer: Transfer) => void) {
@@ -128,16 +127,12 @@ export class ChunkReceiver {
   }
 
   noticed(notice: SentFrame): void {
-    // Version 1 has no ids, and answers in order.
-    const at =
-      this.#session.terms.version < 2 ? this.#noticed : (notice.grantId - this.#firstId) & (GRANT_IDS - 1);
-    const grant = this.#grants.at(at);
+    const grant = this.#grants.at((notice.grantId - this.#firstId) & (GRANT_IDS - 1));
     if (grant === undefined || grant.notice !== undefined || notice.length > grant.range.length) {
       throw protocolError(`it reported a chunk of ${notice.length} bytes that was not granted`);
     }
     if (notice.length === 0 && !grant.transfer.withdrawn) throw protocolError('it sent an empty chunk');
     grant.notice = notice;
-    this.#noticed++;
   }
 
   /** Checks a step of the oldest chunks that are complete. */
@@ -163,14 +158,13 @@ export class ChunkReceiver {
       if (!grant.transfer.stopping)
         this.#accept(link, grant, notice, matches && grant.landed === notice.length);
       this.#landed--;
-      this.#noticed--;
       this.#retire(grant);
     }
   }
 
   /** The link is gone, so whatever was granted on it is missing again. */
   reset(): void {
-    this.#landed = this.#noticed = 0;
+    this.#landed = 0;
     for (let at = this.#grants.length - 1; at >= 0; at--) {
       const { transfer, range } = this.#grants.at(at) as Grant;
       transfer.missing.push(range);
@@ -199,7 +193,7 @@ export class ChunkReceiver {
     transfer.grantsOut++;
     if (lease.staging === undefined) transfer.buffersOut++;
     this.#bytesGranted += length;
-    const id = this.#session.terms.version < 2 ? 0 : (this.#firstId + this.#grants.length) % GRANT_IDS;
+    const id = (this.#firstId + this.#grants.length) % GRANT_IDS;
     this.#grants.push(new Grant(transfer, length < range.length ? head(range, length) : range, lease, run));
     link.chunks.receive(lease);
     const { number } = message;

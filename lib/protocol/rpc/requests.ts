@@ -13,8 +13,6 @@ import type { SessionState } from '../session-state.js';
 export interface RequestParts extends SessionState {
   readonly sender: Sender;
   readonly receiver: Receiver;
-  /** Why nothing more can be sent. */
-  readonly refusal: RdmaError | undefined;
 }
 
 function failureOf({ tag, data }: Message, size: number): RdmaError {
@@ -49,7 +47,8 @@ export class Requests {
     signal?: AbortSignal,
   ): Promise<Buffer> {
     const session = this.#session;
-    const { sender, receiver, refusal } = session;
+    const { sender, receiver } = session;
+    const { refusal } = session.closing;
     if (refusal !== undefined) return Promise.reject(refusal);
     const id = this.#newId();
     const only = views.length === 1 ? views[0] : undefined;

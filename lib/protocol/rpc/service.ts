@@ -111,7 +111,7 @@ export class RequestService {
 
   #fill(): void {
     const serving = this.#serving;
-    if (serving === undefined || this.#session.refusal !== undefined) return;
+    if (serving === undefined || this.#session.closing.refusal !== undefined) return;
     for (let room = Math.min(serving.concurrency - this.#busy, MAX_POSTED) - this.#posted; room > 0; room--) {
       this.#posted++;
       const receive = new Receive(
@@ -172,7 +172,7 @@ export class RequestService {
     const session = this.#session;
     const only = views.length === 1 ? views[0] : undefined;
     if (
-      session.refusal !== undefined ||
+      session.closing.refusal !== undefined ||
       (only && session.sender.trySend(Channel.replies, only, status, id))
     ) {
       this.#finished();

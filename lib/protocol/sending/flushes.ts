@@ -3,7 +3,7 @@ import { NO_BYTES_YET } from '../../common/counters.js';
 import { Deferred } from '../../common/deferred.js';
 import { List } from '../../common/list.js';
 import { RdmaError } from '../../api/errors.js';
-import type { PacketStream } from '../packets/packet-stream.js';
+import type { SessionState } from '../session-state.js';
 
 /** The sends that were made between one flush and the next. */
 export class SendGroup {
@@ -40,26 +40,28 @@ export class Flushes {
   messagesEnd = NO_BYTES_YET;
   /** The same, not counting the end of a byte stream, which a closing peer does not need. */
   dataEnd = NO_BYTES_YET;
-  /** The peer is closing, and drops the messages that end after this position. */
-  taken = Infinity;
-  readonly #packets: PacketStream;
+  readonly #session: SessionState;
   readonly #waiting = new List<Flush>();
   /** The groups that have unsettled sends, oldest first. */
   readonly #groups = new List<SendGroup>();
   #current = new SendGroup(0);
 
-  constructor(packets: PacketStream) {
-    this.#packets = packets;
+  constructor(session: SessionState) {
+    this.#session = session;
   }
 
   /** Whether the peer is known to have everything that was sent. */
   get delivered(): boolean {
-    return this.#groups.first === undefined && this.dataEnd <= this.taken && this.#isKnown(this.messagesEnd);
+    return (
+      this.#groups.first === undefined &&
+      this.dataEnd <= this.#session.closing.peerTook &&
+      this.#isKnown(this.messagesEnd)
+    );
   }
 
   /** The error to give if the peer has dropped a message whose send had resolved. */
   get dropped(): RdmaError | undefined {
-    return this.dataEnd > this.taken ? droppedAtClose() : undefined;
+    return this.dataEnd > this.#session.closing.peerTook ? droppedAtClose() : undefined;
   }
 
   /** `allWritten` says that no send is waiting its turn. */
@@ -91,10 +93,10 @@ export class Flushes {
       if (flush.group >= (this.#groups.first?.index ?? Infinity)) return;
       const position = flush.messagesEnd ?? this.#place(flush);
       if (!this.#isKnown(position)) {
-        this.#packets.requestAcknowledgement(position);
+        this.#session.packets.requestAcknowledgement(position);
         return;
       }
-      this.#settle(flush, flush.dataEnd > this.taken ? droppedAtClose() : undefined);
+      this.#settle(flush, flush.dataEnd > this.#session.closing.peerTook ? droppedAtClose() : undefined);
     }
   }
 
@@ -106,7 +108,9 @@ export class Flushes {
 
   /** Whether the fate of every message up to `position` is known. */
   #isKnown(position: number): boolean {
-    return this.#packets.outbox.acknowledged >= position || this.taken !== Infinity;
+    return (
+      this.#session.packets.outbox.acknowledged >= position || this.#session.closing.peerTook !== Infinity
+    );
   }
 
   #place(flush: Flush): number {

@@ -14,8 +14,8 @@ import type { SessionState } from '../session-state.js';
 
 /** Sends wait while this many aborted ones have had no answer. */
 const MAX_UNANSWERED = 16_384;
-/** How long a withdrawal of a message that has wholly left waits for the peer's verdict, by wire version. */
-const VERDICT_WAIT = { version1: 2000, later: 100 };
+/** For how many milliseconds a withdrawal of a message that has wholly left waits for the peer's verdict. */
+const VERDICT_WAIT = 100;
 
 function undelivered(send: Send, verdict: 'cancelled' | 'declined'): RdmaError {
   const message = `a message of ${send.size} bytes with tag ${send.tag}`;
@@ -65,7 +65,7 @@ export class Sender implements ChunkSenderOwner {
     this.#session = session;
     // A reply goes to a receive that is waiting for it, so it needs no window.
     this.#queues = [queue(), queue(), queue(), new SendQueue(Infinity)];
-    this.flushes = new Flushes(session.packets);
+    this.flushes = new Flushes(session);
     this.chunks = new ChunkSender(session, this);
   }
 
@@ -188,7 +188,7 @@ export class Sender implements ChunkSenderOwner {
       this.#settle(send, undefined);
       return;
     }
-    const { packets, terms } = this.#session;
+    const { packets } = this.#session;
     packets.outbox.writeFrame({ type: FrameType.withdraw, number: send.number });
     packets.outbox.excuseAbort();
     const frameEnd = packets.outbox.written;
@@ -203,9 +203,8 @@ export class Sender implements ChunkSenderOwner {
       this.#session,
       () => send.buffersOut > 0,
       (waited) => {
-        const wait = terms.version < 2 ? VERDICT_WAIT.version1 : VERDICT_WAIT.later;
         sentAt = waited > 0 && packets.outbox.sent >= frameEnd ? Math.min(sentAt, waited) : Infinity;
-        if (waited - sentAt >= wait) this.#giveUp(send);
+        if (waited - sentAt >= VERDICT_WAIT) this.#giveUp(send);
       },
     );
   }
@@ -232,13 +231,6 @@ export class Sender implements ChunkSenderOwner {
       }
       this.#settle(send, 'done');
     }
-  }
-
-  /** The peer is closing, and drops the messages that end after position `taken` in the stream. */
-  peerTook(taken: number): void {
-    if (taken > this.#session.packets.outbox.written)
-      throw protocolError(`it took ${taken} bytes, more than were sent`);
-    this.flushes.taken = Math.min(this.flushes.taken, taken);
   }
 
   /** The peer takes no more messages. It answers those that are announced itself. */
