@@ -9,8 +9,8 @@ export const FULL_MEMBER = 0x8000;
 const LONGEST_GAP = 8;
 
 /** Gb/s, by the codes of `ibv_port_attr`. */
-const LANE_RATES: Record<number, number> = { 1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100 };
-const LANES: Record<number, number> = { 1: 1, 2: 4, 4: 8, 8: 12, 16: 2 };
+const SPEEDS: Record<number, number> = { 1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100 };
+const WIDTHS: Record<number, number> = { 1: 1, 2: 4, 4: 8, 8: 12, 16: 2 };
 
 /** An entry of an InfiniBand port's partition table. */
 export interface Partition {
@@ -29,7 +29,7 @@ export function queryDevice(device: NativeDevice): DeviceDetails {
 
 /** In Gb/s, or 0 if the driver does not say. */
 export function rateOf({ speedCode, widthCode }: PortDetails): number {
-  return (LANE_RATES[speedCode] ?? 0) * (LANES[widthCode] ?? 0);
+  return (SPEEDS[speedCode] ?? 0) * (WIDTHS[widthCode] ?? 0);
 }
 
 /** The partitions that a port is in, or only the `wanted` one. RoCE has none. */

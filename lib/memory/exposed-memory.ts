@@ -6,9 +6,9 @@ import { MAX_POSITION, MAX_REGIONS, type RemoteKeys } from '../wire/exposures.js
 import { Refusal, type Region, type Registrar } from './registrar.js';
 
 /** A region is deregistered on the event loop, and only as a whole. So it has at most this many bytes. */
-const LARGEST_REGION = 64 * 2 ** 20;
+const MAX_REGION_SIZE = 64 * 2 ** 20;
 /** An adapter may refuse a large region and accept the same memory in smaller ones, down to this size. */
-const SMALLEST_REGION = 256 * 1024;
+const MIN_REGION_SIZE = 256 * 1024;
 /** Exposures leave this part of the budget, up to this many bytes, to connections and transfers. */
 const LEFT_FREE = { part: 1 / 4, most: 256 * 2 ** 20 };
 /** Peers can have an exposure registered again no more often than this, in ms. */
@@ -41,7 +41,7 @@ class Registration implements Releasable {
     await this.arriving;
     for (let region; (region = this.regions.pop()) !== undefined;) {
       region.close();
-      if (region.cost >= SMALLEST_REGION && this.regions.length > 1) await setImmediate();
+      if (region.cost >= MIN_REGION_SIZE && this.regions.length > 1) await setImmediate();
     }
   }
 }
@@ -121,14 +121,14 @@ export class ExposedMemory {
     const [address, tableAddress] = [Number(addon().addressOf(first)), Number(addon().addressOf(table))];
     if (Math.max(address, tableAddress) > MAX_POSITION) return undefined;
 
-    let regionSize = LARGEST_REGION;
+    let regionSize = MAX_REGION_SIZE;
     let refusal = await this.#add(registration, table);
     for (let at = 0; refusal === undefined && at < size; at += regionSize) {
       refusal = await this.#add(registration, exposed.view(at, Math.min(size, at + regionSize)));
       while (at === 0 && refusal?.cause !== undefined && !refusal.unpinnable) {
         do regionSize /= 2;
-        while (regionSize >= size && regionSize >= SMALLEST_REGION);
-        if (regionSize < SMALLEST_REGION || size / regionSize > MAX_REGIONS) break;
+        while (regionSize >= size && regionSize >= MIN_REGION_SIZE);
+        if (regionSize < MIN_REGION_SIZE || size / regionSize > MAX_REGIONS) break;
         refusal = await this.#add(registration, exposed.view(0, regionSize));
       }
     }

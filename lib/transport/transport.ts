@@ -20,7 +20,6 @@ export interface EpochResource {
 export interface Negotiation {
   readonly epoch: number;
   readonly role: Role;
-  readonly version: number;
   /** Whether the connection has had a link before. */
   readonly rebuilding: boolean;
   /** Whether TCP may be used if RDMA cannot. */

@@ -1,14 +1,6 @@
-import {
-  integer,
-  listOf,
-  matching,
-  oneOf,
-  optional,
-  printableText as text,
-  shape,
-} from '../common/schema.js';
+import { integer, listOf, matching, oneOf, printableText as text, shape } from '../common/schema.js';
 
-// How an offer describes a port. The optional fields are those that wire version 1 lacks.
+// How an offer describes a port.
 
 /** The most ports in an offer. */
 export const MAX_PORTS = 64;
@@ -29,7 +21,7 @@ const offeredGid = shape({
   /** Whether it is this end's address on the TCP socket. */
   socket: flag,
   /** Whether it belongs to another network namespace, such as a neighbouring pod's. */
-  foreign: optional(flag),
+  foreign: flag,
 });
 
 /** Checks a port that the peer offers. */
@@ -38,19 +30,18 @@ export const offeredPort = shape({
   port: integer(1, 255),
   mtu: oneOf<number>(256, 512, 1024, 2048, 4096),
   lid: integer(0, 0xffff),
-  /** 0 if the driver does not say. */
-  maxMessageSize: (value, name) => (value === 0 ? 0 : integer(4096)(value, name)),
+  maxMessageSize: integer(4096),
   gids: listOf(offeredGid, MAX_GIDS),
   /** In Mb/s. */
-  rate: optional(integer(0)),
+  rate: integer(0),
   /** Whether it is on a NUMA node where the process may not run. */
-  far: optional(flag),
+  far: flag,
   /** How many of the context's connections use it. */
-  links: optional(integer(0)),
+  links: integer(0),
   /** Whether its packets must carry a global route header. */
-  needsGlobalRoute: optional(flag),
-  /** Entries of its InfiniBand partition table. */
-  partitions: optional(listOf(shape({ index: integer(0, 0xffff), key: integer(1, 0xffff) }), MAX_PARTITIONS)),
+  needsGlobalRoute: flag,
+  /** Entries of its InfiniBand partition table. RoCE has none. */
+  partitions: listOf(shape({ index: integer(0, 0xffff), key: integer(1, 0xffff) }), MAX_PARTITIONS),
 });
 
 /** One of a port's addresses. */

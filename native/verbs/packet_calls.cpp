@@ -13,7 +13,7 @@ namespace pindown {
 namespace {
 
 // What each function is bound to. It does not keep the pair open.
-struct Lane {
+struct Target {
   std::weak_ptr<QueuePair> pair;
   uint64_t epoch;
 };
@@ -21,14 +21,14 @@ struct Lane {
 // The packet that a call's first four arguments describe. It begins with the checksum of the rest.
 class Packet {
  public:
-  explicit Packet(const Call& call) : pair(static_cast<const Lane*>(call.data)->pair.lock()) {
+  explicit Packet(const Call& call) : pair(static_cast<const Target*>(call.data)->pair.lock()) {
     if (!pair) throw CodedError("ERR_RDMA_CLOSED", "This QueuePair is closed.");
     segment =
         pair->domain().segment(call.argument(0, "region").integer(), call.argument(1, "offset").integer(),
                                call.argument(2, "length").integer<uint32_t>(INT32_MAX));
     if (segment.length < sizeof checksum) throw RangeError("A packet is too short to hold its checksum.");
     checksum = htole64(checksumOf(bytes() + sizeof checksum, segment.length - sizeof checksum,
-                                  static_cast<const Lane*>(call.data)->epoch,
+                                  static_cast<const Target*>(call.data)->epoch,
                                   call.argument(3, "position").integer()));
   }
 
@@ -63,10 +63,10 @@ napi_value isIntact(const Call& call) {
 }
 
 template <napi_value (*Body)(const Call&)>
-Napi::Function bind(napi_env env, const Lane& lane) {
-  auto owned = std::make_unique<Lane>(lane);
+Napi::Function bind(napi_env env, const Target& target) {
+  auto owned = std::make_unique<Target>(target);
   napi_value function = nullptr;
-  const auto finalize = [](napi_env, void* data, void*) { delete static_cast<Lane*>(data); };
+  const auto finalize = [](napi_env, void* data, void*) { delete static_cast<Target*>(data); };
   if (napi_create_function(env, nullptr, 0, entry<Body>, owned.get(), &function) != napi_ok ||
       napi_add_finalizer(env, function, owned.get(), finalize, nullptr, nullptr) != napi_ok) {
     throw Napi::Error::New(env);
@@ -78,11 +78,11 @@ Napi::Function bind(napi_env env, const Lane& lane) {
 }  // namespace
 
 napi_value packetCalls(const Call& call) {
-  const Lane lane{Wrapper<QueuePair>::from(call.argument(0, "queuePair")),
-                  call.argument(1, "epoch").integer()};
+  const Target target{Wrapper<QueuePair>::from(call.argument(0, "queuePair")),
+                      call.argument(1, "epoch").integer()};
   auto calls = Napi::Object::New(call.env);
-  calls.Set("send", bind<send>(call.env, lane));
-  calls.Set("isIntact", bind<isIntact>(call.env, lane));
+  calls.Set("send", bind<send>(call.env, target));
+  calls.Set("isIntact", bind<isIntact>(call.env, target));
   return calls;
 }
 

@@ -160,20 +160,6 @@ test('a connection with nowhere else to go sits out a flap', async (t) => {
   assert.equal(context.stats().reconnects, 0);
 });
 
-test('a peer of wire version 1 gets the path that it computes, and is followed off a cut rail', async (t) => {
-  const profile = gpuServer({ rails: [0, 1], frontEnd: false }).map((device) => ({
-    ...device,
-    gidTableLength: 1,
-    gids: (guid) => device.gids(guid).slice(0, 1),
-  }));
-  const { near, connect } = await twoHosts(t, profile, profile, { released: true });
-  const connections = await atOnce(2, connect);
-  assert.deepEqual(tally(connections), { mlx5_0: 2 });
-  near.device('mlx5_0').cut({ afterBytes: MiB });
-  for (const connection of connections) await assertEchoes(connection);
-  assert.deepEqual(tally(connections), { mlx5_1: 2 });
-});
-
 test('memory that is pinned before any connection goes to a fast port', async (t) => {
   const server = addHost(gpuServer({ frontEnd: 0, boundTo: 1 })).enter(t);
   const context = createContext();

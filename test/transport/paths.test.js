@@ -1,6 +1,5 @@
 // Path choice, on GID tables given as data.
 import assert from 'node:assert/strict';
-import { join } from 'node:path';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { MAX_GIDS, offeredPort } from '../../dist/wire/ports.js';
@@ -8,12 +7,12 @@ import { gidOf, offerPorts } from '../../dist/transport/rdma/path/offers.js';
 import { PathPicker } from '../../dist/transport/rdma/path/path-picker.js';
 import {
   allPaths,
-  choosePaths,
+  findPath,
   formatGid,
   goesByLid,
+  nameOfPath,
   rankPaths,
 } from '../../dist/transport/rdma/path/paths.js';
-import { releasedRoot } from '../support/released.js';
 
 /** `table` maps each index to 'TYPE ADDRESS[/PREFIX]'. An address with a prefix is one of this namespace's. */
 function device(name, table, { far = false, ...attributes } = {}) {
@@ -27,7 +26,7 @@ function device(name, table, { far = false, ...attributes } = {}) {
     name,
     transport: 'ib',
     far,
-    ports: [{ ...port, speedCode: 32, widthCode: 2, ...attributes, gids: entries }],
+    ports: [{ ...port, speedCode: 32, widthCode: 2, needsGlobalRoute: false, ...attributes, gids: entries }],
     addresses: entries.filter(({ cidr }) => cidr.includes('/')),
   };
 }
@@ -43,19 +42,11 @@ function host(devices, socketAddress = '127.0.0.1', settings = {}) {
   return JSON.parse(JSON.stringify(ports)).map((port) => offeredPort(port, 'port'));
 }
 
-/** The paths of wire version 1, best first, having checked that both ends agree on them. */
-function pathsBetween(dialer, listener) {
-  const paths = choosePaths(dialer, listener, 'dialer');
-  assert.deepEqual(
-    choosePaths(listener, dialer, 'listener').map(({ local, remote, mtu }) => [remote, local, mtu]),
-    paths.map(({ local, remote, mtu }) => [local, remote, mtu]),
-  );
-  return paths;
-}
-
+const ranked = (dialer, listener) => rankPaths(allPaths(dialer, listener, 'dialer'));
 const nameOf = ({ port, gid }) => `${port.device}[${gid.index}]`;
-const routes = (...hosts) =>
-  pathsBetween(...hosts).map(({ local, remote }) => `${nameOf(local)} ${nameOf(remote)}`);
+const routeOf = ({ local, remote }) => `${nameOf(local)} ${nameOf(remote)}`;
+const routes = (...hosts) => ranked(...hosts).map(routeOf);
+const best = (...hosts) => routes(...hosts)[0];
 
 /** As mlx5 lists them: each address as RoCE v1, then as v2. */
 function mlx5(name, ...addresses) {
@@ -108,7 +99,7 @@ test('InfiniBand goes by LID, before RoCE on a shared subnet, and takes the smal
     mlx5('eth', '192.0.2.2/24'),
     device('ib', ['ib fe80::b'], { lid: 12, maxMessageSize: 2 ** 23 }),
   ];
-  const [{ local, remote, mtu, maxMessageSize }] = pathsBetween(host(one), host(two));
+  const [{ local, remote, mtu, maxMessageSize }] = ranked(host(one), host(two));
   assert.deepEqual([local.port.lid, remote.port.lid, mtu, maxMessageSize], [11, 12, 2048, 2 ** 23]);
   assert.deepEqual(routes(host(one.slice(1)), host(two.slice(0, 1))), []);
 });
@@ -144,12 +135,7 @@ test("a table too long to offer keeps the socket's address", () => {
   assert.deepEqual([gids.length, gids[0].index], [MAX_GIDS, 199]);
 });
 
-test('with a peer of wire version 1, both ends rank the paths as release 8dd95ab does', async () => {
-  const released = {
-    ...(await import(join(releasedRoot, 'dist/link/paths.js'))),
-    ...(await import(join(releasedRoot, 'dist/link/offers.js'))),
-    ...(await import(join(releasedRoot, 'dist/link/messages.js'))),
-  };
+test('the listener finds every path that the dialer can name, with the same limits', () => {
   const addresses = ['192.0.2.1', '192.0.2.2', '198.51.100.1', 'fe80::1', 'fe80::2', '2001:db8::1', 'fe80::'];
   const entry = fc.tuple(
     fc.constantFrom('ib ', 'roce-v1 ', 'roce-v2 '),
@@ -174,36 +160,24 @@ test('with a peer of wire version 1, both ends rank the paths as release 8dd95ab
         more,
       ),
     );
-  const offer = { type: 'offer', epoch: 0, tries: 0, received: 0, reason: '' };
-  const asReleased = (ports) => released.parseMessage(Buffer.from(JSON.stringify({ ...offer, ports }))).ports;
-  const summary = (path, near, far) => [nameOf(path[near]), nameOf(path[far]), path.mtu, path.maxMessageSize];
+  const summary = (path, near, far) => [path[near], path[far], path.mtu, path.maxMessageSize];
   let longest = 0;
   fc.assert(
-    fc.property(side, side, fc.boolean(), ([ours, ourSocket], [theirs, theirSocket], dials) => {
-      const local = host(devicesOf(ours), ourSocket);
-      const old = devicesOf(theirs);
-      const remote = released.offerPorts(
-        old,
-        {},
-        old.flatMap((each) => each.addresses),
-        theirSocket,
-      );
-      const here = choosePaths(local, remote, dials ? 'dialer' : 'listener');
-      const there = released.choosePaths(remote, asReleased(local), dials ? 'listener' : 'dialer');
-      assert.deepEqual(
-        here.map((path) => summary(path, 'local', 'remote')),
-        there.map((path) => summary(path, 'remote', 'local')),
-      );
+    fc.property(side, side, ([ours, ourSocket], [theirs, theirSocket]) => {
+      const own = { ports: host(devicesOf(ours), ourSocket) };
+      const peer = { ports: host(devicesOf(theirs), theirSocket) };
+      const [here, there] = [ranked(own.ports, peer.ports), allPaths(peer.ports, own.ports, 'listener')];
+      assert.equal(here.length, there.length);
+      for (const path of here) {
+        const found = findPath(there, nameOfPath(path, { own, peer }), { own: peer, peer: own });
+        assert.deepEqual(summary(found, 'remote', 'local'), summary(path, 'local', 'remote'));
+      }
       longest = Math.max(longest, here.length);
     }),
     { seed: 1, numRuns: 500 },
   );
-  assert.equal(longest, 8);
+  assert.ok(longest > 8);
 });
-
-const ranked = (dialer, listener) => rankPaths(allPaths(dialer, listener, 'dialer'));
-const routeOf = ({ local, remote }) => `${nameOf(local)} ${nameOf(remote)}`;
-const best = (...hosts) => routeOf(ranked(...hosts)[0]);
 
 test('a faster port beats the one that carries TCP, and a near one beats a far one, but not a faster', () => {
   const server = (end, fastIsFar, nearSpeed) =>
@@ -251,9 +225,7 @@ test('a port with no message size is usable, and one that the peer could not par
     offer.map((port) => port.device),
     ['d0', 'd3'],
   );
-  // Release 8dd95ab passes the 0 on.
-  const peer = [offeredPort({ ...offer[1], maxMessageSize: 0 }, 'port')];
-  assert.equal(ranked(offer, peer)[0].maxMessageSize, 2 ** 20);
+  assert.equal(ranked(offer, offer.slice(0, 1))[0].maxMessageSize, 2 ** 20);
 });
 
 test('a failed path is passed over for a minute', (t) => {

@@ -64,7 +64,7 @@ export class Adapters implements DeviceObserver {
 
   /** The device that a connection is likeliest to use: the fastest, and then a near one. Throws as `ports` does. */
   likeliest(): string {
-    const merit = ({ rate = 0, far }: OfferedPort) => 2 * rate + Number(!far);
+    const merit = ({ rate, far }: OfferedPort) => 2 * rate + Number(!far);
     return this.ports().reduce((best, port) => (merit(port) > merit(best) ? port : best)).device;
   }
 

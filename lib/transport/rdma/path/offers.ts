@@ -16,7 +16,7 @@ import {
 import type { DeviceTable } from '../device/open-device.js';
 
 /** For a driver that does not give its limit. Every adapter that has one allows more. */
-export const ASSUMED_MESSAGE_SIZE = 2 ** 20;
+const ASSUMED_MESSAGE_SIZE = 2 ** 20;
 
 /** The IP addresses of this network namespace. */
 export type Addresses = readonly Pick<NetworkInterfaceInfo, 'address' | 'cidr'>[];
@@ -123,8 +123,9 @@ export function offerPorts(
           gids: offerGids(port),
           rate: 1000 * rateOf(port),
           far,
+          links: 0,
           needsGlobalRoute: port.needsGlobalRoute,
-          partitions: port.partitions.length > 0 ? port.partitions.slice(0, MAX_PARTITIONS) : undefined,
+          partitions: port.partitions.slice(0, MAX_PARTITIONS),
         })),
     )
     .filter(isWellFormed)

@@ -68,7 +68,7 @@ export class PathPicker {
   #leastLoaded(paths: readonly Path[]): Path | undefined {
     const load = ({ local }: Path) => this.linksOn(local.port);
     // This count is only as fresh as the peer's offer, so it comes second.
-    const peerLoad = ({ remote }: Path) => remote.port.links ?? 0;
+    const peerLoad = ({ remote }: Path) => remote.port.links;
     const inUse = ({ local }: Path) => Number(this.#isInUse(local.port.device));
     const compare = (one: Path, other: Path) =>
       load(one) - load(other) ||

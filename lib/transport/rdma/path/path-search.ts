@@ -4,7 +4,6 @@ import type { OfferedPort } from '../../../wire/ports.js';
 import type { Offers } from '../../transport.js';
 import {
   allPaths,
-  choosePaths,
   comparePaths,
   describeEnd,
   describePath,
@@ -45,7 +44,7 @@ function take({ negotiation, adapters }: SurveyParts, path: Path, patience: numb
 function describeOffer(ports: readonly OfferedPort[]): string {
   return ports
     .flatMap((port) => {
-      const keys = port.partitions?.map(({ key }) => formatKey(key)).join(' and ');
+      const keys = port.partitions.map(({ key }) => formatKey(key)).join(' and ');
       return port.gids.map(
         (gid) => `${gid.type} ${describeEnd({ port, gid })}${keys ? ` with pkey ${keys}` : ''}`,
       );
@@ -59,7 +58,7 @@ export function explainNoPath({ own, peer }: Offers, tried: boolean): string {
   if (own.ports.length === 0) return own.reason;
   if (peer.ports.length === 0) return `the peer has no RDMA port to offer: ${peer.reason}`;
   if (tried) return own.reason || `the peer says: ${peer.reason}`;
-  const rule = [own, peer].every(({ ports }) => ports.some(({ partitions }) => partitions))
+  const rule = [own, peer].every(({ ports }) => ports.some(({ partitions }) => partitions.length > 0))
     ? '. InfiniBand ports need a partition (pkey) in common, with one of them a full member (0x8000 set)'
     : '';
   return `no port here can reach one of the peer's. Here: ${describeOffer(own.ports)}. There: ${describeOffer(peer.ports)}${rule}`;
@@ -80,24 +79,23 @@ export class PathSearch {
   /** Resolves to a path, or to the reason why none is left to try. */
   async agree(parts: SurveyParts): Promise<AgreedPath | string> {
     const { negotiation, offers } = parts;
-    const { version, role, rebuilding, mayFallBack, epoch } = negotiation;
+    const { role, rebuilding, mayFallBack, epoch } = negotiation;
     const [own, peer] = [offers.own.ports, offers.peer.ports];
     if (own.length === 0 || peer.length === 0) return explainNoPath(offers, false);
-    const paths = version < 2 ? choosePaths(own, peer, role) : allPaths(own, peer, role);
+    const paths = allPaths(own, peer, role);
     const patience = PATIENCE[paths.length > 1 || mayFallBack ? 'withAlternative' : 'alone'];
-    const { tries } = role === 'dialer' ? offers.own : offers.peer;
     const orExplain = (path: Path | undefined) =>
       path ? take(parts, path, patience) : explainNoPath(offers, paths.length > 0);
 
-    if (version >= 2 && role === 'listener') return orExplain(await followDialer(parts, paths));
+    if (role === 'listener') return orExplain(await followDialer(parts, paths));
+    const { tries } = offers.own;
     // A first connection tries each path once. A broken one goes round them until its time is up.
     const found =
-      version < 2 || paths.length < 2
+      paths.length < 2
         ? orExplain(paths[rebuilding ? tries % paths.length : tries])
         : await this.#search(parts, rankPaths(paths), TRIES[rebuilding ? tries % TRIES.length : tries]);
     this.#lastTried = typeof found === 'string' ? undefined : found.path;
-    if (version >= 2)
-      negotiation.send({ type: 'path', epoch, ends: this.#lastTried && nameOfPath(this.#lastTried, offers) });
+    negotiation.send({ type: 'path', epoch, ends: this.#lastTried && nameOfPath(this.#lastTried, offers) });
     return found;
   }
 

@@ -5,10 +5,7 @@ import type { PathName } from '../../../wire/messages.js';
 import type { OfferedGid, OfferedPort } from '../../../wire/ports.js';
 import type { Role } from '../../../wire/seal.js';
 import type { Offers } from '../../transport.js';
-import { ASSUMED_MESSAGE_SIZE, isMappedIPv4 } from './offers.js';
-
-/** Wire version 1 tries no more than this many paths. */
-const MAX_VERSION_1_PATHS = 8;
+import { isMappedIPv4 } from './offers.js';
 
 /** A port, and the one of its addresses that a path uses. */
 export interface PathEnd {
@@ -30,17 +27,8 @@ export interface Path {
   readonly movable: boolean;
 }
 
-// Wire version 1 fixes these numbers.
-const Reach = {
-  socket: 7,
-  infiniband: 6,
-  subnet: 5,
-  subnetV1: 4,
-  routed: 3,
-  otherFabric: 2,
-  linkLocal: 1,
-  none: 0,
-};
+// Higher is better.
+const Reach = { infiniband: 6, subnet: 5, subnetV1: 4, routed: 3, otherFabric: 2, linkLocal: 1, none: 0 };
 
 function shareSubnet(one: OfferedGid, other: OfferedGid): boolean {
   const hostBits = BigInt(128 - Math.min(one.prefix, other.prefix));
@@ -63,9 +51,7 @@ function reachOf(one: OfferedGid, other: OfferedGid): number {
 
 /** This end's index for a partition in which the two ports can talk. Both ends arrive at the same partition. */
 function commonPartition(local: OfferedPort, remote: OfferedPort): number | undefined {
-  // A peer of wire version 1 lists none, and uses the first entry of its table.
-  if (local.partitions === undefined || remote.partitions === undefined)
-    return local.partitions?.[0]?.index ?? 0;
+  if (local.partitions.length === 0 || remote.partitions.length === 0) return local.partitions[0]?.index ?? 0;
   let best: { index: number; merit: number } | undefined;
   for (const { index, key } of local.partitions) {
     for (const other of remote.partitions) {
@@ -82,7 +68,6 @@ function commonPartition(local: OfferedPort, remote: OfferedPort): number | unde
 export function allPaths(local: readonly OfferedPort[], remote: readonly OfferedPort[], role: Role): Path[] {
   const endsOf = (ports: readonly OfferedPort[]) =>
     ports.flatMap((port) => port.gids.map((gid) => ({ port, gid })));
-  const sizeOf = ({ port }: PathEnd) => port.maxMessageSize || ASSUMED_MESSAGE_SIZE;
   const paths: Omit<Path, 'movable'>[] = [];
   const listenerEnds = endsOf(role === 'dialer' ? remote : local);
   for (const dialer of endsOf(role === 'dialer' ? local : remote)) {
@@ -93,7 +78,7 @@ export function allPaths(local: readonly OfferedPort[], remote: readonly Offered
       const partitionIndex = commonPartition(here.port, there.port);
       if (partitionIndex === undefined) continue;
       const mtu = Math.min(here.port.mtu, there.port.mtu);
-      const maxMessageSize = Math.min(sizeOf(here), sizeOf(there));
+      const maxMessageSize = Math.min(here.port.maxMessageSize, there.port.maxMessageSize);
       paths.push({ local: here, remote: there, mtu, maxMessageSize, partitionIndex, reach });
     }
   }
@@ -109,34 +94,11 @@ export function joinsNamesakes({ local, remote }: Path): boolean {
   return local.port.device === remote.port.device && local.port.port === remote.port.port;
 }
 
-/** From 0 to 7: the same port of one host, then ports of one name, then RoCE v2. */
-function likeness(path: Path): number {
-  const [one, other] = [path.local.gid, path.remote.gid];
-  return (
-    4 * Number(one.gid === other.gid) + 2 * Number(joinsNamesakes(path)) + Number(one.type === 'roce-v2')
-  );
-}
-
-const followsSocket = ({ local, remote }: Path) => isSocketPair(local.gid, remote.gid);
-
-/** The ranking of wire version 1, in which both ends compute this list from the two offers. It must never change. */
-export function choosePaths(
-  local: readonly OfferedPort[],
-  remote: readonly OfferedPort[],
-  role: Role,
-): Path[] {
-  const score = (path: Path) => 8 * (followsSocket(path) ? Reach.socket : path.reach) + likeness(path);
-  return allPaths(local, remote, role)
-    .sort((one, other) => score(other) - score(one))
-    .slice(0, MAX_VERSION_1_PATHS);
-}
-
 /** Negative if `one` is the better path, and 0 if they are equals, over which connections are spread. */
 export function comparePaths(one: Path, other: Path): number {
-  const foreign = ({ local, remote }: Path) =>
-    Number(local.gid.foreign ?? 0) + Number(remote.gid.foreign ?? 0);
-  const rate = ({ local, remote }: Path) => Math.min(local.port.rate ?? 0, remote.port.rate ?? 0);
-  const far = ({ local, remote }: Path) => Number(local.port.far ?? 0) + Number(remote.port.far ?? 0);
+  const foreign = ({ local, remote }: Path) => Number(local.gid.foreign) + Number(remote.gid.foreign);
+  const rate = ({ local, remote }: Path) => Math.min(local.port.rate, remote.port.rate);
+  const far = ({ local, remote }: Path) => Number(local.port.far) + Number(remote.port.far);
   return (
     foreign(one) - foreign(other) ||
     rate(other) - rate(one) ||
@@ -145,12 +107,18 @@ export function comparePaths(one: Path, other: Path): number {
   );
 }
 
-/** How likely a path is to work, among its equals. */
+/** How likely a path is to work, among its equals: the socket's addresses, one port of one host, namesakes, RoCE v2. */
 export function likelihood(path: Path): number {
-  return 8 * Number(followsSocket(path)) + likeness(path);
+  const [one, other] = [path.local.gid, path.remote.gid];
+  return (
+    8 * Number(isSocketPair(one, other)) +
+    4 * Number(one.gid === other.gid) +
+    2 * Number(joinsNamesakes(path)) +
+    Number(one.type === 'roce-v2')
+  );
 }
 
-/** The ranking of wire version 2, which only the dialer applies: best first, and among equals the likeliest. */
+/** The dialer's ranking: best first, and among equals the likeliest. */
 export function rankPaths(paths: readonly Path[]): Path[] {
   return paths.toSorted((one, other) => comparePaths(one, other) || likelihood(other) - likelihood(one));
 }

@@ -17,7 +17,7 @@ import type { OpenDevice } from '../device/open-device.js';
 import type { Path } from './paths.js';
 import { QueueGroup, routeOf } from '../device/queue-group.js';
 
-const LARGEST_MTU = 4096;
+const MAX_MTU = 4096;
 /** Each try waits 0.27 s, so a lost packet costs little, and a dead path fails in about 2 s. */
 const ACK_TIMEOUT = 16;
 const SHAPE = { sendDepth: 1, receiveDepth: 1, maxSegments: 1, maxInline: 0 };
@@ -91,9 +91,9 @@ export class Probes {
 
   #share(device: OpenDevice): DeviceShare {
     const depth = 2 * MAX_PROBES;
-    this.#charge(2 * wholePages(LARGEST_MTU) + wholePages(depth * 128));
+    this.#charge(2 * wholePages(MAX_MTU) + wholePages(depth * 128));
     const domain = this.#own(new (addon().ProtectionDomain)(device.native));
-    const region = this.#own(domain.register(Buffer.alloc(LARGEST_MTU), Access.localWrite));
+    const region = this.#own(domain.register(Buffer.alloc(MAX_MTU), Access.localWrite));
     // If the device fails, its sends never complete, which tells as much.
     const listener = { onCompletion: () => this.#poll(queues.completions), onFailure: () => undefined };
     const queues: QueueGroup = this.#own(new QueueGroup(device, depth, listener));

@@ -12,7 +12,7 @@ import { Probes, type Probe } from './probes.js';
 /** In milliseconds, for an adapter that takes longer over its retries than it was asked to. */
 const PROBE_DEADLINE = 2500;
 /** Once the best path has answered, its equals get as long again to answer too, within these bounds. */
-const GRACE = { least: 100, most: 500 };
+const GRACE = { min: 100, max: 500 };
 
 /** What a survey has found out about a path. It may end with some still `pending`. */
 export interface Trial {
@@ -80,7 +80,7 @@ export async function survey(
       enough.resolve();
     } else if (goal === 'best' && ending === 'no' && bestIsKnown(trials)) {
       ending = 'soon';
-      const grace = Math.min(GRACE.most, Math.max(GRACE.least, performance.now() - start));
+      const grace = Math.min(GRACE.max, Math.max(GRACE.min, performance.now() - start));
       void negotiation.sleep(grace).then(() => enough.resolve());
     }
   };
