@@ -26,8 +26,9 @@ import { pattern } from '../support/pattern.js';
 
 const flags = ['--transport', 'tcp'];
 const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
-const releasedPartialOf = (name, serial = 0) =>
-  `.pindown-${createHash('sha256').update(name).digest('hex').slice(0, 16)}-0123456789ab-${serial}.part`;
+/** As a writer that gave up leaves it. */
+const partialOf = (name, serial = 0) =>
+  `.pindown-2-${createHash('sha256').update(name).digest('hex').slice(0, 16)}-0123456789ab-0-777-${serial}.part`;
 
 /** Long enough for `interleave` to hold its sender after one message. */
 const writeLargeFile = (path) => fs.writeFileSync(path, pattern(10 * MiB));
@@ -73,18 +74,18 @@ describe('sources', { concurrency: 2 }, () => {
   test('a file named like a partial one is delivered and stays, while a real leftover goes', async (t) => {
     const { source, destination } = workspace(t);
     // One real name sorts before its partial's, and one after.
-    const names = ['-early', releasedPartialOf('-early'), releasedPartialOf('late'), 'late'].sort();
+    const names = ['-early', partialOf('-early'), partialOf('late'), 'late'].sort();
     writeFiles(source, Object.fromEntries(names.map((name) => [name, name])));
     await copy(t, [source], destination, { flags });
-    writeFiles(destination, { [`source/${releasedPartialOf('late', 1)}`]: 'left by a killed release' });
+    writeFiles(destination, { [`source/${partialOf('late', 1)}`]: 'left by an earlier run' });
     for (const end of await copy(t, [source], destination, { flags })) assert.equal(end.summary.identical, 4);
     assert.deepEqual(fs.readdirSync(join(destination, 'source')), names);
   });
 
-  test("the first release's partial file is gone on from, and cleared away", async (t) => {
+  test('a partial file is gone on from, and cleared away', async (t) => {
     const { source, destination } = workspace(t);
     writeFiles(source, { file: pattern(3 * MiB) });
-    fs.writeFileSync(join(destination, releasedPartialOf('file')), pattern(3 * MiB).subarray(0, 2.5 * MiB), {
+    fs.writeFileSync(join(destination, partialOf('file')), pattern(3 * MiB).subarray(0, 2.5 * MiB), {
       mode: 0o600,
     });
     const [{ summary }] = await copy(t, [join(source, 'file')], destination, { flags });

@@ -1,4 +1,4 @@
-// One real end of file protocol 2, in this process, against a script or an altered message.
+// One real end of the file protocol, in this process, against a script or an altered message.
 import assert from 'node:assert/strict';
 import { createCipheriv, randomBytes } from 'node:crypto';
 import fs from 'node:fs';
@@ -54,13 +54,13 @@ async function expectRefusal(t, end, role, reason, script) {
 }
 
 async function writeAll(channel, tag, items) {
-  const lane = new RecordStreamWriter(channel, tag);
-  for (const item of items) await lane.write(item);
+  const stream = new RecordStreamWriter(channel, tag);
+  for (const item of items) await stream.write(item);
 }
 
 async function readUntil(channel, tag, kind) {
-  const lane = new RecordStreamReader(channel, tag);
-  while ((await lane.next()).kind !== kind);
+  const stream = new RecordStreamReader(channel, tag);
+  while ((await stream.next()).kind !== kind);
 }
 
 for (const [name, listing, content, reason, to = ''] of [
@@ -121,7 +121,7 @@ for (const [name, listing, content, reason, to = ''] of [
     await expectRefusal(t, end, 'sender', reason, async (channel) => {
       await writeAll(channel, Tag.listing, listing);
       if (!content) return;
-      await readUntil(channel, Tag.record, 'want');
+      await readUntil(channel, Tag.replies, 'want');
       await writeAll(channel, Tag.content, content);
     });
     const files = fs
@@ -154,8 +154,8 @@ test('a sender refuses a request for a file that it did not list', async (t) => 
     'receiver',
     /out of turn/,
     async (channel) => {
-      await writeAll(channel, Tag.record, [
-        { kind: 'ready', bootId: '', folder: '' },
+      await writeAll(channel, Tag.replies, [
+        { kind: 'ready', bootId: '', host: '', folder: '' },
         { kind: 'want', fileNumber: 2 },
       ]);
     },
@@ -170,10 +170,10 @@ test('a listing that nobody reads leaves room for the content that its reader wa
   const end = await sendingEnd(job, [Buffer.from(`${source}/`)]);
   await expectRefusal(t, end, 'receiver', /enough/, async (channel) => {
     const unreceived = () => channel.connection.stats().unreceived.bytes;
-    await writeAll(channel, Tag.record, [{ kind: 'ready', bootId: '', folder: '' }]);
+    await writeAll(channel, Tag.replies, [{ kind: 'ready', bootId: '', host: '', folder: '' }]);
     for (let before = 0; before < 3 * MiB || unreceived() > before; await sleep(300)) before = unreceived();
     assert.ok(unreceived() < 8 * MiB, `${unreceived()} bytes were listed ahead`);
-    await writeAll(channel, Tag.record, [{ kind: 'want', fileNumber: 1 }]);
+    await writeAll(channel, Tag.replies, [{ kind: 'want', fileNumber: 1 }]);
     await readUntil(channel, Tag.content, 'whole');
     throw new Error('That is enough.');
   });

@@ -19,7 +19,6 @@ import {
   writeFiles,
 } from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
-import { releasedCli } from '../support/released.js';
 import { describeTree, localShell, overTcp, startSync, sync } from '../support/sync.js';
 
 const inShell = (script, env) => ({ prefix: ['bash', '-c', `set -o pipefail; ${script}`, 'bash'], env });
@@ -214,14 +213,12 @@ describe('sync', { concurrency: 2 }, () => {
   });
 
   const hello = `echo '#pindown-sync# {"versions":[9],"release":"9.0.0"}'; cat; :`;
-  const released = `${process.execPath} ${releasedCli}`;
   for (const [name, flags, message, env] of [
     [
       'no pindown',
       ['--remote-command', 'no-such-pindown'],
       /far cannot run .* Install pindown .* --remote-command/,
     ],
-    ['the first release', ['--remote-command', released], /older version.* Install the same release/],
     ['a later version', ['--remote-command', hello], /version 9\.0\.0 of pindown.* Install the same release/],
     ['no ssh', ['-e', 'no-such-ssh'], /Cannot run "no-such-ssh"/],
     ['a blocked port', tapped('/dev/null'), /ECONNREFUSED.* firewall .* --port/, { TAP: 'closed' }],

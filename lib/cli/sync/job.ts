@@ -46,7 +46,7 @@ export async function sendingEnd(
           compileExclusion(job.excludes),
         );
   const tree = headStart && source instanceof DiskTree ? withHeadStart(source, headStart) : source;
-  return (connection, options) => sendFiles(connection, tree, { ...options, needsListing: true });
+  return (connection, options) => sendFiles(connection, tree, options);
 }
 
 /** The receiving end. On a pull, `asked` has the paths that the far end must keep to. */
@@ -57,13 +57,11 @@ export function receivingEnd(
 ): End {
   const { checksum, deletes, dryRun, listsChanges } = job;
   if (destination === 'standard output') {
-    return (connection, options) =>
-      receiveToPipe(connection, process.stdout, { ...options, needsListing: true, dryRun });
+    return (connection, options) => receiveToPipe(connection, process.stdout, { ...options, dryRun });
   }
   return (connection, options) =>
     receiveFiles(connection, {
       ...options,
-      needsListing: true,
       listsChanges,
       excludes: compileExclusion(job.excludes),
       expects: (name) => !asked || wasAskedFor(asked, name),

@@ -9,8 +9,6 @@ import { system } from '../fs/system-calls.js';
 // a later run find it. The place (a kernel and its pid namespace), the pid and the time at which that process
 // started tell whether the writer still lives. A writer that gives up renames the file to pid 0.
 const PARTIAL = /^\.pindown-2-([0-9a-f]{16})-([0-9a-f]{12})-(\d+)-(\d+)-\d+\.part$/;
-/** The first release's names say nothing of their writer. */
-const FIRST_FORM = /^\.pindown-([0-9a-f]{16})-[0-9a-f]{12}-\d+\.part$/;
 /** Milliseconds without a change after which a writer that cannot be seen counts as gone. */
 const STALE_AFTER = 10 * 60 * 1000;
 
@@ -54,9 +52,9 @@ export async function releasePartial(path: Buffer): Promise<void> {
 const isOurs = ({ uid }: BigIntStats) => Number(uid) === process.geteuid?.();
 
 function writerOf(name: string, stats: BigIntStats): 'gone' | 'alive' | 'unknown' {
-  const [, , place, pid, start] = PARTIAL.exec(name) ?? [];
+  const [, , place, pid = '', start] = PARTIAL.exec(name) ?? [];
   if (pid === '0') return 'gone';
-  if (pid === undefined || place !== thisWriter().place) return 'unknown';
+  if (place !== thisWriter().place) return 'unknown';
   if (processAt(pid) === `${pid}-${start}`) return 'alive';
   // Another user's processes may be hidden.
   return isOurs(stats) ? 'gone' : 'unknown';
@@ -141,5 +139,5 @@ export class Leftovers {
 }
 
 function digestIn(name: string): string | undefined {
-  return name.startsWith('.pindown-') ? (PARTIAL.exec(name) ?? FIRST_FORM.exec(name))?.[1] : undefined;
+  return name.startsWith('.pindown-') ? PARTIAL.exec(name)?.[1] : undefined;
 }

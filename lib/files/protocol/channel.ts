@@ -18,15 +18,11 @@ export interface TransferOptions {
   signal: AbortSignal;
   /** Seals everything but the greeting. It must be random, and serve one transfer only. */
   key?: Buffer | undefined;
-  /** Refuses a peer that speaks only version 1. */
-  needsListing?: boolean | undefined;
 }
 
 /** A connection that carries one transfer, and ends it so that both ends know why. */
 export class FileChannel {
   readonly connection: Connection;
-  /** The version of the file protocol that the two ends agreed on. */
-  version = 1;
   readonly #role: 'sender' | 'receiver';
   readonly #peer: 'sender' | 'receiver';
   readonly #options: TransferOptions;
@@ -47,15 +43,14 @@ export class FileChannel {
 
   /** Greets the peer, does `work`, and ends the connection. Rejects with the first cause of failure. */
   async run(work: () => Promise<void>): Promise<void> {
-    const { signal, key, needsListing } = this.#options;
+    const { signal } = this.#options;
     const interrupt = () => this.stop(signal.reason);
     signal.addEventListener('abort', interrupt);
     try {
       const counterpart = this.#peer === 'sender' ? 'pindown send' : 'pindown receive';
-      const version = key || needsListing ? 2 : FILE_PROTOCOL.version;
-      const greeted = greet(this.connection, { ...FILE_PROTOCOL, version, counterpart });
+      const greeted = greet(this.connection, { protocol: FILE_PROTOCOL, counterpart });
       if (signal.aborted) interrupt();
-      this.version = await greeted;
+      await greeted;
       this.#peerReason = this.#awaitStop();
       await work();
       // The outcome is settled by now, so a close that fails changes nothing.
@@ -84,7 +79,7 @@ export class FileChannel {
     this.#deadline = setTimeout(() => this.connection.destroy(), GRACE).unref();
   }
 
-  /** Undefined unless the transfer is sealed. Take each lane's only once, since it counts messages. */
+  /** Undefined unless the transfer is sealed. Take each stream's only once, since it counts messages. */
   cipherFor(direction: 'outgoing' | 'incoming', tag: number): LaneCipher | undefined {
     const { key } = this.#options;
     return key && new LaneCipher(key, `${direction === 'outgoing' ? this.#role : this.#peer} ${tag}`);

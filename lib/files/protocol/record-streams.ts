@@ -1,35 +1,30 @@
 import { addon } from '../../binding/addon.js';
 import { encodeJson, parseJson } from '../../common/schema.js';
 import { protocolError } from '../../api/errors.js';
-import type { Message } from '../../index.js';
 import type { FileChannel } from './channel.js';
 import { type LaneCipher, SEAL_SIZE } from './cipher.js';
 import { readBuffer } from '../fs/file-system.js';
-import { MAX_CONTENT, PIECE_SIZE, Tag, type TransferRecord, checkRecord } from './records.js';
+import { MAX_CONTENT, Tag, type TransferRecord, checkRecord } from './records.js';
 
-// A lane is an ordered stream of records and content in one direction. In version 1 each is a message. In
-// version 2 a message is a batch: content, then a JSON array of records, then that array's length.
+// A record stream carries records and content in order, in one direction. Each of its messages is a batch:
+// content, then a JSON array of records, then that array's length.
 
-/** Messages in flight on a lane. */
+/** Messages in flight on a stream. */
 const BUFFERS = 3;
 /** Room for records in a message. It holds the longest one, and is small enough to go without a rendezvous. */
 const RECORD_SPACE = 32 * 1024;
 const LENGTH_SIZE = 4;
 
-/** The most content in one message, in this version of the file protocol. */
-export const maxContent = (version: number) => (version === 1 ? PIECE_SIZE : MAX_CONTENT);
+const capacityOf = (tag: number) => RECORD_SPACE + (tag === Tag.content ? MAX_CONTENT : 0);
 
-const capacityOf = ({ version }: FileChannel, tag: number) =>
-  RECORD_SPACE + (tag === Tag.content ? maxContent(version) : 0);
-
-function allocate(channel: FileChannel, tag: number): Buffer {
-  const buffer = readBuffer(capacityOf(channel, tag));
+function allocate(tag: number): Buffer {
+  const buffer = readBuffer(capacityOf(tag));
   // Fewer pages are quicker to register, and to copy to and from.
   if (buffer.length > MAX_CONTENT) addon().preferHugePages(buffer);
   return buffer;
 }
 
-/** What a lane carries: a record, or some content. */
+/** What a record stream carries: a record, or some content. */
 export type RecordStreamItem = TransferRecord | Buffer;
 
 /** Sends from a few reused buffers, so that the disk runs while the network does. */
@@ -61,8 +56,7 @@ export class RecordStreamWriter {
    */
   async write(item: RecordStreamItem): Promise<void> {
     this.#channel.stopped.throwIfAborted();
-    if (this.#channel.version === 1) this.#sendAlone(item);
-    else this.#addToBatch(item);
+    this.#addToBatch(item);
     while (this.#inFlight.size >= BUFFERS) await Promise.race(this.#inFlight);
   }
 
@@ -80,19 +74,13 @@ export class RecordStreamWriter {
     this.#channel.stopped.throwIfAborted();
   }
 
-  #sendAlone(item: RecordStreamItem): void {
-    const buffer = this.#takeBuffer();
-    if (Buffer.isBuffer(item)) this.#send(buffer, item.copy(buffer), Tag.content);
-    else this.#send(buffer, buffer.write(encodeJson(item)), Tag.record);
-  }
-
   #addToBatch(item: RecordStreamItem): void {
     const content = Buffer.isBuffer(item) ? item : undefined;
     const record = encodeJson(content ? { kind: 'data', length: content.length } : item);
     const recordSize = Buffer.byteLength(record) + 1;
     const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
     const lent = content && this.#lent.get(content.buffer);
-    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#channel, this.#tag)) this.#flush();
+    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#tag)) this.#flush();
     this.#buffer = lent ?? this.#buffer ?? this.#takeBuffer();
     if (lent) this.#lent.delete(lent.buffer);
     else content?.copy(this.#buffer, this.#contentSize);
@@ -109,20 +97,20 @@ export class RecordStreamWriter {
     if (!buffer || this.#channel.stopped.aborted) return;
     const recordsSize = buffer.write(`[${this.#records.join()}]`, this.#contentSize);
     const end = buffer.writeUInt32LE(recordsSize, this.#contentSize + recordsSize);
-    this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end, this.#tag);
+    this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end);
     this.#buffer = undefined;
     this.#records = [];
     this.#contentSize = this.#recordsSize = 0;
   }
 
   #takeBuffer(): Buffer {
-    return this.#free.pop() ?? allocate(this.#channel, this.#tag);
+    return this.#free.pop() ?? allocate(this.#tag);
   }
 
-  #send(buffer: Buffer, length: number, tag: number): void {
+  #send(buffer: Buffer, length: number): void {
     const message = buffer.subarray(0, length);
     this.bytesSent += length;
-    const post = () => ({ taken: this.#channel.connection.send(message, { tag }) });
+    const post = () => ({ taken: this.#channel.connection.send(message, { tag: this.#tag }) });
     // Several are sealed at once, but they leave in order.
     this.#lastPosted = this.#cipher
       ? Promise.all([this.#cipher.seal(message), this.#lastPosted]).then(post)
@@ -154,20 +142,19 @@ function unpackBatch(batch: Buffer): RecordStreamItem[] {
 /** Keeps receives posted into a ring of buffers, so that the network runs while the disk does. */
 export class RecordStreamReader {
   readonly #channel: FileChannel;
-  /** Unset in version 1, which has one lane each way, and tells content from records by the tag. */
-  readonly #tag: number | undefined;
+  readonly #tag: number;
   readonly #cipher: LaneCipher | undefined;
-  readonly #posted: { into: Buffer; message: Promise<Message> }[] = [];
+  readonly #posted: { into: Buffer; message: Promise<Buffer> }[] = [];
   #lent: Buffer;
   #items: RecordStreamItem[] = [];
   #taken = 0;
 
   constructor(channel: FileChannel, tag: number) {
     this.#channel = channel;
-    this.#tag = channel.version === 1 ? undefined : tag;
+    this.#tag = tag;
     this.#cipher = channel.cipherFor('incoming', tag);
-    this.#lent = allocate(channel, tag);
-    while (this.#posted.length < BUFFERS - 1) this.#post(allocate(channel, tag));
+    this.#lent = allocate(tag);
+    while (this.#posted.length < BUFFERS - 1) this.#post(allocate(tag));
   }
 
   /** The next item in the order sent. Content is valid until the next call. */
@@ -179,18 +166,15 @@ export class RecordStreamReader {
       const newest = this.#post(this.#lent);
       const { into, message } = this.#posted.shift() ?? newest;
       this.#lent = into;
-      const { tag, data } = await message;
-      if (this.#channel.version > 1) this.#items = unpackBatch(data);
-      else this.#items = [tag === Tag.content ? data : checkRecord(parseJson(data))];
+      this.#items = unpackBatch(await message);
       this.#taken = 0;
     }
   }
 
   #post(into: Buffer) {
-    const arrival = this.#channel.connection.receive({ tag: this.#tag, into });
+    const arrival = this.#channel.connection.receive({ tag: this.#tag, into }).then(({ data }) => data);
     // Each is opened as it comes, while an earlier one is being written.
-    const opened = this.#cipher?.open(arrival.then(({ data }) => data));
-    const message = opened?.then((data) => ({ tag: this.#tag ?? 0, data })) ?? arrival;
+    const message = this.#cipher?.open(arrival) ?? arrival;
     // Receives that are still posted at the end reject, and nobody takes them.
     message.catch(() => undefined);
     const posted = { into, message };

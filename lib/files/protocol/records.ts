@@ -14,15 +14,14 @@ import { protocolError } from '../../api/errors.js';
 
 // The records of the file protocol. docs/internals/file-protocol.md gives their order and framing.
 
-/** The versions that this release speaks. */
-export const FILE_PROTOCOL = { protocol: 'pindown-files', version: 1, newest: 2 } as const;
+export const FILE_PROTOCOL = 'pindown-files';
 
-/** Each lane has a message tag. A stop has its own, so that it overtakes whatever is queued. */
-export const Tag = { record: 0, content: 1, stop: 2, listing: 3 } as const;
+/** Each record stream has a message tag. A stop has its own, so that it overtakes whatever is queued. */
+export const Tag = { replies: 0, content: 1, stop: 2, listing: 3 } as const;
 
-/** Files are compared in pieces of this size, and version 1 sends them so. */
+/** Files are compared in pieces of this size. */
 export const PIECE_SIZE = 1024 * 1024;
-/** The most content in a message of version 2. Each message wakes both ends several times, whatever its size. */
+/** The most content in a message. Each message wakes both ends several times, whatever its size. */
 export const MAX_CONTENT = 8 * PIECE_SIZE;
 /** Files up to this size are held in memory, so that many can be read or written at once. */
 export const SMALL_FILE = 256 * 1024;
@@ -88,14 +87,12 @@ const RECORDS = {
   done: shape({}),
   totals: shape({ files: count, bytes: count }),
   problem: shape({ outcome: oneOf('kept', 'skipped', 'failed'), path: pathBytes, reason: anyText }),
-  ready: shape({ bootId: anyText, host: optional(anyText), folder: anyText }),
+  ready: shape({ bootId: anyText, host: anyText, folder: anyText }),
   unwanted: shape({ fileNumber: count }),
   arrived: shape({
     ...{ files: count, bytes: count, folders: count, links: count, identical: count },
     deleted: optional(count),
   }),
-
-  // The rest came with version 2.
   begin: shape({
     /** What the transfer holds, where that decides what the destination's path means. */
     holds: oneOf('nothing', 'file', 'stream', 'empty folder', 'more'),

@@ -6,7 +6,7 @@ import { readBuffer, readExactly, sumOf } from '../fs/file-system.js';
 import type { Folder } from '../destination/folder.js';
 import type { Incoming } from './incoming.js';
 import type { ArrivalLedger } from './ledger.js';
-import { type Content, type Resumption, confirmHeld, placeFile } from '../destination/placement.js';
+import { type Content, type Resumption, placeFile } from '../destination/placement.js';
 import { PIECE_SIZE, type FilePiece, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
 import { SmallFileWriter } from './small-files.js';
 
@@ -21,8 +21,8 @@ export interface AwaitedFile {
   name: Buffer;
   /** From the top of the transfer, for reports. */
   path: Buffer;
-  /** 'resume' carries on from a partial file. 'confirm' only compares with the file that has the name. */
-  use: 'write' | 'resume' | 'confirm';
+  /** 'resume' carries on from a partial file. */
+  use: 'write' | 'resume';
   /** Called once nothing more will be done in `folder` for it. */
   release(): void;
 }
@@ -43,7 +43,7 @@ export class FileWriter {
     this.#ledger = ledger;
   }
 
-  /** Takes the content that follows `header`, and resolves when the lane is free for the next file. */
+  /** Takes the content that follows `header`, and resolves when the stream is free for the next file. */
   async receive(file: AwaitedFile, header: TransferRecord<'file'>): Promise<void> {
     this.#ledger.report.currentPath = file.path;
     const record = { ...header, name: file.name };
@@ -77,7 +77,7 @@ export class FileWriter {
   }
 
   /** Tells the sender to stop, if the current file is still coming. */
-  async decline(fileNumber: number): Promise<void> {
+  async #decline(fileNumber: number): Promise<void> {
     if (this.#incoming.isInFile) await this.#ledger.replies.write({ kind: 'unwanted', fileNumber });
   }
 
@@ -104,7 +104,7 @@ export class FileWriter {
       await this.#ledger.replies.write({ kind: 'sum' });
     };
     const resumption: Resumption = {
-      survives: (error) => this.#channel.version > 1 && !record.isStream && this.#isInterruption(error),
+      survives: (error) => !record.isStream && this.#isInterruption(error),
       describe: owesSums
         ? (fd, length, isWanted) => this.#sendSums(fd, length, record.size, isWanted).finally(endSums)
         : undefined,
@@ -117,7 +117,7 @@ export class FileWriter {
       void this.#place(file, record, content, resumption).then(goOn);
     });
     await endSums();
-    await this.decline(file.fileNumber);
+    await this.#decline(file.fileNumber);
   }
 
   async *#contentThen(onEnd: () => void): AsyncGenerator<FilePiece> {
@@ -127,11 +127,9 @@ export class FileWriter {
 
   /** The result resolves when the file is in place or has failed, and never rejects. */
   #place(file: AwaitedFile, record: TransferRecord<'file'>, content: Content, resumption?: Resumption) {
-    const { folder, path, use } = file;
+    const { folder, path } = file;
     const placed = this.#ledger.attempt(path, async () => {
-      const outcome = await (use === 'confirm'
-        ? confirmHeld(folder, record.name, content)
-        : placeFile(folder, record, content, resumption));
+      const outcome = await placeFile(folder, record, content, resumption);
       await this.#ledger.count(outcome, path, record.size);
     });
     return this.#tasks.add(placed.then(() => file.release()));

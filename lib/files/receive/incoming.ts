@@ -2,7 +2,7 @@ import { protocolError } from '../../api/errors.js';
 import type { LoadedFile } from '../fs/batches.js';
 import type { FileChannel } from '../protocol/channel.js';
 import { FileTable } from '../protocol/file-table.js';
-import { type RecordStreamItem, RecordStreamReader, maxContent } from '../protocol/record-streams.js';
+import { type RecordStreamItem, RecordStreamReader } from '../protocol/record-streams.js';
 import {
   type FilePiece,
   MAX_BUNDLED,
@@ -17,10 +17,9 @@ import type { Report } from '../report.js';
 /** The sender gave up on a file, and reports why itself. */
 export class Abandoned extends Error {}
 
-/** The receiver's side of the content lane. It checks that each record and piece comes in its turn. */
+/** The receiver's side of the content stream. It checks that each record and piece comes in its turn. */
 export class Incoming {
-  readonly #lane: RecordStreamReader;
-  readonly #version: number;
+  readonly #stream: RecordStreamReader;
   readonly #report: Report;
   /** Bytes still to come of the current file: Infinity for a pipe, and unset between files. */
   #remaining: number | undefined;
@@ -28,8 +27,7 @@ export class Incoming {
   size = 0;
 
   constructor(channel: FileChannel, report: Report) {
-    this.#lane = new RecordStreamReader(channel, Tag.content);
-    this.#version = channel.version;
+    this.#stream = new RecordStreamReader(channel, Tag.content);
     this.#report = report;
   }
 
@@ -87,11 +85,9 @@ export class Incoming {
     const next = await this.#next();
     const remaining = this.#remaining ?? 0;
     const { progress } = this.#report;
-    if (Buffer.isBuffer(next) || (this.#version > 1 && (next.kind === 'hole' || next.kind === 'keep'))) {
-      const due = Math.min(remaining, maxContent(this.#version));
-      if (due === 0 || next.length > due || (this.#version === 1 && next.length < due)) {
-        throw protocolError(`${next.length} bytes of a file came where ${due} were due`);
-      }
+    if (Buffer.isBuffer(next) || next.kind === 'hole' || next.kind === 'keep') {
+      if (next.length > remaining)
+        throw protocolError(`${next.length} bytes of a file came where ${remaining} were due`);
       this.#remaining = remaining - next.length;
       this.size += next.length;
       progress.bytes += next.length;
@@ -110,7 +106,7 @@ export class Incoming {
 
   async #next(): Promise<RecordStreamItem> {
     for (;;) {
-      const item = await this.#lane.next();
+      const item = await this.#stream.next();
       if (Buffer.isBuffer(item) || item.kind !== 'totals') return item;
       this.#report.totals = item;
     }

@@ -34,7 +34,7 @@ export class ArrivalLedger {
   #skipTimer: NodeJS.Timeout | undefined;
 
   constructor(channel: FileChannel, report: Report, listsChanges = false) {
-    this.replies = new RecordStreamWriter(channel, Tag.record);
+    this.replies = new RecordStreamWriter(channel, Tag.replies);
     this.report = report;
     this.#channel = channel;
     this.#listsChanges = listsChanges;

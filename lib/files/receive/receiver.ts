@@ -2,7 +2,7 @@ import type { Connection } from '../../index.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
 import type { Landing } from '../destination/destination.js';
 import { FileRun } from '../protocol/file-run.js';
-import { type AwaitedFile, FileWriter } from './file-writer.js';
+import { FileWriter } from './file-writer.js';
 import { FolderStack, type ListingLimits } from './folder-stack.js';
 import { NameTaken } from '../destination/folder.js';
 import { Incoming } from './incoming.js';
@@ -14,7 +14,7 @@ import { type RequestedFile, Selection, isCompareOnly } from './selection.js';
 
 /** What the receiving end takes. */
 export interface ReceiveOptions extends TransferOptions, ListingLimits {
-  /** Opens the destination. A sender of version 1 gives no outline. */
+  /** Opens the destination. */
   open(outline: TransferRecord<'begin'>): Promise<Landing>;
   /** Reports each thing that is copied or deleted. */
   listsChanges?: boolean | undefined;
@@ -22,7 +22,7 @@ export interface ReceiveOptions extends TransferOptions, ListingLimits {
 
 /**
  * Follows the sender's listing: makes folders and links, and asks for the files that are needed. Their content
- * comes meanwhile on a lane of its own. In version 1 there is one lane, and every file comes unasked.
+ * comes meanwhile on a stream of its own.
  */
 class TreeReceiver {
   readonly #channel: FileChannel;
@@ -31,7 +31,6 @@ class TreeReceiver {
   readonly #folders: FolderStack;
   readonly #writer: FileWriter;
   readonly #selection: Selection;
-  #unaskedFiles = 0;
 
   constructor(channel: FileChannel, landing: Landing, options: ReceiveOptions) {
     this.#channel = channel;
@@ -42,10 +41,10 @@ class TreeReceiver {
     this.#selection = new Selection(channel, this.#ledger, this.#folders);
   }
 
-  async run(listing: RecordStreamReader | undefined, identity: string | undefined): Promise<void> {
+  async run(listing: RecordStreamReader, identity: string | undefined): Promise<void> {
     await this.#ledger.open(identity);
-    const lanes = [this.#readListing(listing), ...(listing ? [this.#readContent()] : [])];
-    await Promise.all(lanes.map((lane) => lane.catch((error: unknown) => this.#channel.stop(error))));
+    const readers = [this.#readListing(listing), this.#readContent()];
+    await Promise.all(readers.map((reader) => reader.catch((error: unknown) => this.#channel.stop(error))));
     await this.#selection.settle();
     await this.#writer.settle();
     await this.#folders.close();
@@ -54,14 +53,13 @@ class TreeReceiver {
     await this.#ledger.close();
   }
 
-  async #readListing(listing: RecordStreamReader | undefined): Promise<void> {
+  async #readListing(listing: RecordStreamReader): Promise<void> {
     for (;;) {
       await this.#selection.vacancy();
-      const record = await (listing ? listing.next() : this.#incoming.nextRecord());
+      const record = await listing.next();
       if (Buffer.isBuffer(record)) throw outOfTurn(record);
-      if (record.kind === 'file')
-        await (listing ? this.#selection.offerFile(record) : this.#takeUnaskedFile(record));
-      else if (record.kind === 'files' && listing) await this.#selection.offerRun(new FileRun(record));
+      if (record.kind === 'file') await this.#selection.offerFile(record);
+      else if (record.kind === 'files') await this.#selection.offerRun(new FileRun(record));
       else if (record.kind === 'link') this.#selection.offerLink(record);
       else if (record.kind === 'folder') await this.#folders.enter(record);
       else if (record.kind === 'leave') await this.#folders.leave();
@@ -124,18 +122,6 @@ class TreeReceiver {
     progress.bytes += listed.size;
     file.release();
   }
-
-  async #takeUnaskedFile(record: TransferRecord<'file'>): Promise<void> {
-    const entry = this.#folders.admit(record);
-    const fileNumber = ++this.#unaskedFiles;
-    let file: AwaitedFile | undefined;
-    await this.#ledger.attempt(entry.path, async () => {
-      file = await this.#selection.examine(entry, record, fileNumber);
-    });
-    if (file) return this.#writer.receive(file, record);
-    entry.release();
-    await this.#writer.decline(fileNumber);
-  }
 }
 
 /** The record that opens a listing. */
@@ -149,10 +135,8 @@ export async function readOutline(listing: RecordStreamReader): Promise<Transfer
 export async function receiveFiles(connection: Connection, options: ReceiveOptions): Promise<void> {
   const channel = new FileChannel(connection, 'receiver', options);
   await channel.run(async () => {
-    const listing = channel.version > 1 ? new RecordStreamReader(channel, Tag.listing) : undefined;
-    const landing = await options.open(
-      listing ? await readOutline(listing) : { kind: 'begin', holds: 'more' },
-    );
+    const listing = new RecordStreamReader(channel, Tag.listing);
+    const landing = await options.open(await readOutline(listing));
     try {
       await new TreeReceiver(channel, landing, options).run(listing, await landing.root?.identity());
     } finally {

@@ -31,7 +31,7 @@ export class Selection {
   readonly #lookups: Tasks;
   readonly #runs: Tasks;
   readonly #fileWindow: Semaphore;
-  /** In the order asked, which is the order in which they come. Unset once the content lane has ended. */
+  /** In the order asked, which is the order in which they come. Unset once the content stream has ended. */
   #requested: RequestedFile[] | undefined = [];
   #fileNumber = 0;
   #lastRun = Promise.resolve();
@@ -153,7 +153,7 @@ export class Selection {
   async #answer(entry: ListedEntry, listed: TransferRecord<'file'>, fileNumber: number): Promise<void> {
     let isRequested = false;
     await this.#ledger.attempt(entry.path, async () => {
-      const file = await this.examine(entry, listed, fileNumber);
+      const file = await this.#examine(entry, listed, fileNumber);
       if (!file) return;
       const { folder, name } = file;
       const unlessSum =
@@ -173,7 +173,7 @@ export class Selection {
   }
 
   /** Settles a file whose content is not needed, and otherwise returns what to do with that. */
-  async examine(
+  async #examine(
     entry: ListedEntry,
     listed: TransferRecord<'file'>,
     fileNumber: number,
@@ -191,7 +191,7 @@ export class Selection {
       return undefined;
     }
     const compared = verdict === 'compare' ? existing : undefined;
-    return { fileNumber, folder, name, path, release, listed, compared, use: compared ? 'confirm' : 'write' };
+    return { fileNumber, folder, name, path, release, listed, compared, use: 'write' };
   }
 
   async #takeLink(entry: ListedEntry, record: TransferRecord<'link'>): Promise<void> {

@@ -29,9 +29,8 @@ export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
   stream?: Readable | undefined;
 }
 
-function isSmallFile(item: WantedFile | TransferRecord): item is WantedFile {
-  return !('kind' in item) && item.record.size <= SMALL_FILE && !item.stream && !item.resumes;
-}
+const isSmallFile = ({ record, stream, resumes }: WantedFile) =>
+  record.size <= SMALL_FILE && !stream && !resumes;
 
 /** Splits a piece into its runs of data and of zeros. */
 function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
@@ -46,9 +45,9 @@ function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
   }
 }
 
-/** The sender's side of the content lane: sends each wanted file, or what is needed of it. */
+/** The sender's side of the content stream: sends each wanted file, or what is needed of it. */
 export class Outgoing {
-  readonly lane: RecordStreamWriter;
+  readonly stream: RecordStreamWriter;
   /** The receiver has no use for the rest of this file. */
   unwantedFileNumber = 0;
   readonly #channel: FileChannel;
@@ -57,33 +56,30 @@ export class Outgoing {
   readonly #buffers = [readBuffer(PIECE_SIZE), readBuffer(PIECE_SIZE)];
   /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
   #sums: { queue: Handoff<string>; maxLeft: number } | undefined;
-  /** In version 1 the receiver counts the files that were begun, and knows no other numbers. */
-  #filesBegun = 0;
 
   constructor(channel: FileChannel, report: Report, copyLinks: boolean) {
-    this.lane = new RecordStreamWriter(channel, Tag.content);
+    this.stream = new RecordStreamWriter(channel, Tag.content);
     this.#channel = channel;
     this.#report = report;
     this.#copyLinks = copyLinks;
   }
 
-  /** Sends the files in turn, and between them any records. The small ones are read first, all at once. */
-  async sendAll(items: (WantedFile | TransferRecord)[]): Promise<void> {
+  /** Sends the files in turn. The small ones are read first, all at once. */
+  async sendAll(items: WantedFile[]): Promise<void> {
     const small = items.filter(isSmallFile);
     const contents = await readFiles(small, this.#copyLinks);
     const loaded = new Map<unknown, LoadedFile | undefined>(
       small.map((file, index) => [file, contents[index]]),
     );
     // One file alone may be going to a pipe, which takes no bundle.
-    const bundles = this.#channel.version > 1 && small.length > 1;
+    const bundles = small.length > 1;
     const bundle: LoadedFile[] = [];
     for (const item of items) {
       const file = loaded.get(item);
-      const joins = bundles && file && !('kind' in item) && !item.unlessSum;
+      const joins = bundles && file && !item.unlessSum;
       if (bundle.length === MAX_BUNDLED || (!joins && bundle.length > 0))
         await this.#sendBundle(bundle.splice(0));
-      if ('kind' in item) await this.lane.write(item);
-      else if (!joins) await this.#send(item, file);
+      if (!joins) await this.#send(item, file);
       else if (bundle.push(file) === 1) this.#report.currentPath = item.path;
     }
     if (bundle.length > 0) await this.#sendBundle(bundle);
@@ -92,7 +88,7 @@ export class Outgoing {
   async #sendBundle(files: LoadedFile[]): Promise<void> {
     const facts = FileTable.of(files.map((file) => file.facts)).toBytes(0, files.length);
     const content = Buffer.concat(files.map((file) => file.content));
-    await this.lane.write({ kind: 'bundle', facts });
+    await this.stream.write({ kind: 'bundle', facts });
     if (content.length > 0) await this.#sendPiece(content);
     this.#report.progress.files += files.length;
   }
@@ -101,7 +97,6 @@ export class Outgoing {
   async #send(wanted: WantedFile, preloaded: LoadedFile | undefined): Promise<void> {
     const { progress } = this.#report;
     const bytesBefore = progress.bytes;
-    const filesBegun = this.#filesBegun;
     this.#report.currentPath = wanted.path;
     try {
       if (preloaded) await this.#sendSmall(wanted, preloaded);
@@ -110,12 +105,10 @@ export class Outgoing {
     } catch (error) {
       this.#channel.stopped.throwIfAborted();
       if (!(error instanceof SourceError)) throw error;
-      // Version 1 has not heard of a file until it is begun.
-      if (this.#channel.version > 1 || this.#filesBegun > filesBegun)
-        await this.lane.write({ kind: 'abandoned' });
+      await this.stream.write({ kind: 'abandoned' });
       const fault = problem('failed', wanted.path, error.message);
       this.#report.add(fault);
-      await this.lane.write(fault);
+      await this.stream.write(fault);
     }
     progress.files++;
     progress.bytes = Math.max(progress.bytes, bytesBefore + wanted.record.size);
@@ -140,52 +133,46 @@ export class Outgoing {
   /** Answers a receiver that only wanted to compare, or has the same bytes, and says whether it did. */
   async #answerComparison(isSame: boolean, { compareOnly }: WantedFile): Promise<boolean> {
     if (!isSame && !compareOnly) return false;
-    await this.lane.write({ kind: isSame ? 'same' : 'differs' });
+    await this.stream.write({ kind: isSame ? 'same' : 'differs' });
     return true;
-  }
-
-  #begin(record: TransferRecord<'file'>): Promise<void> {
-    this.#filesBegun++;
-    return this.lane.write(record);
   }
 
   #sendPiece(piece: FilePiece): Promise<void> {
     if (Buffer.isBuffer(piece)) this.#report.bytesSent += piece.length;
     this.#report.progress.bytes += piece.length;
-    return this.lane.write(piece);
+    return this.stream.write(piece);
   }
 
   async #sendSmall(wanted: WantedFile, { facts, content }: LoadedFile): Promise<void> {
     const { unlessSum } = wanted;
     if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, wanted))) return;
     const { size, mode, accessed, modified } = facts;
-    await this.#begin({ kind: 'file', name: wanted.record.name, size, mode, accessed, modified });
+    await this.stream.write({ kind: 'file', name: wanted.record.name, size, mode, accessed, modified });
     if (content.length > 0) await this.#sendPiece(content);
-    await this.lane.write({ kind: 'whole' });
+    await this.stream.write({ kind: 'whole' });
   }
 
   async #sendLarge(wanted: WantedFile, file: SourceFile): Promise<void> {
-    const { stopped, version } = this.#channel;
+    const { stopped } = this.#channel;
     const { unlessSum } = wanted;
     if (unlessSum && (await this.#answerComparison((await file.sum(stopped)) === unlessSum, wanted))) return;
     let sums = wanted.resumes ? new Handoff<string>(stopped) : undefined;
     if (sums) this.#sums = { queue: sums, maxLeft: Math.ceil(file.record.size / PIECE_SIZE) };
-    await this.#begin(file.record);
-    const fileNumber = version === 1 ? this.#filesBegun : wanted.fileNumber;
-    // What goes as it is, in large messages, is read straight into the lane. The rest takes turns in two buffers.
-    const goesAsItIs = version > 1 && !sums && !file.isSparse;
-    const room = () => (goesAsItIs ? this.lane.lend() : (this.#buffers.reverse()[0] as Buffer));
+    await this.stream.write(file.record);
+    // What goes as it is, in large messages, is read straight into the stream. The rest takes turns in two buffers.
+    const goesAsItIs = !sums && !file.isSparse;
+    const room = () => (goesAsItIs ? this.stream.lend() : (this.#buffers.reverse()[0] as Buffer));
     try {
       for await (const piece of file.pieces(room, stopped)) {
-        if (this.unwantedFileNumber === fileNumber) return await this.lane.write({ kind: 'abandoned' });
+        if (this.unwantedFileNumber === wanted.fileNumber)
+          return await this.stream.write({ kind: 'abandoned' });
         const [theirs] = (await sums?.take(1)) ?? [];
         if (theirs === undefined) sums = undefined;
         if (theirs && theirs === sumOf(piece)) await this.#sendPiece({ kind: 'keep', length: piece.length });
-        else if (version > 1 && file.isSparse)
-          for (const run of splitAtHoles(piece)) await this.#sendPiece(run);
+        else if (file.isSparse) for (const run of splitAtHoles(piece)) await this.#sendPiece(run);
         else await this.#sendPiece(piece);
       }
-      await this.lane.write({ kind: 'whole' });
+      await this.stream.write({ kind: 'whole' });
     } finally {
       // The next file's sums must not mix with these.
       while (sums && (await sums.take(Infinity)).length > 0);
@@ -193,16 +180,16 @@ export class Outgoing {
   }
 
   async #sendStream(record: TransferRecord<'file'>, stream: Readable): Promise<void> {
-    await this.#begin(record);
+    await this.stream.write(record);
     try {
       for await (const chunk of addAbortSignal(this.#channel.stopped, stream) as AsyncIterable<Buffer>) {
-        if (this.unwantedFileNumber > 0) return await this.lane.write({ kind: 'abandoned' });
+        if (this.unwantedFileNumber > 0) return await this.stream.write({ kind: 'abandoned' });
         for (let at = 0; at < chunk.length; at += PIECE_SIZE)
           await this.#sendPiece(chunk.subarray(at, at + PIECE_SIZE));
       }
     } catch (cause) {
       throw new SourceError(whyUnreadable(cause), { cause });
     }
-    await this.lane.write({ kind: 'whole' });
+    await this.stream.write({ kind: 'whole' });
   }
 }

@@ -29,24 +29,21 @@ interface Offer {
 
 function isThisHost(ready: TransferRecord<'ready'>): boolean {
   const ours = bootId();
-  return ours && ready.bootId ? ready.bootId === ours : (ready.host ?? hostname()) === hostname();
+  return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
 }
 
-/**
- * Lists a tree, and sends the files that the receiver asks for, both at once. A receiver of version 1 cannot
- * ask: every file counts as wanted, and the listing goes in line with the content.
- */
+/** Lists a tree, and sends the files that the receiver asks for, both at once. */
 class TreeSender {
   readonly #channel: FileChannel;
   readonly #tree: Tree;
   readonly #report: Report;
   readonly #replies: RecordStreamReader;
-  readonly #listing: RecordStreamWriter | undefined;
+  readonly #listing: RecordStreamWriter;
   readonly #outgoing: Outgoing;
   /** Bounds what has been listed and not yet dealt with. */
   readonly #window: Semaphore;
   readonly #unanswered = new Map<number, Offer>();
-  readonly #toSend: Handoff<WantedFile | TransferRecord>;
+  readonly #toSend: Handoff<WantedFile>;
   readonly #listed: Totals = { files: 0, bytes: 0 };
   #state: 'listing' | 'listed' | 'done' = 'listing';
 
@@ -54,15 +51,15 @@ class TreeSender {
     this.#channel = channel;
     this.#tree = tree;
     this.#report = report;
-    this.#replies = new RecordStreamReader(channel, Tag.record);
-    this.#listing = channel.version > 1 ? new RecordStreamWriter(channel, Tag.listing) : undefined;
+    this.#replies = new RecordStreamReader(channel, Tag.replies);
+    this.#listing = new RecordStreamWriter(channel, Tag.listing);
     this.#outgoing = new Outgoing(channel, report, tree.copyLinks);
     this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
     this.#toSend = new Handoff(channel.stopped);
   }
 
   async run(): Promise<void> {
-    await this.#listing?.write(await this.#tree.outline());
+    await this.#listing.write(await this.#tree.outline());
     const ready = await this.#replies.next();
     if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
     const destination = isThisHost(ready) ? ready.folder : undefined;
@@ -80,13 +77,13 @@ class TreeSender {
     const strayLinks = new StrayLinks(this.#tree.sources);
     let stretchEnd = LISTING_STRETCH;
     for await (const group of this.#tree.walk(isDestination)) {
-      for (const found of this.#listing ? group : group.flatMap(oneByOne)) {
+      for (const found of group) {
         const { record } = found;
         if (record.kind === 'problem') this.#report.add(record);
         else if (record.kind === 'link') strayLinks.consider(found.path, record.target);
         await this.#enqueue(found);
-        await this.#listing?.write(record);
-        if (!this.#listing || this.#listing.bytesSent < stretchEnd) continue;
+        await this.#listing.write(record);
+        if (this.#listing.bytesSent < stretchEnd) continue;
         stretchEnd = this.#listing.bytesSent + LISTING_STRETCH;
         await this.#window.take(FILES_LISTED_AHEAD);
         this.#window.give(FILES_LISTED_AHEAD);
@@ -95,9 +92,9 @@ class TreeSender {
     const warning = strayLinks.warning();
     if (warning) {
       this.#report.add(warning);
-      await this.#listing?.write(warning);
+      await this.#listing.write(warning);
     }
-    await this.#listing?.write({ kind: 'done' });
+    await this.#listing.write({ kind: 'done' });
     await this.#announce(this.#listed);
     this.#state = 'listed';
     this.#endIfAnswered();
@@ -117,9 +114,6 @@ class TreeSender {
         () => record.size,
         () => ({ record, path, stream }),
       );
-    } else if (!this.#listing && record.kind !== 'omitted') {
-      await this.#window.take();
-      this.#toSend.push(record);
     }
   }
 
@@ -129,8 +123,7 @@ class TreeSender {
     for (let row = 0; row < count; row++) {
       const fileNumber = ++this.#listed.files;
       this.#listed.bytes += sizeAt(row);
-      if (this.#listing) this.#unanswered.set(fileNumber, offer);
-      else this.#toSend.push({ ...find(row), fileNumber });
+      this.#unanswered.set(fileNumber, offer);
     }
   }
 
@@ -153,7 +146,7 @@ class TreeSender {
     // A pipe's size is never known.
     if (this.#tree.sources.length === 0) return;
     this.#report.totals = totals;
-    await this.#outgoing.lane.write({ kind: 'totals', ...totals });
+    await this.#outgoing.stream.write({ kind: 'totals', ...totals });
   }
 
   #endIfAnswered(): void {
@@ -167,7 +160,7 @@ class TreeSender {
       this.#window.give(group.length);
     }
     this.#state = 'done';
-    await outgoing.lane.write({ kind: 'done' });
+    await outgoing.stream.write({ kind: 'done' });
   }
 
   async #readReplies(): Promise<void> {
