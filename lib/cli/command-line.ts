@@ -7,40 +7,27 @@ import { TRANSPORTS, parseList, parseNumber, readSettings } from '../api/options
 /** Where the servers listen unless they are told otherwise. */
 export const DEFAULT_PORT = 18520;
 
-interface OptionSpec {
+/** How an option is written. */
+export interface OptionSpec {
   /** Set where it takes a value. */
   value?: string;
   short?: string;
-  repeats?: true;
+  mayBeEmpty?: true;
   /** One without help is not listed. */
   help?: string;
 }
 
-/** Every option of every command. */
+/** Every option of every command, but for the flags that `sync` shares with rsync. */
 export const OPTIONS = {
   host: { value: 'ADDRESS', help: 'listen on this address (default: all)' },
   port: { value: 'PORT', help: `listen on this port (default: ${DEFAULT_PORT}; 0 picks one)` },
   once: { help: 'serve one peer, then exit with the outcome' },
   overwrite: { help: 'replace existing files and links' },
-  'dry-run': { short: 'n', help: 'list what would change, and change nothing' },
-  checksum: { short: 'c', help: 'skip files by content, not by size and time' },
   'copy-links': { short: 'L', help: 'copy what links lead to, not the links' },
-  exclude: { value: 'PATTERN', repeats: true, help: 'leave out what matches; may be repeated' },
-  delete: { help: 'delete what the source does not have' },
-  verbose: { short: 'v', help: 'list what is copied and deleted' },
   quiet: { short: 'q', help: 'print only problems' },
   rsh: { value: 'COMMAND', short: 'e', help: 'the remote shell (default: ssh)' },
   'remote-command': { value: 'COMMAND', help: 'how to run pindown there (default: pindown)' },
   'no-encrypt': { help: 'send the data unencrypted, which is faster' },
-  archive: { short: 'a', help: 'accepted out of habit, as are -r -l -p -t -P -S' },
-  // What these ask of rsync, `sync` always does.
-  recursive: { short: 'r' },
-  links: { short: 'l' },
-  perms: { short: 'p' },
-  times: { short: 't' },
-  sparse: { short: 'S' },
-  progress: { short: 'P' },
-  partial: {},
   'far-end': {},
   sizes: { value: 'LIST', help: 'message sizes, such as 64,4K,1M (at most 64M)' },
   seconds: { value: 'SECONDS', help: 'time for each measurement (default: 0.5)' },
@@ -58,16 +45,16 @@ export const OPTIONS = {
 
 /** The long name of an option. */
 export type OptionName = keyof typeof OPTIONS;
-type ValueOf<Spec> = Spec extends { repeats: true }
-  ? string[]
-  : Spec extends { value: string }
-    ? string
-    : true;
-/** The options that were given. The values of one that repeats are bytes, in Latin-1. */
-export type Options = { [Name in OptionName]?: ValueOf<(typeof OPTIONS)[Name]> };
+/** The options that were given. */
+export type Options = {
+  [Name in OptionName]?: (typeof OPTIONS)[Name] extends { value: string } ? string : true;
+};
 
-/** What there is to know of an option. */
-export const specOf = (name: OptionName): OptionSpec => OPTIONS[name];
+/** An option where it stood on the command line. Its value is bytes, in Latin-1, and empty if it takes none. */
+export interface GivenOption {
+  name: string;
+  value: string;
+}
 
 /** The flags that fit a command to a fabric, each with the context option that it sets. */
 const SETTING_OF_FLAG = {
@@ -92,14 +79,31 @@ export interface Command {
   options: readonly OptionName[];
   /** For the options that mean something else here than elsewhere. */
   optionHelp?: Partial<Record<OptionName, string>>;
+  /** Options of its own, whose order matters. Their short forms outrank the others'. */
+  flags?: Readonly<Record<string, OptionSpec>>;
+  /** What to say of an option that it does not take, by how that was typed. */
+  alternatives?: Readonly<Record<string, string>>;
   /** Resolves to the exit status. */
-  run(options: Options, operands: Buffer[], signal: AbortSignal): Promise<number>;
+  run(options: Options, operands: Buffer[], signal: AbortSignal, flags: GivenOption[]): Promise<number>;
+}
+
+/** Every option that a command takes, by its long name. */
+export function specsOf({ options, optionHelp, flags = {} }: Command): Map<string, OptionSpec> {
+  const specs = new Map(Object.entries(flags));
+  const shorts = Object.values(flags).map(({ short }) => short);
+  for (const name of [...options, ...COMMON_OPTIONS]) {
+    const spec: OptionSpec = { ...OPTIONS[name] };
+    if (shorts.includes(spec.short)) delete spec.short;
+    if (optionHelp?.[name]) spec.help = optionHelp[name];
+    specs.set(name, spec);
+  }
+  return specs;
 }
 
 /** A command line that cannot be right. Its exit status is 2. */
 export class UsageError extends Error {
-  constructor(fault: string) {
-    super(`${fault} See "pindown --help".`);
+  constructor(fault: string, command?: string) {
+    super(`${fault} See "pindown ${command ? `${command} ` : ''}--help".`);
   }
 }
 
@@ -112,39 +116,59 @@ export function rawArguments(): Buffer[] {
   return all.slice(-decoded.length).map((each) => Buffer.from(each, 'latin1'));
 }
 
-/** Throws a UsageError for an option that `command` does not take, or takes in another way. */
-export function parseCommandLine(command: Command, args: Buffer[]): { options: Options; operands: Buffer[] } {
-  const names = [...command.options, ...COMMON_OPTIONS];
-  const takesValue = (name: OptionName) => specOf(name).value !== undefined;
-  const configure = (name: OptionName) => {
-    const { short, repeats = false } = specOf(name);
-    return [
-      name,
-      { type: takesValue(name) ? 'string' : 'boolean', multiple: repeats, ...(short && { short }) },
-    ] as const;
+const asText = (bytes: string) => Buffer.from(bytes, 'latin1').toString();
+
+/** Splits the arguments into operands, and options that are not checked yet. */
+function tokenize(specs: Map<string, OptionSpec>, args: Buffer[]) {
+  const texts = args.map((each) => each.toString('latin1'));
+  // The time of parseArgs grows with the square of its input, so it is spared what can only be an operand.
+  const places = [...texts.keys()].filter(
+    (at) => texts[at]?.startsWith('-') || texts[at - 1]?.startsWith('-'),
+  );
+  const { tokens } = parseArgs({
+    args: places.map((at) => texts[at] ?? ''),
+    options: Object.fromEntries(
+      [...specs].map(([name, { value, short }]) => [
+        name,
+        { type: value ? 'string' : 'boolean', ...(short && { short }) } as const,
+      ]),
+    ),
+    strict: false,
+    tokens: true,
+  });
+  const taken = new Set(places);
+  for (const { kind, index } of tokens) if (kind === 'positional') taken.delete(places[index] ?? -1);
+  return {
+    tokens: tokens.filter((token) => token.kind === 'option'),
+    operands: args.filter((_, at) => !taken.has(at)),
   };
-  const parseAs = (encoding: BufferEncoding) =>
-    parseArgs({
-      args: args.map((each) => each.toString(encoding)),
-      options: Object.fromEntries(names.map(configure)),
-      // Checked below, where the messages can be about this command.
-      strict: false,
-      tokens: true,
-    });
-  const { values, tokens } = parseAs('utf8');
-  for (const name of names)
-    if (specOf(name).repeats && name in values) values[name] = parseAs('latin1').values[name];
-  for (const token of tokens) {
-    if (token.kind !== 'option') continue;
-    const name = names.find((each) => each === token.name);
-    if (!name) throw new UsageError(`${token.rawName} is not an option of "pindown ${command.name}".`);
-    if (!takesValue(name) && token.value !== undefined) throw new UsageError(`--${name} takes no value.`);
-    if (takesValue(name) && (!token.value || (!token.inlineValue && token.value.startsWith('--')))) {
-      throw new UsageError(`--${name} needs a value.`);
+}
+
+/** Throws a UsageError for an option that `command` does not take, or takes in another way. */
+export function parseCommandLine(
+  command: Command,
+  args: Buffer[],
+): { options: Options; operands: Buffer[]; flags: GivenOption[] } {
+  const specs = specsOf(command);
+  const { tokens, operands } = tokenize(specs, args);
+  const options: Record<string, string | true> = {};
+  const flags: GivenOption[] = [];
+  const refusal = (fault: string) => new UsageError(fault.trimEnd(), command.name);
+  for (const { name, rawName, value, inlineValue } of tokens) {
+    const spec = specs.get(name);
+    if (!spec) {
+      const alternative = command.alternatives?.[rawName] ?? '';
+      throw refusal(`${asText(rawName)} is not an option of "pindown ${command.name}". ${alternative}`);
     }
+    if (!spec.value && value !== undefined) throw refusal(`--${name} takes no value.`);
+    const lacksValue = value === '' ? !spec.mayBeEmpty : !value || (!inlineValue && value.startsWith('--'));
+    if (spec.value && lacksValue) throw refusal(`--${name} needs a value.`);
+    if (command.flags?.[name]) flags.push({ name, value: value ?? '' });
+    else options[name] = value === undefined || asText(value);
   }
-  const operands = tokens.flatMap((token) => (token.kind === 'positional' ? (args[token.index] ?? []) : []));
-  return { options: values, operands };
+  // Where -h means something else, it still asks for help when it stands alone.
+  if (args.length === 1 && tokens.length === 1 && tokens[0]?.rawName === '-h') options.help = true;
+  return { options, operands, flags };
 }
 
 /** A port number from `least` up, or the default. Throws a UsageError. */

@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { COMMON_OPTIONS, type Command, specOf } from './command-line.js';
+import { type Command, specsOf } from './command-line.js';
 import { table } from './terminal/format.js';
 
 const EXIT_STATUSES = `Exit status:
@@ -28,11 +28,11 @@ export function overview(commands: readonly Command[]): string {
 }
 
 /** The text of "pindown COMMAND --help". */
-export function helpFor({ name, operands, details, options, optionHelp }: Command): string {
-  const rows = [...options, ...COMMON_OPTIONS].flatMap((each) => {
-    const { short, value = '', help } = specOf(each);
-    return help ? [[`${short ? `-${short}, ` : ''}--${each} ${value}`, optionHelp?.[each] ?? help]] : [];
-  });
+export function helpFor(command: Command): string {
+  const { name, operands, details } = command;
+  const rows = [...specsOf(command)].flatMap(([each, { short, value = '', help }]) =>
+    help ? [[`${short ? `-${short}, ` : ''}--${each} ${value}`, help]] : [],
+  );
   return [
     `Usage: pindown ${name} [OPTIONS] ${operands}`.trimEnd(),
     details,

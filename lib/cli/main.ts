@@ -19,10 +19,10 @@ async function run([first, ...rest]: Buffer[]): Promise<number> {
   const name = first?.toString();
   const command = await COMMANDS.get(name)?.();
   if (command) {
-    const { options, operands } = parseCommandLine(command, rest);
+    const { options, operands, flags } = parseCommandLine(command, rest);
     if (options.help) print(helpFor(command));
     else if (options.version) print(version());
-    else return command.run(options, operands, watchForInterrupts());
+    else return command.run(options, operands, watchForInterrupts(), flags);
   } else if (name === '--version') {
     print(version());
   } else if (name === '--help' || name === '-h' || name === 'help') {

@@ -8,6 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext } from 'pindown';
 import { addon } from '../../dist/binding/addon.js';
 import { receivingEnd, sendingEnd } from '../../dist/cli/sync/job.js';
+import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
 import { FileChannel } from '../../dist/files/protocol/channel.js';
 import { LaneCipher } from '../../dist/files/protocol/cipher.js';
 import { FileRun } from '../../dist/files/protocol/file-run.js';
@@ -18,7 +19,7 @@ import { Report } from '../../dist/files/report.js';
 import { MiB, temporaryFiles, workspace, writeFiles } from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
 
-const job = { excludes: ['*.key'], copyLinks: false, checksum: false, deletes: true, dryRun: false };
+const job = { ...DEFAULT_OPTIONS, rules: ['*.key'], deletes: 'default' };
 const attributes = { mode: 0o755, accessed: 0, modified: 0 };
 const entry = (kind, name, more) => ({ kind, name: Buffer.from(name), ...attributes, ...more });
 const file = (name, size = 1) => entry('file', name, { size });

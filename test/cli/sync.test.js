@@ -62,7 +62,7 @@ describe('sync', { concurrency: 2 }, () => {
     const before = describeTree(destination);
     const { stdout, stderr } = await run(t, ['sync', '-avnPSc', '--delete', ...args]);
     assert.deepEqual(stdout.split('\n').slice(0, -2).sort(), ['deleting extra', 'large', 'small']);
-    assert.match(stderr, /^pindown: -a means -rlpt here\. Owners[^\n]*\n$/);
+    assert.equal(stderr, '');
     assert.deepEqual(describeTree(destination), before);
 
     assert.equal((await sync(t, args)).summary.bytesSent, 'SMALL'.length);

@@ -5,6 +5,7 @@ import type { Connection } from '../../index.js';
 import { peerOf } from '../address.js';
 import type { Options } from '../command-line.js';
 import { ExitStatus, statusOfFailure } from '../exit-status.js';
+import type { Display } from '../sync/flags.js';
 import { formatBytes, formatCount, formatNumber } from '../terminal/format.js';
 import { describeError, note, print, printError } from '../terminal/output.js';
 import { printable, printablePath } from '../terminal/printable.js';
@@ -13,7 +14,8 @@ import { ProgressDisplay } from '../terminal/progress.js';
 const display = new ProgressDisplay();
 
 /** How to show a transfer. */
-export interface Presentation extends Pick<Options, 'json' | 'quiet' | 'dry-run'> {
+export interface Presentation extends Pick<Options, 'json' | 'quiet'>, Partial<Display> {
+  dryRun?: boolean;
   /** Begins the summary, such as "Sent to node7 over mlx5_0". */
   heading: string;
   /** Standard output carries a file, so the results go to standard error. */
@@ -45,7 +47,7 @@ function summarize(presentation: Presentation, arrived: Arrived, report: Report,
   const others = Object.entries({ 'already there': identical, deleted, ...report.problemCounts })
     .filter(([, count]) => count > 0)
     .map(([label, count]) => `${formatNumber(count)} ${label}`);
-  if (presentation['dry-run']) {
+  if (presentation.dryRun) {
     return [`Dry run, nothing changed: ${[...entries, formatBytes(bytes)].join(', ')}`, ...others].join('; ');
   }
   // Holes, and what an earlier run left, would otherwise make the rate look better than the network.

@@ -12,6 +12,7 @@ import {
   shape,
 } from '../../common/schema.js';
 import { bootId } from '../../files/fs/file-system.js';
+import { checkCopyOptions } from '../../files/options.js';
 
 // What the two ends of `pindown sync` say through ssh, as lines of JSON. The far end says hello, gets a
 // request, and answers with where it listens. Then the near end's side stays open, as a sign of life.
@@ -20,7 +21,6 @@ import { bootId } from '../../files/fs/file-system.js';
 export const BOOTSTRAP_VERSION = 1;
 
 const MAX_ARGUMENTS = 2 ** 20;
-const flag = oneOf(true, false);
 const randomText = matching(/^[0-9a-f]{64}$/);
 
 const hello = shape({ versions: listOf(integer(1), 64), release: anyText });
@@ -30,10 +30,7 @@ const request = shape({
   /** The far end's. */
   role: oneOf('sender', 'receiver'),
   paths: listOf(base64Bytes, MAX_ARGUMENTS),
-  job: shape({
-    excludes: listOf(matching(/^[^\u0100-\uffff]*$/), MAX_ARGUMENTS),
-    ...{ copyLinks: flag, checksum: flag, deletes: flag, dryRun: flag, listsChanges: flag },
-  }),
+  job: checkCopyOptions,
   /** The flags that hold for both ends. */
   options: shape({
     ...{ host: optional(anyText), port: optional(anyText), transport: optional(anyText) },

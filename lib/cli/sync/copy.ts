@@ -4,22 +4,11 @@ import type { Options } from '../command-line.js';
 import { withContext } from '../endpoint.js';
 import { makeSecret } from '../secret.js';
 import { type Presentation, reportTransfer } from '../copy/transfer.js';
-import { type End, type Job, receivingEnd, sendingEnd } from './job.js';
+import type { Settings } from './flags.js';
+import { type End, receivingEnd, sendingEnd } from './job.js';
 import type { Route } from './locations.js';
 import { withFarEnd } from './near-end.js';
 import type { RemoteShell } from './remote-shell.js';
-
-function jobOf(options: Options, { fromStandardInput, toStandardOutput }: Route): Job {
-  return {
-    excludes: fromStandardInput ? [] : (options.exclude ?? []),
-    // A link cannot go down a pipe, so what it leads to does, as with cat.
-    copyLinks: Boolean(options['copy-links'] || toStandardOutput),
-    checksum: Boolean(options.checksum),
-    deletes: Boolean(options.delete),
-    dryRun: Boolean(options['dry-run']),
-    listsChanges: Boolean((options.verbose || options['dry-run']) && !options.quiet),
-  };
-}
 
 /** Runs both ends in this process. They meet on loopback, so that a local copy needs no RDMA device. */
 function copyLocally(sender: End, receiver: End, presentation: Presentation, signal: AbortSignal) {
@@ -42,11 +31,17 @@ export async function copyAlong(
   route: Route,
   shell: RemoteShell | undefined,
   options: Options,
+  { copy: job, display }: Settings,
   signal: AbortSignal,
 ): Promise<number> {
   const { sources, destination, remote } = route;
-  const job = jobOf(options, route);
-  const presentation = { ...options, outputIsData: route.toStandardOutput, heading: 'Copied' };
+  const presentation = {
+    ...options,
+    ...display,
+    dryRun: job.dryRun,
+    outputIsData: route.toStandardOutput,
+    heading: 'Copied',
+  };
   const sender = (headStart?: AbortSignal) =>
     sendingEnd(job, route.fromStandardInput ? 'standard input' : sources, headStart);
   const receiver = (asked?: Buffer[]) =>

@@ -1,6 +1,5 @@
 import { createInterface } from 'node:readline';
 import { abortable } from '../../common/abort.js';
-import { expandHome, expandWildcards } from '../../files/send/sources.js';
 import { Report } from '../../files/report.js';
 import { listenAddress, reachableAddresses } from '../address.js';
 import type { Options } from '../command-line.js';
@@ -9,7 +8,7 @@ import { ExitStatus } from '../exit-status.js';
 import { version } from '../help.js';
 import { describeError, print } from '../terminal/output.js';
 import { BOOTSTRAP_VERSION, type SyncRequest, networkIdentity, readLine } from './bootstrap.js';
-import { type End, receivingEnd, sendingEnd } from './job.js';
+import { farEnd } from './job.js';
 import { MARKER } from './remote-shell.js';
 
 /** Milliseconds to wait for the near end to connect. It gives up far sooner, unless its host has died. */
@@ -18,12 +17,6 @@ const MAX_ADDRESSES = 16;
 
 /** On a line of its own, even if a login script left one unfinished. */
 const say = (message: object) => print(`\n${MARKER}${JSON.stringify(message)}`);
-
-async function prepare({ role, job, paths }: SyncRequest): Promise<End> {
-  const named = paths.map(expandHome);
-  if (role === 'receiver') return receivingEnd(job, named[0] ?? Buffer.from('.'));
-  return sendingEnd(job, (await Promise.all(named.map(expandWildcards))).flat());
-}
 
 /** The near end knows this host by a name that may mean something only to ssh, so it gets addresses. */
 function addressesToTry(listening: string, options: Options): string[] {
@@ -37,7 +30,7 @@ function addressesToTry(listening: string, options: Options): string[] {
 async function serveRequest(request: SyncRequest, signal: AbortSignal): Promise<void> {
   const options = { port: '0', ...request.options } as Options;
   if (request.network && request.network === networkIdentity()) options.host ??= '127.0.0.1';
-  const run = await prepare(request);
+  const run = await farEnd(request.role, request.job, request.paths);
   await withCopyingContext(options, async (context) => {
     const server = await context.listen({ ...listenAddress(options), secret: request.secret });
     const { address, port } = server.address();

@@ -3,24 +3,20 @@ import { protocolError } from '../../api/errors.js';
 import type { TransferOptions } from '../../files/protocol/channel.js';
 import { openDestination } from '../../files/destination/destination.js';
 import { withHeadStart } from '../../files/send/head-start.js';
+import type { CopyOptions } from '../../files/options.js';
 import { compileExclusion } from '../../files/patterns.js';
 import { receiveToPipe } from '../../files/receive/pipe-receiver.js';
 import { receiveFiles } from '../../files/receive/receiver.js';
 import { sendFiles } from '../../files/send/sender.js';
-import { meansContents, sourcesToSync, wasAskedFor } from '../../files/send/sources.js';
+import {
+  expandHome,
+  expandWildcards,
+  meansContents,
+  sourcesToSync,
+  wasAskedFor,
+} from '../../files/send/sources.js';
 import { DiskTree, streamTree } from '../../files/send/walk.js';
 import type { Connection } from '../../index.js';
-
-/** What the flags ask of a copy. Both ends know it. */
-export interface Job {
-  /** The --exclude patterns, in Latin-1. */
-  excludes: string[];
-  copyLinks: boolean;
-  checksum: boolean;
-  deletes: boolean;
-  dryRun: boolean;
-  listsChanges: boolean;
-}
 
 /** One end of a copy, ready to run over a connection. */
 export type End = (connection: Connection, options: TransferOptions) => Promise<void>;
@@ -30,7 +26,7 @@ export type End = (connection: Connection, options: TransferOptions) => Promise<
  * begins to list at once, until that aborts.
  */
 export async function sendingEnd(
-  job: Job,
+  job: CopyOptions,
   paths: readonly Buffer[] | 'standard input',
   headStart?: AbortSignal,
 ): Promise<End> {
@@ -40,22 +36,19 @@ export async function sendingEnd(
   const source =
     paths === 'standard input'
       ? streamTree(process.stdin, 0o666 & ~process.umask())
-      : new DiskTree(
-          await sourcesToSync(paths, job.copyLinks),
-          job.copyLinks,
-          compileExclusion(job.excludes),
-        );
+      : new DiskTree(await sourcesToSync(paths, job.copyLinks), job.copyLinks, compileExclusion(job.rules));
   const tree = headStart && source instanceof DiskTree ? withHeadStart(source, headStart) : source;
   return (connection, options) => sendFiles(connection, tree, options);
 }
 
 /** The receiving end. On a pull, `asked` has the paths that the far end must keep to. */
 export function receivingEnd(
-  job: Job,
+  job: CopyOptions,
   destination: Buffer | 'standard output',
   asked?: readonly Buffer[],
 ): End {
-  const { checksum, deletes, dryRun, listsChanges } = job;
+  const { checksum, dryRun, listsChanges } = job;
+  const deletes = job.deletes !== undefined;
   if (destination === 'standard output') {
     return (connection, options) => receiveToPipe(connection, process.stdout, { ...options, dryRun });
   }
@@ -63,7 +56,7 @@ export function receivingEnd(
     receiveFiles(connection, {
       ...options,
       listsChanges,
-      excludes: compileExclusion(job.excludes),
+      excludes: compileExclusion(job.rules),
       expects: (name) => !asked || wasAskedFor(asked, name),
       async open(outline) {
         // This would let it set the destination's mode, and have everything else in it deleted.
@@ -73,4 +66,11 @@ export function receivingEnd(
         return openDestination(destination, outline, { existing: 'update', checksum, deletes, dryRun });
       },
     });
+}
+
+/** The end that ssh starts. No shell has seen its paths, so they are expanded here. */
+export async function farEnd(role: 'sender' | 'receiver', job: CopyOptions, paths: Buffer[]): Promise<End> {
+  const named = paths.map(expandHome);
+  if (role === 'receiver') return receivingEnd(job, named[0] ?? Buffer.from('.'));
+  return sendingEnd(job, (await Promise.all(named.map(expandWildcards))).flat());
 }

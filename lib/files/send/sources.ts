@@ -2,7 +2,7 @@ import { lstat, realpath } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { basename, dirname, resolve } from 'node:path';
 import { asLatin1, fromLatin1, reasonOf } from '../fs/file-system.js';
-import { hasWildcard, matchesWildcard } from '../patterns.js';
+import { compileWildcard, hasWildcard } from '../patterns.js';
 import { system } from '../fs/system-calls.js';
 
 /** The kernel's own limit on links that lead to links. */
@@ -88,7 +88,7 @@ export async function expandWildcards(path: Buffer): Promise<Buffer[]> {
     const expand = async (prefix: string) => {
       if (!hasWildcard(part)) return [prefix + part];
       const names = await system.readdir(fromLatin1(prefix || '.')).catch(() => []);
-      return names.filter((name) => matchesWildcard(part, name)).map((name) => prefix + name);
+      return names.filter(compileWildcard(part)).map((name) => prefix + name);
     };
     found = (await Promise.all(found.map(expand))).flat();
   }
@@ -104,6 +104,6 @@ export function wasAskedFor(paths: readonly Buffer[], name: Buffer): boolean {
   return paths.some((path) => {
     if (meansContents(path) || asLatin1(path) === '~') return true;
     const last = lastComponent(path);
-    return last.equals(name) || matchesWildcard(asLatin1(last), asLatin1(name));
+    return last.equals(name) || compileWildcard(asLatin1(last))(asLatin1(name));
   });
 }
