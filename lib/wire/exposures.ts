@@ -10,7 +10,7 @@ import {
   type Check,
 } from '../common/schema.js';
 
-// The requests of the exposures channel, and their replies. docs/exposed-memory.md describes them.
+// The requests of the exposures channel, and their replies. docs/internals/reads.md describes them.
 
 /** Exposed memory is published and verified in blocks of this many bytes. */
 export const BLOCK_SIZE = 4096;

@@ -4,6 +4,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { root, run } from '../../scripts/shell.js';
+import { deadLinks } from '../support/links.js';
 import { execute, install, npmTool, packWithOwnBuild } from '../support/packaging.js';
 import { assertWithinClaims } from '../support/symbol-versions.js';
 
@@ -13,7 +14,8 @@ const evaluate = async (source) => (await execute(project, [process.execPath, '-
 
 test('the tarball holds only what is needed', () => {
   const needed = [
-    /^(package\.json|README\.md|LICENSE|binding\.gyp|scripts\/(check-headers|skip-build)\.js)$/,
+    /^(package\.json|(README|CHANGELOG)\.md|LICENSE|binding\.gyp|scripts\/(check-headers|skip-build)\.js)$/,
+    /^docs\/([\w-]+\.md|examples\/[\w-]+\.mjs)$/,
     /^prebuilds\/linux-\w+\/\w+\.node$/,
     /^native\/[\w/-]+\.(cc|cpp|h)$/,
     /^dist\/[\w/-]+\.(c?js|d\.ts)$/,
@@ -24,6 +26,17 @@ test('the tarball holds only what is needed', () => {
     [],
   );
   for (const path of ['LICENSE', 'README.md', 'dist/cli/pindown.cjs']) assert.ok(paths.includes(path), path);
+});
+
+test("the manual is installed, and only the README's pointers for contributors lead out of it", () => {
+  const manual = fs
+    .readdirSync(join(root, 'docs'), { recursive: true })
+    .filter((name) => /^(?!internals).*\./.test(name));
+  for (const name of manual) assert.ok(paths.includes(join('docs', name)), name);
+  assert.deepEqual(deadLinks(join(project, 'node_modules/pindown')), [
+    { page: 'README.md', link: 'docs/internals/architecture.md' },
+    { page: 'README.md', link: 'docs/internals/testing.md' },
+  ]);
 });
 
 test('publint finds no problem', () => {

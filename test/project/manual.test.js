@@ -1,8 +1,9 @@
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync, readdirSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { readFileSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'node:test';
 import { exampleCases } from '../support/examples.js';
+import { deadLinks } from '../support/links.js';
 
 const read = (path) => readFileSync(path, 'utf8');
 
@@ -17,26 +18,19 @@ test("the README's programs are the examples that are tested", () => {
 });
 
 test('every link in the manual leads somewhere', () => {
-  const pages = [
-    'README.md',
-    ...readdirSync('docs', { recursive: true })
-      .filter((name) => name.endsWith('.md'))
-      .map((name) => join('docs', name)),
-  ];
-  const anchorsOf = (page) =>
-    Array.from(read(page).matchAll(/^#+ (.*)/gm), ([, title]) =>
-      title
-        .toLowerCase()
-        .replace(/[^\w -]/g, '')
-        .replaceAll(' ', '-'),
-    );
-  const broken = pages.flatMap((page) =>
-    Array.from(read(page).matchAll(/\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)/g))
-      .filter(([, path, anchor]) => {
-        const target = path === '' ? page : join(dirname(page), path);
-        return !existsSync(target) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
-      })
-      .map(([link]) => `${page} ${link}`),
-  );
-  assert.deepEqual(broken, []);
+  assert.deepEqual(deadLinks('.'), []);
+});
+
+test("the users' pages stay within 13,000 words", () => {
+  const pages = readdirSync('docs').filter((name) => name.endsWith('.md'));
+  // As `wc -w` counts them.
+  const words = pages.flatMap((name) => read(join('docs', name)).match(/\S+/g)).length;
+  assert.ok(words > 0 && words <= 13_000, `They have ${words}. Mechanisms belong in docs/internals/.`);
+});
+
+test('the install commands and the changelog have the present version', () => {
+  const { version } = JSON.parse(read('package.json'));
+  for (const page of ['README.md', 'docs/install.md'])
+    assert.deepEqual(new Set(read(page).match(/pindown-\S+\.tgz/g)), new Set([`pindown-${version}.tgz`]));
+  assert.equal(/^## (.*)/m.exec(read('CHANGELOG.md'))[1], version);
 });
