@@ -55,6 +55,7 @@
         'native/napi/call.cpp',
         'native/napi/failure.cpp',
         'native/napi/held_bytes.cpp',
+        'native/napi/loans.cpp',
         'native/napi/own_thread.cpp',
         'native/napi/watcher.cpp',
         'native/process/fork_guard.cpp',

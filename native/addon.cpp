@@ -12,6 +12,7 @@
 #include "crypto/gcm.h"
 #include "files/file_batches.h"
 #include "napi/call.h"
+#include "napi/loans.h"
 #include "napi/thread_state.h"
 #include "process/process_memory.h"
 #include "process/socket.h"
@@ -86,6 +87,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new ThreadState{});
   exportVerbs(env, exports);
   exports.Set(ChecksumThreads::className, ChecksumThreads::define(env));
+  exports.Set(Loans::className, Loans::define(env));
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
   if (hasGcm()) exports.DefineProperty(function<gcmInBackground>("gcmInBackground"));
   exports.DefineProperties({
@@ -97,6 +99,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<addressOf>("addressOf"),
       function<prepareToWrite>("prepareToWrite"),
       function<preferHugePages>("preferHugePages"),
+      function<discardPages>("discardPages"),
       function<memoryLimits>("memoryLimits"),
       function<descriptorLimit>("descriptorLimit"),
       function<chargePinned>("chargePinned"),

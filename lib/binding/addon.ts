@@ -164,6 +164,14 @@ export interface NativePacketCalls {
   readonly isIntact: (region: number, offset: number, length: number, position: number) => boolean;
 }
 
+/** Lends memory to the application, and tells when V8 has freed what was lent. */
+export interface NativeLoans {
+  /** A new, transferable ArrayBuffer over the first `length` of these bytes, which it keeps alive. */
+  lend(bytes: Uint8Array, length: number, id: number): ArrayBuffer;
+  /** Fills `ids` with those of buffers that have been freed, on any thread. Returns how many it wrote. */
+  takeReturned(ids: Float64Array): number;
+}
+
 type FileBatch = [paths: Uint8Array, cells: Float64Array, folder: number | undefined];
 
 export interface Addon extends Platform {
@@ -182,6 +190,9 @@ export interface Addon extends Platform {
   /** Such as 'IBV_WC_RETRY_EXC_ERR'. */
   statusName(status: number): string;
 
+  Loans: new () => NativeLoans;
+  /** Gives the whole pages among these bytes back to the system, without waiting for the collector. */
+  discardPages(bytes: Uint8Array): void;
   /** Asks for huge pages where these bytes have none yet. */
   preferHugePages(bytes: Uint8Array): void;
   /** RLIMIT_MEMLOCK, whether CAP_IPC_LOCK lets the process pass it, and the host's memory. Sizes are in bytes. */

@@ -8,3 +8,19 @@ export interface Lease {
   readonly staging: Uint8Array | undefined;
   release(): void;
 }
+
+/** Memory of the library's own, which a message lands in before the application gets it. */
+export interface ReceiveBlock {
+  readonly bytes: Uint8Array;
+}
+
+/** Supplies the memory for receives without `into`. Each block that is taken is either lent or given back. */
+export interface ReceiveBlocks {
+  /** The size of the block for a message, or 0 if it would get none. */
+  sizeFor(length: number): number;
+  /** Gives nothing for a size that is not pooled, or while the pool is full. Throws if memory has run out. */
+  take(length: number): ReceiveBlock | undefined;
+  /** A buffer for the application, over the first `length` bytes. They must all have been written. */
+  lend(block: ReceiveBlock, length: number): Buffer;
+  giveBack(block: ReceiveBlock): void;
+}

@@ -24,6 +24,16 @@ HeldBytes::HeldBytes(const Argument& array) : span_(array.bytes()) {
   store_ = std::move(store);
 }
 
+napi_value HeldBytes::share(std::unique_ptr<HeldBytes> held, size_t length) {
+  const auto release = [](void*, size_t, void* owner) { delete static_cast<HeldBytes*>(owner); };
+  uint8_t* data = held->data();
+  const auto buffer = v8::ArrayBuffer::New(
+      v8::Isolate::GetCurrent(), v8::ArrayBuffer::NewBackingStore(data, length, release, held.release()));
+  napi_value result = nullptr;
+  std::memcpy(static_cast<void*>(&result), &buffer, sizeof buffer);
+  return result;
+}
+
 bool HeldBytes::inPlace() const {
   const auto* store = static_cast<const v8::BackingStore*>(store_.get());
   const auto* start = static_cast<const uint8_t*>(store->Data());

@@ -10,6 +10,11 @@ namespace pindown {
 class HeldBytes {
  public:
   explicit HeldBytes(const Argument& array);
+  virtual ~HeldBytes() = default;
+
+  // A new ArrayBuffer over the first `length` bytes, which owns `held`. Unlike Node-API's, it can be
+  // transferred.
+  static napi_value share(std::unique_ptr<HeldBytes> held, size_t length);
 
   [[nodiscard]] uint8_t* data() const { return span_.data; }
   [[nodiscard]] size_t length() const { return span_.length; }

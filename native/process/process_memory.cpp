@@ -90,4 +90,12 @@ napi_value preferHugePages(const Call& call) {
   return nullptr;
 }
 
+napi_value discardPages(const Call& call) {
+  const auto bytes = call.argument(0, "bytes").bytes();
+  const size_t head = (pageSize() - reinterpret_cast<uintptr_t>(bytes.data) % pageSize()) % pageSize();
+  if (bytes.length > head)
+    madvise(bytes.data + head, (bytes.length - head) / pageSize() * pageSize(), MADV_DONTNEED);
+  return nullptr;
+}
+
 }  // namespace pindown

@@ -11,5 +11,6 @@ napi_value memoryLimits(const Call& call);
 napi_value descriptorLimit(const Call& call);
 napi_value prepareToWrite(const Call& call);
 napi_value preferHugePages(const Call& call);
+napi_value discardPages(const Call& call);
 
 }  // namespace pindown
