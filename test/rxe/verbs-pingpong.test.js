@@ -1,10 +1,10 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { Device } from 'pindown/verbs';
+import { isListening } from '../support/examples.js';
 
 const stock = ['ibv_rc_pingpong'];
 const example = [process.execPath, 'docs/examples/rc-pingpong.mjs'];
@@ -16,12 +16,6 @@ function deviceArguments() {
   device.close();
   const { index } = gids.findLast(({ gid }) => gid.includes(':ffff:')) ?? gids[0];
   return ['-d', device.name, '-g', index];
-}
-
-// Connecting to find out would use up the server's one client.
-function isListening(port) {
-  const entry = new RegExp(`:${port.toString(16)} 0+:0000 0A`, 'i');
-  return ['tcp', 'tcp6'].some((table) => entry.test(readFileSync(`/proc/net/${table}`, 'utf8')));
 }
 
 for (const [role, server, client, port] of [
