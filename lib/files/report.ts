@@ -27,7 +27,7 @@ export class Report {
   currentPath: Buffer | undefined;
   /** The sender learns this only at the end. */
   arrived: Arrived | undefined;
-  readonly problemCounts = { kept: 0, skipped: 0, failed: 0 };
+  readonly problemCounts = { kept: 0, skipped: 0, vanished: 0, failed: 0 };
   /** The first of them only, so that memory stays bounded. */
   readonly problems: TransferRecord<'problem'>[] = [];
   readonly warnings: string[] = [];

@@ -30,8 +30,11 @@ constexpr mode_t permissionBits = 07777;
 struct File {
   double size;
   double mode;
-  double accessed;
   double modified;
+  double user;
+  double group;
+  double changed;
+  double links;
 
   void fail() { size = -1; }
   void markAbsent() { size = -2; }
@@ -107,7 +110,9 @@ bool isSameTime(timespec one, timespec other) {
 // Node rounds a time before 1970 the other way, so such a file is left to it.
 bool describe(const struct stat& status, File& file) {
   file = {static_cast<double>(status.st_size), static_cast<double>(status.st_mode & permissionBits),
-          toMicroseconds(status.st_atim), toMicroseconds(status.st_mtim)};
+          toMicroseconds(status.st_mtim),      static_cast<double>(status.st_uid),
+          static_cast<double>(status.st_gid),  toMicroseconds(status.st_ctim),
+          static_cast<double>(status.st_nlink)};
   return S_ISREG(status.st_mode) && status.st_mtim.tv_sec >= 0;
 }
 
@@ -152,7 +157,7 @@ void readAll(Batch& batch) {
 }
 
 bool writeWhole(int descriptor, const File& file, const uint8_t* bytes) {
-  const std::array<timespec, 2> times{toTimespec(file.accessed), toTimespec(file.modified)};
+  const std::array<timespec, 2> times{timespec{0, UTIME_OMIT}, toTimespec(file.modified)};
   if (write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size)) return false;
   // Starting every file's write-out now lets one commit of the journal serve all the syncs.
   sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
@@ -225,8 +230,7 @@ napi_value writeFiles(const Call& call) {
   batch.hold(call.argument(3, "content"));
   for (const File& file : batch.files) {
     checkInteger(file.mode, "mode", permissionBits);
-    if (!(std::abs(file.accessed) < maxMicroseconds && std::abs(file.modified) < maxMicroseconds))
-      throw RangeError("A file's times are out of range.");
+    if (!(std::abs(file.modified) < maxMicroseconds)) throw RangeError("A file's times are out of range.");
   }
   return start(call.env, std::move(batch), writeAll);
 }

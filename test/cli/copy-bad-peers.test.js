@@ -15,7 +15,9 @@ const entry = (kind, name, more) => ({
   kind,
   name: Buffer.from(name),
   mode: 0o755,
-  accessed: 0,
+  user: 0,
+  group: 0,
+  changed: 0,
   modified: 0,
   ...more,
 });

@@ -20,7 +20,7 @@ import { MiB, temporaryFiles, workspace, writeFiles } from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
 
 const job = { ...DEFAULT_OPTIONS, rules: ['*.key'], deletes: 'default' };
-const attributes = { mode: 0o755, accessed: 0, modified: 0 };
+const attributes = { mode: 0o755, user: 0, group: 0, changed: 0, modified: 0 };
 const entry = (kind, name, more) => ({ kind, name: Buffer.from(name), ...attributes, ...more });
 const file = (name, size = 1) => entry('file', name, { size });
 const run = (names, facts) =>
@@ -97,7 +97,7 @@ for (const [name, listing, content, reason, to = ''] of [
     ['that is short', [bundle(2), Buffer.of(1)], /does not hold/],
     ['with a large file', [bundle(MiB), Buffer.alloc(MiB)], /does not hold/],
     ['with a negative size', [bundle(-1, 2), Buffer.of(1)], /out of range/],
-    ['of too many files', [bundle(...Array(33).fill(0))], /bytes of facts/],
+    ['of too many files', [bundle(...Array(257).fill(0))], /bytes of facts/],
   ].map(([name, content, reason]) => [`a bundle ${name}`, [begin, file('asked'), done], content, reason]),
   ['no content', [begin, file('asked'), done], [done], /out of turn/],
   ['"same" for a file that is not there', [begin, file('asked'), done], [{ kind: 'same' }], /out of turn/],
@@ -156,7 +156,7 @@ test('a sender refuses a request for a file that it did not list', async (t) => 
     /out of turn/,
     async (channel) => {
       await writeAll(channel, Tag.replies, [
-        { kind: 'ready', bootId: '', host: '', folder: '' },
+        { kind: 'ready', bootId: '', host: '', inodes: [], folder: '' },
         { kind: 'want', fileNumber: 2 },
       ]);
     },
@@ -171,7 +171,7 @@ test('a listing that nobody reads leaves room for the content that its reader wa
   const end = await sendingEnd(job, [Buffer.from(`${source}/`)]);
   await expectRefusal(t, end, 'receiver', /enough/, async (channel) => {
     const unreceived = () => channel.connection.stats().unreceived.bytes;
-    await writeAll(channel, Tag.replies, [{ kind: 'ready', bootId: '', host: '', folder: '' }]);
+    await writeAll(channel, Tag.replies, [{ kind: 'ready', bootId: '', host: '', inodes: [], folder: '' }]);
     for (let before = 0; before < 3 * MiB || unreceived() > before; await sleep(300)) before = unreceived();
     assert.ok(unreceived() < 8 * MiB, `${unreceived()} bytes were listed ahead`);
     await writeAll(channel, Tag.replies, [{ kind: 'want', fileNumber: 1 }]);

@@ -100,7 +100,7 @@ test('a batch takes only regular files that are what was expected', async (t) =>
 
 test('the addon refuses a batch that reaches beyond its paths or bytes', () => {
   const [path, content] = [Buffer.from('a'), Buffer.alloc(4)];
-  const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, 0, time);
+  const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, time, 0, 0, 0, 1);
   assert.throws(() => addon().statFiles(Buffer.from('a\0b'), cells(0), undefined, false), /same files/);
   assert.throws(() => addon().writeFiles(path, cells(0), undefined, content), /same files/);
   for (const size of [5, -1, 0.5, NaN])

@@ -27,7 +27,7 @@ function show(notice: Notice, { json, quiet, outputIsData }: Presentation): void
     note(`pindown: ${notice.outcome} "${printablePath(notice.path)}": ${printable(notice.reason)}`);
   } else if (notice.kind === 'change') {
     (json || outputIsData ? note : print)(
-      `${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}`,
+      `${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}${notice.type === 'folder' ? '/' : ''}`,
     );
   } else if (!quiet) {
     note(`pindown: warning: ${printable(notice.text)}`);

@@ -121,8 +121,8 @@ export class Folder {
 
   /** Puts small files in place of whatever has their names, each once it is synced. Resolves to which it did. */
   replaceAll(files: readonly { record: TransferRecord<'file'>; content: Buffer }[]): Promise<boolean[]> {
-    const named = files.map(({ record: { name, size, mode, accessed, modified }, content }) => {
-      const facts = { size, mode: mode & KEPT_MODE_BITS, accessed, modified };
+    const named = files.map(({ record: { name, ...record }, content }) => {
+      const facts = { ...record, mode: record.mode & KEPT_MODE_BITS };
       return { facts, content, temporary: partialNameFor(name), name: asLatin1(name) };
     });
     return writeFiles(this.#fd, named);

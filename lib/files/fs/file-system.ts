@@ -3,6 +3,7 @@ import { type BigIntStats, constants, readFileSync } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
 import { addon } from '../../binding/addon.js';
 import { codeOf, messageOf } from '../../api/errors.js';
+import type { FileFacts } from '../protocol/file-table.js';
 import { type Attributes, PIECE_SIZE } from '../protocol/records.js';
 import { system } from './system-calls.js';
 
@@ -126,22 +127,33 @@ export function identityOf(stats: BigIntStats): string {
   return `${stats.dev}:${stats.ino}`;
 }
 
-/** The mode and times, the latter cut to the microsecond, which is as fine as Node can set them. */
+/** Tells a file from others at one moment, also to another host that shares its file system. */
+export function fingerprintOf(stats: BigIntStats): string {
+  return `${stats.ino}:${stats.ctimeNs}`;
+}
+
+/** The time is cut to the microsecond, which is as fine as Node can set it. */
 export function attributesOf(stats: BigIntStats): Attributes {
+  const { mode, mtimeNs, uid, gid } = stats;
   return {
-    mode: Number(stats.mode) & 0o7777,
-    accessed: Number(stats.atimeNs / 1000n),
-    modified: Number(stats.mtimeNs / 1000n),
+    mode: Number(mode) & 0o7777,
+    modified: Number(mtimeNs / 1000n),
+    user: Number(uid),
+    group: Number(gid),
   };
 }
 
+/** The same as a row of a `FileTable` has. */
+export function factsOf(stats: BigIntStats): FileFacts {
+  return { size: Number(stats.size), changed: Number(stats.ctimeNs / 1000n), ...attributesOf(stats) };
+}
+
 /**
- * The two times as Node's `utimes` takes them. They are text, because a negative number would mean now. The
- * quarter microsecond outweighs the rounding of a double, which would otherwise lose a whole one.
+ * The access time, which is now, and `modified`, as Node's `utimes` takes them. They are text, because a negative
+ * number would mean now. The quarter microsecond outweighs the rounding of a double, which would lose a whole one.
  */
-export function timesOf({ accessed, modified }: Attributes): [string, string] {
-  const seconds = (time: number) => String(time / 1e6 + (time % 1e6 === 0 ? 0 : 0.25e-6));
-  return [seconds(accessed), seconds(modified)];
+export function timesOf({ modified }: Pick<Attributes, 'modified'>): [string, string] {
+  return [String(Date.now() / 1000), String(modified / 1e6 + (modified % 1e6 === 0 ? 0 : 0.25e-6))];
 }
 
 /** Waits for a change of mode or times, which not every file system or owner allows. */

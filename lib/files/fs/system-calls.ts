@@ -60,6 +60,9 @@ function ifThere(stats: Promise<BigIntStats>): Promise<BigIntStats | undefined> 
   return stats.catch((error: unknown) => (codeOf(error) === 'ENOENT' ? undefined : Promise.reject(error)));
 }
 
+/** A network file system may list a name twice. */
+const inOrder = (names: string[]) => names.sort().filter((name, index) => name !== names[index - 1]);
+
 const [readInPool, writeInPool] = [promisify(fs.read), promisify(fs.write)];
 const pooled = {
   open: promisify(fs.open),
@@ -96,10 +99,10 @@ export const system = {
     (path: Buffer) => fs.statSync(path, BIG_IF_THERE),
     (path) => ifThere(promises.stat(path, BIG)),
   ),
-  /** The names in Latin-1, which maps bytes to characters one to one, and sorts as they do. */
+  /** The names in order, and in Latin-1, which maps bytes to characters one to one, and sorts as they do. */
   readdir: adaptive(
-    (path: Buffer) => fs.readdirSync(path, 'latin1'),
-    (path) => promises.readdir(path, 'latin1'),
+    (path: Buffer) => inOrder(fs.readdirSync(path, 'latin1')),
+    (path) => promises.readdir(path, 'latin1').then(inOrder),
   ),
   readlink: adaptive(
     (path: Buffer) => fs.readlinkSync(path, 'buffer'),

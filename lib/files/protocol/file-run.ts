@@ -1,10 +1,10 @@
 import { protocolError } from '../../api/errors.js';
 import { asLatin1, fromLatin1 } from '../fs/file-system.js';
 import { FileTable } from './file-table.js';
-import { type TransferRecord, checkFacts } from './records.js';
+import type { TransferRecord } from './records.js';
 
 /** Files in a run, and bytes of their names. These keep its record within a message. */
-export const LONGEST_RUN = { files: 256, names: 12_000 } as const;
+export const LONGEST_RUN = { files: 256, names: 9_000 } as const;
 
 /** Regular files of one folder, listed by one `files` record. */
 export class FileRun {
@@ -29,9 +29,8 @@ export class FileRun {
     };
   }
 
-  /** The `file` record that a row is short for. Throws ERR_RDMA_PROTOCOL. */
+  /** The `file` record that a row is short for. */
   at(row: number): TransferRecord<'file'> {
-    const { size, mode, accessed, modified } = checkFacts(this.table.at(row), 'file');
-    return { kind: 'file', name: fromLatin1(this.names[row] ?? ''), size, mode, accessed, modified };
+    return { kind: 'file', name: fromLatin1(this.names[row] ?? ''), ...this.table.at(row) };
   }
 }

@@ -11,6 +11,7 @@ import {
   shape,
 } from '../../common/schema.js';
 import { protocolError } from '../../api/errors.js';
+import { MAX_ID, TIME_LIMIT } from './file-table.js';
 
 // The records of the file protocol. docs/internals/file-protocol.md gives their order and framing.
 
@@ -26,9 +27,9 @@ export const MAX_CONTENT = 8 * PIECE_SIZE;
 /** Files up to this size are held in memory, so that many can be read or written at once. */
 export const SMALL_FILE = 256 * 1024;
 /** Files that may be listed ahead of their content. */
-export const FILES_LISTED_AHEAD = 2048;
+export const FILES_LISTED_AHEAD = 4096;
 /** Files in one `bundle`. */
-export const MAX_BUNDLED = 32;
+export const MAX_BUNDLED = 256;
 /** Files that one `skip` or `wants` record may name. */
 export const MAX_SKIPS = 512;
 /** The receiver holds a descriptor for each level. */
@@ -70,51 +71,101 @@ const flag = optional(oneOf(true, false));
 const pieceLength = integer(1, PIECE_SIZE);
 const sha256 = matching(/^[\w+/]{43}=$/);
 /** Microseconds since 1970. */
-const time = numberWithin(1e22);
-const modeAndTimes = { mode: integer(0, 0o7777), accessed: time, modified: time };
-const entry = { name: component, ...modeAndTimes };
-
-/** Checks what a `files` record says of one file. */
-export const checkFacts = shape({ size: count, ...modeAndTimes });
+const time = numberWithin(TIME_LIMIT);
+const id = integer(0, MAX_ID);
+const attributes = { mode: integer(0, 0o7777), modified: time, user: id, group: id };
+const entry = { name: component, ...attributes };
+const type = oneOf('file', 'folder', 'link');
+const countByType = shape({ file: count, folder: count, link: count });
+const fileNumbers = listOf(count, MAX_SKIPS);
+const digits = matching(/^\d{1,20}$/);
 
 const RECORDS = {
-  file: shape({ ...entry, size: count, isStream: flag }),
-  link: shape({ ...entry, target: pathBytes }),
-  folder: shape(entry),
-  leave: shape({}),
-  whole: shape({}),
-  abandoned: shape({}),
-  done: shape({}),
-  totals: shape({ files: count, bytes: count }),
-  problem: shape({ outcome: oneOf('kept', 'skipped', 'failed'), path: pathBytes, reason: anyText }),
-  ready: shape({ bootId: anyText, host: anyText, folder: anyText }),
-  unwanted: shape({ fileNumber: count }),
-  arrived: shape({
-    ...{ files: count, bytes: count, folders: count, links: count, identical: count },
-    deleted: optional(count),
-  }),
+  // The listing.
   begin: shape({
     /** What the transfer holds, where that decides what the destination's path means. */
     holds: oneOf('nothing', 'file', 'stream', 'empty folder', 'more'),
     /** Set where a folder's contents are copied, so that the destination stands for that folder. */
-    top: optional(shape(modeAndTimes)),
+    top: optional(shape({ ...attributes, isImplied: flag })),
+    /** The tree is listed twice, and first only for what to delete. */
+    surveys: flag,
   }),
+  /** Asks for a `marked`, which shows whether a folder that the sender sees is the destination. */
+  mark: shape({}),
+  /** A source lies at this path in the destination. With `isItself`, that is where it would be copied to. */
+  guard: shape({ path: optional(pathBytes), isItself: flag }),
+  /** Ends the first of two listings. */
+  surveyed: shape({ isComplete: oneOf(true, false) }),
+  /** Comes before the first entry that has this id. */
+  owner: shape({ of: oneOf('user', 'group'), id, name: anyText }),
+  /** One that `isImplied` is not listed in full, so nothing in it is deleted. */
+  folder: shape({ ...entry, isImplied: flag }),
+  leave: shape({}),
+  /** The names of one file have the same `linkGroup`. It also begins a file's content. */
+  file: shape({ ...entry, size: count, changed: time, isStream: flag, linkGroup: optional(count) }),
   /** Short for a `file` record for each. See `FileRun`. */
   files: shape({ names: components, facts: base64Bytes }),
+  /** `referent` is the fingerprint of what it leads to at the sender. */
+  link: shape({ ...entry, target: pathBytes, referent: optional(anyText) }),
   omitted: shape({ name: component }),
-  skip: shape({ fileNumbers: listOf(count, MAX_SKIPS) }),
+  done: shape({}),
+
+  // The replies.
+  ready: shape({
+    bootId: anyText,
+    host: anyText,
+    /** The destination's real path and ctime, and the inodes on that path from the root down. */
+    path: optional(pathBytes),
+    changed: optional(time),
+    inodes: listOf(digits, LONGEST_PATH),
+    /** The destination's `identityOf`. */
+    folder: anyText,
+  }),
+  /** The name of a file that is in the destination until the next record. Unset if none could be made. */
+  marked: shape({ name: optional(component) }),
+  skip: shape({ fileNumbers }),
   /** Short for a `want` without conditions for each. */
-  wants: shape({ fileNumbers: listOf(count, MAX_SKIPS) }),
+  wants: shape({ fileNumbers }),
   want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),
+  unwanted: shape({ fileNumber: count }),
+  sum: shape({ sum: optional(sha256) }),
+  /** This file or link is on the disk under its name, so its source may go. */
+  stored: shape({ path: pathBytes }),
+  /** Something that the receiver did, or in a dry run would do. */
+  change: shape({
+    /** 'link' makes a hard link, and 'touch' sets only attributes. */
+    action: oneOf('copy', 'delete', 'link', 'touch'),
+    type,
+    path: pathBytes,
+    isNew: flag,
+    /** In the letters of rsync's --itemize-changes. */
+    differs: optional(matching(/^c?s?[tT]?p?o?g?$/)),
+    target: optional(pathBytes),
+  }),
+  arrived: shape({
+    ...{ files: count, bytes: count, folders: count, links: count, identical: count },
+    ...{ listed: countByType, listedBytes: count, created: countByType, removed: countByType },
+    deleted: optional(count),
+  }),
+
+  // The content.
   /** Answers several `want`s with whole small files, whose bytes follow as one piece. */
   bundle: shape({ facts: base64Bytes }),
-  same: shape({}),
-  differs: shape({}),
   data: shape({ length: integer(1, MAX_CONTENT) }),
   hole: shape({ length: pieceLength }),
   keep: shape({ length: pieceLength }),
-  sum: shape({ sum: optional(sha256) }),
-  change: shape({ action: oneOf('copy', 'delete'), path: pathBytes }),
+  whole: shape({}),
+  abandoned: shape({}),
+  same: shape({}),
+  differs: shape({}),
+  totals: shape({ files: count, bytes: count }),
+
+  // On any stream.
+  problem: shape({
+    outcome: oneOf('kept', 'skipped', 'vanished', 'failed'),
+    path: pathBytes,
+    reason: anyText,
+  }),
   warning: shape({ text: anyText }),
 };
 
@@ -128,8 +179,8 @@ export type TransferRecord<Of extends Kind = Kind> = Of extends unknown
   ? { kind: Of } & OmitUndefined<ReturnType<(typeof RECORDS)[Of]>>
   : never;
 
-/** The mode and times of a file, link or folder. */
-export type Attributes = Pick<TransferRecord<'folder'>, 'mode' | 'accessed' | 'modified'>;
+/** The mode, time and owners of a file, link or folder. */
+export type Attributes = Pick<TransferRecord<'folder'>, 'mode' | 'modified' | 'user' | 'group'>;
 
 /** A stretch of a file: its bytes, a hole, or what the receiver's partial file holds already. */
 export type FilePiece = Buffer | TransferRecord<'hole' | 'keep'>;
@@ -157,10 +208,8 @@ export function problem(
   path: Buffer,
   reason: string,
 ): TransferRecord<'problem'> {
-  return { kind: 'problem', outcome, path: path.subarray(0, LONGEST_PATH), reason };
+  return { kind: 'problem', outcome, path: fitPath(path), reason };
 }
 
-/** Something that the receiver did, or in a dry run would do. */
-export function change(action: TransferRecord<'change'>['action'], path: Buffer): TransferRecord<'change'> {
-  return { kind: 'change', action, path: path.subarray(0, LONGEST_PATH) };
-}
+/** A path, cut to what a record holds. */
+export const fitPath = (path: Buffer): Buffer => path.subarray(0, LONGEST_PATH);

@@ -9,7 +9,6 @@ import {
   SMALL_FILE,
   Tag,
   type TransferRecord,
-  checkFacts,
   outOfTurn,
 } from '../protocol/records.js';
 import type { Report } from '../report.js';
@@ -68,7 +67,7 @@ export class Incoming {
   /** Copies of the files of the bundle whose record has just come. */
   async unbundle({ facts }: TransferRecord<'bundle'>): Promise<LoadedFile[]> {
     const table = FileTable.fromBytes(facts, MAX_BUNDLED);
-    const files = Array.from({ length: table.length }, (_, row) => checkFacts(table.at(row), 'file'));
+    const files = Array.from({ length: table.length }, (_, row) => table.at(row));
     const total = files.reduce((sum, { size }) => sum + size, 0);
     const next = total === 0 ? Buffer.of() : await this.#next();
     if (!Buffer.isBuffer(next) || next.length !== total || files.some(({ size }) => size > SMALL_FILE))

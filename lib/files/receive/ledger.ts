@@ -7,7 +7,7 @@ import { NameTaken } from '../destination/folder.js';
 import { Abandoned } from './incoming.js';
 import { RecordStreamWriter } from '../protocol/record-streams.js';
 import type { PlacementOutcome } from '../destination/placement.js';
-import { MAX_SKIPS, Tag, change, problem } from '../protocol/records.js';
+import { MAX_SKIPS, Tag, fitPath, problem } from '../protocol/records.js';
 import type { Arrived, Notice, Report } from '../report.js';
 
 /** Milliseconds for which a skip waits for others to share its message. */
@@ -21,11 +21,23 @@ const DISK_FAULTS: Partial<Record<string, string>> = {
   EIO: 'Check the disk',
 };
 
+const none = () => ({ file: 0, folder: 0, link: 0 });
+
 /** The receiver's account of what became of each entry, which it keeps for both ends. */
 export class ArrivalLedger {
   readonly replies: RecordStreamWriter;
   readonly report: Report;
-  readonly arrived: Arrived = { files: 0, bytes: 0, folders: 0, links: 0, identical: 0 };
+  readonly arrived: Arrived = {
+    files: 0,
+    bytes: 0,
+    folders: 0,
+    links: 0,
+    identical: 0,
+    listed: none(),
+    listedBytes: 0,
+    created: none(),
+    removed: none(),
+  };
   /** Whether the sender could not read something, so that its listing may be incomplete. */
   hasSourceFailed = false;
   readonly #channel: FileChannel;
@@ -43,7 +55,7 @@ export class ArrivalLedger {
 
   /** Lets the sender begin. `folder` identifies the destination, so that it is not copied into itself. */
   open(folder = ''): Promise<void> {
-    return this.replies.write({ kind: 'ready', bootId: bootId(), host: hostname(), folder });
+    return this.replies.write({ kind: 'ready', bootId: bootId(), host: hostname(), inodes: [], folder });
   }
 
   /** Gives the sender the final account. */
@@ -91,7 +103,14 @@ export class ArrivalLedger {
 
   async noteChange(action: 'copy' | 'delete', path: Buffer): Promise<void> {
     if (action === 'delete') this.arrived.deleted = (this.arrived.deleted ?? 0) + 1;
-    if (this.#listsChanges) await this.tell(change(action, path));
+    const type = path.at(-1) === 0x2f ? 'folder' : 'file';
+    if (this.#listsChanges)
+      await this.tell({
+        kind: 'change',
+        action,
+        type,
+        path: fitPath(type === 'file' ? path : path.subarray(0, -1)),
+      });
   }
 
   /** Reports a fault of this entry alone to both ends, and rejects with any other. */

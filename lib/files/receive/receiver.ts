@@ -96,8 +96,7 @@ class TreeReceiver {
       const file = this.#selection.takeRequested();
       if (file?.use !== 'write' || isCompareOnly(file)) throw outOfTurn(bundle);
       this.#ledger.report.currentPath = file.path;
-      const { size, mode, accessed, modified } = facts;
-      const record = { kind: 'file', name: file.name, size, mode, accessed, modified } as const;
+      const record = { kind: 'file', name: file.name, ...facts } as const;
       const vacancy = this.#writer.receiveLoaded(file, record, [content]);
       if (vacancy) await vacancy;
     }

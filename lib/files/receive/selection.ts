@@ -105,7 +105,13 @@ export class Selection {
       wanted.length > 0 && this.#ledger.replies.write({ kind: 'wants', fileNumbers: wanted.splice(0) });
     for (let row = 0; row < names.length; row++) {
       const fileNumber = firstNumber + row;
-      if (goesByTime && existing?.agrees(table, row) && (existing.modeAt(row) & ~KEPT_MODE_BITS) === 0) {
+      if (
+        goesByTime &&
+        existing?.sizeAt(row) === table.sizeAt(row) &&
+        existing.modeAt(row) === table.modeAt(row) &&
+        existing.modifiedAt(row) === table.modifiedAt(row) &&
+        (existing.modeAt(row) & ~KEPT_MODE_BITS) === 0
+      ) {
         this.#ledger.arrived.identical++;
         this.#skip(fileNumber, table.sizeAt(row));
         continue;

@@ -77,7 +77,7 @@ export class Outgoing {
     for (const item of items) {
       const file = loaded.get(item);
       const joins = bundles && file && !item.unlessSum;
-      if (bundle.length === MAX_BUNDLED || (!joins && bundle.length > 0))
+      if (bundle.length === MAX_BUNDLED / 8 || (!joins && bundle.length > 0))
         await this.#sendBundle(bundle.splice(0));
       if (!joins) await this.#send(item, file);
       else if (bundle.push(file) === 1) this.#report.currentPath = item.path;
@@ -146,8 +146,7 @@ export class Outgoing {
   async #sendSmall(wanted: WantedFile, { facts, content }: LoadedFile): Promise<void> {
     const { unlessSum } = wanted;
     if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, wanted))) return;
-    const { size, mode, accessed, modified } = facts;
-    await this.stream.write({ kind: 'file', name: wanted.record.name, size, mode, accessed, modified });
+    await this.stream.write({ kind: 'file', ...facts, name: wanted.record.name });
     if (content.length > 0) await this.#sendPiece(content);
     await this.stream.write({ kind: 'whole' });
   }

@@ -3,7 +3,15 @@ import type { Readable } from 'node:stream';
 import { setFlagsFromString } from 'node:v8';
 import { statFiles } from '../fs/batches.js';
 import { FileRun, LONGEST_RUN } from '../protocol/file-run.js';
-import { asLatin1, attributesOf, fromLatin1, identityOf, joinPath, reasonOf } from '../fs/file-system.js';
+import {
+  asLatin1,
+  attributesOf,
+  factsOf,
+  fromLatin1,
+  identityOf,
+  joinPath,
+  reasonOf,
+} from '../fs/file-system.js';
 import type { Exclusion } from '../patterns.js';
 import { DEEPEST_FOLDER, type TransferRecord, problem } from '../protocol/records.js';
 import type { SourcePath } from './sources.js';
@@ -41,8 +49,7 @@ export function whyUnreadable(error: unknown): string {
 
 /** How a file is described to the receiver. */
 export function fileRecord(name: Buffer, stats: BigIntStats): TransferRecord<'file'> {
-  const { mode, accessed, modified } = attributesOf(stats);
-  return { kind: 'file', name, size: Number(stats.size), mode, accessed, modified };
+  return { kind: 'file', name, ...factsOf(stats) };
 }
 
 /** One file of a run, as if it had been found by itself. */
@@ -280,7 +287,17 @@ async function list(
 export function streamTree(stream: Readable, mode: number): Tree {
   const name = Buffer.from('-');
   const now = Date.now() * 1000;
-  const record = { kind: 'file', name, mode, accessed: now, modified: now, size: 0, isStream: true } as const;
+  const record = {
+    kind: 'file',
+    name,
+    mode,
+    modified: now,
+    changed: now,
+    user: 0,
+    group: 0,
+    size: 0,
+    isStream: true,
+  } as const;
   return {
     sources: [],
     copyLinks: false,
