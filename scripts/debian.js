@@ -4,7 +4,10 @@ import { run } from './shell.js';
 export const packageSets = {
   build: ['g++', 'make', 'python3', 'libibverbs-dev', 'ibverbs-providers', 'libxxhash-dev'],
   guest: ['qemu-system-x86', 'busybox-static', 'kmod', 'cpio', 'xz-utils', 'iproute2'],
-  test: ['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server'],
+  test: [
+    ...['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server'],
+    ...['mpich', 'openmpi-bin', 'slurmctld', 'slurmd', 'slurm-client', 'munge'],
+  ],
   bench: ['perftest'],
   lint: ['clang-format', 'clang-tidy'],
 };
