@@ -34,11 +34,7 @@ export class Suspension {
     return this.#inTurn(async () => {
       await this.#letChunksLand(signal);
       this.#state = { timeout, resumed: this.#state?.resumed ?? new Deferred() };
-      for (const { supervisor, transports } of this.#peers) {
-        supervisor.setSuspended('local', timeout);
-        // The last `resume` may have set memory aside for a link that the peer has not yet agreed to.
-        transports.rdma.release?.();
-      }
+      for (const { supervisor } of this.#peers) supervisor.setSuspended('local', timeout);
       this.#adapters.close();
       await this.#adapters.closed();
     });
@@ -51,7 +47,6 @@ export class Suspension {
       try {
         for (const { session, transports } of this.#peers) if (!session.over) transports.rdma.reserve?.();
       } catch (cause) {
-        for (const { transports } of this.#peers) transports.rdma.release?.();
         this.#adapters.close();
         if (!(cause instanceof RdmaError) || cause.code !== 'ERR_RDMA_NO_DEVICE') throw cause;
         const text = `A device could not be opened again. ${cause.message} Restore it, and call resume() again.`;

@@ -23,6 +23,13 @@ export interface Holder {
   readonly rebuild: (() => void) | undefined;
 }
 
+/** Room that is kept for an open connection while it has nothing pinned. */
+export interface Claim {
+  readonly bytes: number;
+  /** Tries to pin memory in place of the claim. It is called at most once, before other memory is reserved. */
+  redeem(): void;
+}
+
 /** A store of registrations, of which the idle ones can be had back at once. */
 export interface Reclaimable {
   /** Deregisters one idle region, if there is one. */
@@ -38,7 +45,19 @@ class Scope {
 
 const threadScope = new Scope();
 const budgetsInUse = new Set<Budget>();
+/** All contexts share the kernel's limit and the adapter's table, so any of them has these redeemed. */
+const unredeemed = new Set<Claim>();
 let stopListening: (() => void) | undefined;
+
+function redeemClaims(): void {
+  // Redeeming charges in its turn, and a claim that fails is added again.
+  const claims = [...unredeemed];
+  unredeemed.clear();
+  for (const claim of claims) {
+    claim.redeem();
+    unredeemed.delete(claim);
+  }
+}
 
 function helpOtherThread(need: Need): void {
   let freed = false;
@@ -55,6 +74,8 @@ export class Budget {
   readonly #reclaimables = new Set<Reclaimable>();
   /** The connections that have not been asked for memory, by their surplus. */
   readonly #holders = new Map<number, Set<Holder>>();
+  readonly #claims = new Set<Claim>();
+  #claimed = 0;
   #limit: number | undefined;
   #squeezedSince = 0;
   #squeezedUntil = 0;
@@ -110,7 +131,7 @@ export class Budget {
   }
 
   get #total(): number {
-    return this.shared ? addon().pinnedByProcess() : this.used;
+    return this.shared ? addon().pinnedByProcess() : this.used + this.#claimed;
   }
 
   /** RLIMIT_MEMLOCK can change while the process runs. */
@@ -141,9 +162,23 @@ export class Budget {
     this.#holders.get(holder.surplus)?.delete(holder);
   }
 
+  /** It stands for memory that has just been released, so it is granted whatever the limit. */
+  addClaim(claim: Claim): void {
+    if (this.#claims.has(claim)) return;
+    this.#claims.add(claim);
+    unredeemed.add(claim);
+    this.#countClaim(claim.bytes);
+  }
+
+  removeClaim(claim: Claim): void {
+    unredeemed.delete(claim);
+    if (this.#claims.delete(claim)) this.#countClaim(-claim.bytes);
+  }
+
   /** Evicts as much as it must. Returns false if that is not enough. */
   charge(bytes: number, purpose: Purpose): boolean {
     if (purpose === 'spare' && this.squeezed) return false;
+    if (purpose === 'reserved' && unredeemed.size > 0) redeemClaims();
     const limit = purpose === 'spare' ? this.#spareLimit : this.limit;
     while (!this.#tryCharge(bytes, limit)) {
       if (this.committed + bytes > limit || !this.reclaim(1, this.shared)) {
@@ -189,7 +224,7 @@ export class Budget {
   /** Returns whether they have anything pinned. */
   askOtherThreads(need: Need = 'idle'): boolean {
     let usedByThread = 0;
-    for (const budget of budgetsInUse) usedByThread += budget.used;
+    for (const budget of budgetsInUse) usedByThread += budget.used + budget.#claimed;
     const anyPinned = addon().pinnedByProcess() > usedByThread;
     if (anyPinned) askOtherThreads(need);
     return anyPinned;
@@ -230,8 +265,13 @@ export class Budget {
     return undefined;
   }
 
+  #countClaim(bytes: number): void {
+    addon().chargePinned(bytes, Infinity);
+    this.#claimed += bytes;
+  }
+
   #tryCharge(bytes: number, limit: number): boolean {
     if (this.shared) return addon().chargePinned(bytes, limit);
-    return this.used + bytes <= limit && addon().chargePinned(bytes, Number.MAX_SAFE_INTEGER);
+    return this.#total + bytes <= limit && addon().chargePinned(bytes, Number.MAX_SAFE_INTEGER);
   }
 }

@@ -26,11 +26,10 @@ const LEAST: Geometry = {
   upTo: Infinity,
 };
 // Connections get less as the budget fills, so that 8 MiB holds over a hundred. Sizes are multiples of 4 KiB.
-const GEOMETRIES: readonly Geometry[] = [
+const AMPLE: readonly Geometry[] = [
   { slotSize: 32 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 64, upTo: 1 / 128 },
   { slotSize: 8 * KiB, receiveSlots: 16, sendSlots: 16, stagingSize: 64 * KiB, depth: 16, upTo: 1 / 8 },
   { slotSize: 4 * KiB, receiveSlots: 8, sendSlots: 4, stagingSize: 16 * KiB, depth: 8, upTo: 1 / 4 },
-  LEAST,
 ];
 
 /** How many completions a connection's work can leave untaken. */
@@ -59,6 +58,9 @@ function costOf(geometry: Geometry): number {
   return wholePages(sum(blockSizes(geometry))) + queueEstimate(geometry);
 }
 
+/** The bytes that a connection pins at the least. */
+export const minimumCost = () => costOf(LEAST);
+
 /** A connection's own staging block. Whoever stages through it notes there what else it has borrowed. */
 export interface StagingBlock extends Block {
   /** Bytes of the cache, the pool and one-use registrations that chunks in flight are holding. */
@@ -83,23 +85,30 @@ export class ConnectionBuffers implements Holder {
    * the buffers, call `shrink`, and build the next link on them.
    */
   static take(registrar: Registrar, rebuild?: () => void): ConnectionBuffers {
+    return this.takeAmple(registrar, rebuild) ?? this.takeLeast(registrar, rebuild);
+  }
+
+  /** As `take`, but gives nothing if only the least geometry would fit. */
+  static takeAmple(registrar: Registrar, rebuild?: () => void): ConnectionBuffers | undefined {
     const { budget } = registrar;
     budget.refresh();
-    let refusal = new Refusal();
-    for (const geometry of budget.squeezed ? [LEAST] : GEOMETRIES) {
-      if (budget.committed + costOf(geometry) > budget.limit * geometry.upTo) {
-        if (budget.shared) budget.askOtherThreads();
-        continue;
+    for (const geometry of budget.squeezed ? [] : AMPLE) {
+      if (budget.committed + costOf(geometry) <= budget.limit * geometry.upTo) {
+        const buffers = new ConnectionBuffers(geometry, budget, rebuild);
+        if (buffers.#fill(registrar) === undefined) return buffers;
+      } else if (budget.shared) {
+        budget.askOtherThreads();
       }
-      const buffers = new ConnectionBuffers(geometry, budget, rebuild);
-      const result = buffers.#chargeQueues() ?? buffers.#registerAll(registrar);
-      if (result === undefined) {
-        budget.addHolder(buffers);
-        return buffers;
-      }
-      buffers.close();
-      refusal = result;
     }
+    return undefined;
+  }
+
+  /** As `take`, with the least geometry. */
+  static takeLeast(registrar: Registrar, rebuild?: () => void): ConnectionBuffers {
+    const { budget } = registrar;
+    const buffers = new ConnectionBuffers(LEAST, budget, rebuild);
+    const refusal = buffers.#fill(registrar);
+    if (refusal === undefined) return buffers;
     throw budget.refuseConnection("a connection's queues and buffers", costOf(LEAST), refusal.cause);
   }
 
@@ -171,6 +180,13 @@ export class ConnectionBuffers implements Holder {
     const block = this.#blocks[index];
     if (block === undefined) throw new RangeError(`A connection's buffers have no block ${index}.`);
     return block;
+  }
+
+  #fill(registrar: Registrar): Refusal | undefined {
+    const refusal = this.#chargeQueues() ?? this.#registerAll(registrar);
+    if (refusal === undefined) this.#budget.addHolder(this);
+    else this.close();
+    return refusal;
   }
 
   #chargeQueues(): Refusal | undefined {

@@ -1,10 +1,11 @@
 import type { Socket } from 'node:net';
 import { codeOf, messageOf } from '../../api/errors.js';
-import { ConnectionBuffers } from '../../memory/connection-buffers.js';
+import type { ConnectionBuffers } from '../../memory/connection-buffers.js';
 import type { OfferedPort } from '../../wire/ports.js';
 import type { Transport, Negotiation, Offers, ProvedLink } from '../transport.js';
 import type { Adapter } from './device/adapter.js';
 import type { Adapters } from './device/adapters.js';
+import { Room } from './device/room.js';
 import { PathSearch } from './path/path-search.js';
 import { describePath, type Path } from './path/paths.js';
 import { RdmaLink } from './link/rdma-link.js';
@@ -17,10 +18,8 @@ const SHORTAGE_PAUSE = 50;
 export class RdmaTransport implements Transport {
   readonly #adapters: Adapters;
   readonly #socketAddress: string | undefined;
-  readonly #rebuild: () => void;
   readonly #search: PathSearch;
-  /** Buffers that outlive their link, or were set aside for the next. */
-  #kept: { adapter: Adapter; buffers: ConnectionBuffers } | undefined;
+  readonly #room: Room;
 
   /** `rebuild` closes the present link and starts on another, without counting a failure. */
   constructor(
@@ -31,7 +30,7 @@ export class RdmaTransport implements Transport {
     this.#adapters = adapters;
     this.#socketAddress = localAddress;
     this.#search = new PathSearch(`${remoteAddress} ${remotePort}`);
-    this.#rebuild = rebuild;
+    this.#room = new Room(adapters, rebuild);
   }
 
   ports(): OfferedPort[] {
@@ -68,27 +67,23 @@ export class RdmaTransport implements Transport {
     await link.probe();
     proved = true;
     this.#search.proved = path;
+    this.#room.settle();
     return link;
   }
 
   reserve(): void {
-    const device = this.#search.proved?.local.port.device;
-    if (device === undefined) return;
-    const adapter = this.#adapters.get(device);
-    this.#kept = { adapter, buffers: this.#takeBuffers(adapter) };
+    this.#room.reserve();
   }
 
   release(): void {
-    this.#kept?.buffers.close();
-    this.#kept = undefined;
+    this.#room.close();
   }
 
   async #createLink(negotiation: Negotiation, path: Path): Promise<RdmaLink> {
     const { device } = path.local.port;
     let adapter: Adapter | undefined;
     let buffers: ConnectionBuffers | undefined;
-    const held = { close: () => void (this.#kept?.buffers === buffers || buffers?.close()) };
-    negotiation.own(() => held);
+    negotiation.own(() => ({ close: () => buffers && this.#room.vacate() }));
     for (let retries = SHORTAGE_RETRIES; ; retries--) {
       try {
         const link: RdmaLink = negotiation.own(
@@ -98,7 +93,7 @@ export class RdmaTransport implements Transport {
               settings: this.#adapters.settings,
               path,
               adapter: (adapter ??= this.#adapters.get(device)),
-              buffers: (buffers ??= this.#takeBuffers(adapter)),
+              buffers: (buffers ??= this.#room.take(adapter)),
               broken(reason) {
                 const lost = link.probing ? `${negotiation.stage} did not get through (${reason})` : reason;
                 negotiation.fail(lost);
@@ -113,18 +108,5 @@ export class RdmaTransport implements Transport {
         else throw new Error(messageOf(cause), { cause });
       }
     }
-  }
-
-  #takeBuffers(adapter: Adapter): ConnectionBuffers {
-    if (adapter !== this.#kept?.adapter) this.release();
-    const buffers: ConnectionBuffers =
-      this.#kept?.buffers ??
-      ConnectionBuffers.take(adapter.memory.registrar, () => {
-        this.#kept = { adapter, buffers };
-        this.#rebuild();
-        buffers.shrink();
-      });
-    this.#kept = undefined;
-    return buffers;
   }
 }

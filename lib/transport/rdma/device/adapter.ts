@@ -18,6 +18,8 @@ export class Adapter {
   readonly device: OpenDevice;
   readonly domain: NativeProtectionDomain;
   readonly memory: DeviceMemory;
+  /** The connections that have buffers here. One may have no link, and so hear nothing of the device. */
+  readonly rooms = new Set<{ vacate(): void }>();
   readonly #counters: Counters;
   #exposures: ExposureDomain | undefined;
 
@@ -49,6 +51,7 @@ export class Adapter {
 
   /** Closes at once, but for a region that another thread is registering. It resolves when that has gone too. */
   async close(): Promise<void> {
+    for (const room of this.rooms) room.vacate();
     const released = this.#exposures?.memory.close();
     this.#exposures?.domain.close();
     this.memory.close();
