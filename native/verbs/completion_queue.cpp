@@ -14,7 +14,7 @@ namespace {
 // As `CompletionCell` in lib/binding/addon.ts.
 enum Cell : size_t { id, status, opcode, length, immediate, queuePair, vendorError, cellCount };
 
-constexpr uint64_t maxTries = 1024;
+constexpr uint64_t maxTries = 4096;
 
 void store(const ibv_wc& completion, double* cells) {
   // A failed completion has no defined opcode, length or flags.

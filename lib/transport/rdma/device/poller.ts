@@ -3,10 +3,10 @@ import { addon } from '../../../binding/addon.js';
 import { nextTick } from '../../../common/clock.js';
 import type { Settings } from '../../../api/options.js';
 
-/** Polls in one step: a few microseconds, so that a step usually spans a round trip and other callbacks wait little. */
-const POLLS_PER_STEP = 128;
-/** The shortest spin is also a count, so that it grows with the cost of sleeping on a slow machine. */
-const MIN_POLLS = 16 * POLLS_PER_STEP;
+/** Polls in one step, which span a round trip. They run in the addon, so that waiting gives V8 nothing to compile. */
+const POLLS_PER_STEP = 2048;
+/** The shortest spin is also a count of steps, so that it grows with the cost of sleeping on a slow machine. */
+const MIN_STEPS = 2;
 
 // All in milliseconds.
 const MIN_SPIN = 0.1;
@@ -15,6 +15,12 @@ const MAX_SPIN = 1;
 const WORK_SLICE = 2;
 const IDLE_SLICE = 0.2;
 
+/** A yield that takes longer has let another thread run. */
+const QUICK_YIELD = 0.003;
+/** One that takes longer than this has met a thread that keeps the processor for as long as it may. */
+const SLOW_YIELD = 1;
+const MAX_REST = 256;
+
 const RESOLVED = Promise.resolve();
 
 /** Something with a completion queue. */
@@ -22,9 +28,9 @@ export interface Pollable {
   readonly pollMode: Settings['poll'];
   /** Whether several chunks are in flight. */
   readonly pipelined: boolean;
-  /** When it was first found empty, and how many polls the thread has made since. */
+  /** When it was first found empty, and how many steps have found it so. */
   idleSince: number;
-  idlePolls: number;
+  idleSteps: number;
   /** Handles one batch of completions, and returns whether there were any. It may look up to `tries` times for one. */
   poll(tries?: number): boolean;
   /** Asks to be woken by the next completion. */
@@ -41,11 +47,16 @@ class Poller {
   #sliceEnd = 0;
   #lastWork = 0;
   #worked = false;
+  /** Whether the last yield let another thread run. If that is the peer, no answer can come during a spin. */
+  #shared = false;
+  /** Until then it sleeps and does not spin, since the scheduler favours a thread that wakes over one that yields. */
+  #restUntil = 0;
+  #rest = 0;
 
   /** For a link that has been woken, or is new. */
   wake(link: Pollable): void {
     if (this.#active.has(link)) return;
-    if (link.pollMode === 'adaptive' && link.idlePolls > 0) {
+    if (link.pollMode === 'adaptive' && link.idleSteps > 0) {
       // Spin for longer only while that would have caught the next completion.
       const caught = performance.now() - link.idleSince < MAX_SPIN;
       if (link.pipelined) this.#chunksAreSlow = !caught;
@@ -62,6 +73,7 @@ class Poller {
   }
 
   readonly #startSlice = (): void => {
+    this.#worked = true;
     this.#lastWork = performance.now();
     this.#sliceEnd = this.#lastWork + WORK_SLICE;
     this.#queueStep();
@@ -76,35 +88,49 @@ class Poller {
   };
 
   readonly #step = (): void => {
-    const now = performance.now();
-    if (this.#worked) this.#lastWork = now;
+    let now = performance.now();
+    const worked = this.#worked;
     this.#worked = false;
-    const idle = now - this.#lastWork > IDLE_SLICE;
-    if (idle || now > this.#sliceEnd) {
-      // What this thread waits for may need its processor, as a peer on the same host does.
-      if (idle) addon().yieldProcessor();
+    if (worked) this.#lastWork = now;
+    if (now - this.#lastWork > IDLE_SLICE || now > this.#sliceEnd) {
       setImmediate(this.#startSlice);
       return;
     }
     nextTick(this.#queueStep);
     const alone = this.#active.size === 1;
+    if (!worked && (alone || this.#shared || now - this.#lastWork > MIN_SPIN / 2)) now = this.#yield(now);
     for (const link of this.#active) {
       const spins =
         link.pollMode === 'busy' ||
-        (link.pollMode === 'adaptive' && !(this.#chunksAreSlow && link.pipelined));
-      const tries = alone && spins ? POLLS_PER_STEP : 1;
+        (link.pollMode === 'adaptive' && now > this.#restUntil && !(this.#chunksAreSlow && link.pipelined));
+      const tries = alone && spins && !(worked && this.#shared) ? POLLS_PER_STEP : 1;
       if (link.poll(tries) || !(this.#keepsPolling(link, spins, now) || this.#retire(link))) {
-        link.idlePolls = 0;
+        link.idleSteps = 0;
         this.#worked = true;
       }
     }
   };
 
+  /** Lets whatever shares the processor go first, and gives the time afterwards. */
+  #yield(before: number): number {
+    addon().yieldProcessor();
+    const now = performance.now();
+    this.#shared = now - before > QUICK_YIELD;
+    // A compiler's thread soon finishes, so the rests grow only while yields keep being slow.
+    if (now - before > SLOW_YIELD) {
+      this.#restUntil = now + this.#rest;
+      this.#rest = Math.min(MAX_REST, 2 * this.#rest + SLOW_YIELD);
+    } else {
+      this.#rest *= 0.75;
+    }
+    return now;
+  }
+
   #keepsPolling(link: Pollable, spins: boolean, now: number): boolean {
-    if (link.idlePolls === 0) link.idleSince = now;
-    link.idlePolls = Math.min(MIN_POLLS, link.idlePolls + POLLS_PER_STEP);
+    if (link.idleSteps === 0) link.idleSince = now;
+    if (link.idleSteps < MIN_STEPS) link.idleSteps++;
     return (
-      spins && (link.pollMode === 'busy' || link.idlePolls < MIN_POLLS || now - link.idleSince < this.#spin)
+      spins && (link.pollMode === 'busy' || link.idleSteps < MIN_STEPS || now - link.idleSince < this.#spin)
     );
   }
 

@@ -23,7 +23,7 @@ export class RdmaReadLane implements ReadLane, Pollable, QueueListener {
   readonly end: PairEnd;
   readonly pollMode: Settings['poll'];
   idleSince = 0;
-  idlePolls = 0;
+  idleSteps = 0;
   readonly #buffers: ReadBuffers;
   readonly #memory: DeviceMemory;
   readonly #chunkMemory: ChunkMemory;
