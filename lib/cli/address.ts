@@ -43,6 +43,12 @@ function interfaces(): ReturnType<typeof networkInterfaces> | undefined {
   }
 }
 
+/** Whether this host has the address, as far as can be told. */
+export function isOwnAddress(address: string): boolean {
+  const known = interfaces();
+  return !known || Object.values(known).some((list) => list?.some((each) => each.address === address));
+}
+
 /** Where others may reach a listener, best first: if it listens on all addresses, those on the RDMA network. */
 export function reachableAddresses(listening: string, options: Options): [string, ...string[]] {
   if (listening !== '::' && listening !== '0.0.0.0') return [listening];

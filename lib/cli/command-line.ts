@@ -27,6 +27,8 @@ export const OPTIONS = {
   quiet: { short: 'q', help: 'print only problems' },
   rsh: { value: 'COMMAND', short: 'e', help: 'the remote shell (default: ssh)' },
   'remote-command': { value: 'COMMAND', help: 'how to run pindown there (default: pindown)' },
+  'hosts-file': { value: 'FILE', help: 'copy to each host that FILE names' },
+  timeout: { value: 'SECONDS', help: 'give up a silent host (default: 30 in a list, or never)' },
   'no-encrypt': { help: 'send the data unencrypted, which is faster' },
   'far-end': {},
   sizes: { value: 'LIST', help: 'message sizes, such as 64,4K,1M (at most 64M)' },

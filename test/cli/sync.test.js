@@ -25,15 +25,15 @@ const inShell = (script, env) => ({ prefix: ['bash', '-c', `set -o pipefail; ${s
 const tapped = (capture) =>
   overTcp({}, `${process.execPath} test/support/fixtures/tapped-shell.js ${capture}`);
 
-test('operands are read as rsync reads them', () => {
+test('operands are read as rsync reads them', async () => {
   const route = (...operands) => parseRoute(operands.map((each) => Buffer.from(each)));
-  assert.deepEqual(route('a', 'me@work@[::1]:b:c').remote, {
+  assert.deepEqual((await route('a', 'me@work@[::1]:b:c')).remote, {
     user: 'me@work',
     host: '::1',
     role: 'receiver',
   });
-  assert.deepEqual(route('h:a', ':b', 'h:', './c:d').sources.map(String), ['a', 'b', '.']);
-  assert.equal(route('./a:b', '/c:d').remote, undefined);
+  assert.deepEqual((await route('h:a', ':b', 'h:', './c:d')).sources.map(String), ['a', 'b', '.']);
+  assert.equal((await route('./a:b', '/c:d')).remote, undefined);
   for (const [operands, fault] of [
     [['a'], /a source and a destination/],
     [['h:a', 'g:b'], /Only one side/],
@@ -43,7 +43,7 @@ test('operands are read as rsync reads them', () => {
     [['a', '-oProxyCommand=x:b'], /not a host/],
     [['a', ''], /empty/],
   ]) {
-    assert.throws(() => route(...operands), fault);
+    await assert.rejects(route(...operands), fault);
   }
   assert.deepEqual(splitCommand(`ssh  -o 'A=b c' x"y""z"`), ['ssh', '-o', 'A=b c', 'xy"z']);
   assert.throws(() => splitCommand(`ssh 'open`), /quote/);
@@ -212,14 +212,15 @@ describe('sync', { concurrency: 2 }, () => {
     assertSameTree(source, destination);
   });
 
-  const hello = `echo '#pindown-sync# {"versions":[9],"release":"9.0.0"}'; cat; :`;
+  const hello = (release) => ['--remote-command', `echo '#pindown-sync# {"release":"${release}"}'; cat; :`];
   for (const [name, flags, message, env] of [
     [
       'no pindown',
       ['--remote-command', 'no-such-pindown'],
       /far cannot run .* Install pindown .* --remote-command/,
     ],
-    ['a later version', ['--remote-command', hello], /version 9\.0\.0 of pindown.* Install the same release/],
+    ['a later release', hello('0.10.0'), /version 0\.10\.0 .* has \d\S+ The one here is older\. Install the same/],
+    ['an earlier release', hello('0.1.0'), /version 0\.1\.0 .* The one on far is older\. Install the same/],
     ['no ssh', ['-e', 'no-such-ssh'], /Cannot run "no-such-ssh"/],
     ['a blocked port', tapped('/dev/null'), /ECONNREFUSED.* firewall .* --port/, { TAP: 'closed' }],
     ['no RDMA device', ['--transport', 'rdma'], /add --transport auto/, { PINDOWN_DEVICE: 'absent0' }],

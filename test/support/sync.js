@@ -6,7 +6,7 @@ import { start } from './cli.js';
 import { remoteCommand } from './sshd.js';
 
 /** A remote shell that runs the command here, whatever the host. It is much quicker to start than ssh. */
-export const localShell = `sh -c 'shift; exec sh -c "exec $1"' sh`;
+export const localShell = `sh -c 'shift; exec sh -c "exec $*"' sh`;
 
 /** Flags that make `far:` this host, over TCP. The far end gets the variables `env`. */
 export const overTcp = (env, rsh = localShell) => [

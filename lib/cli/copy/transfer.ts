@@ -22,15 +22,16 @@ export interface Presentation extends Pick<Options, 'json' | 'quiet'>, Partial<D
   outputIsData?: boolean;
 }
 
-function show(notice: Notice, { json, quiet, outputIsData }: Presentation): void {
+/** Prints a notice. `prefix` names its host, where there are several. */
+export function show(notice: Notice, { json, quiet, outputIsData }: Presentation, prefix = ''): void {
   if (notice.kind === 'problem') {
-    note(`pindown: ${notice.outcome} "${printablePath(notice.path)}": ${printable(notice.reason)}`);
+    note(`pindown: ${prefix}${notice.outcome} "${printablePath(notice.path)}": ${printable(notice.reason)}`);
   } else if (notice.kind === 'change') {
     (json || outputIsData ? note : print)(
-      `${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}${notice.type === 'folder' ? '/' : ''}`,
+      `${prefix}${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}${notice.type === 'folder' ? '/' : ''}`,
     );
   } else if (!quiet) {
-    note(`pindown: warning: ${printable(notice.text)}`);
+    note(`pindown: ${prefix}warning: ${printable(notice.text)}`);
   }
 }
 
@@ -39,7 +40,21 @@ function describeProblem({ outcome, path, reason }: TransferRecord<'problem'>): 
   return { outcome, path: path.toString(), pathBase64, reason };
 }
 
-function summarize(presentation: Presentation, arrived: Arrived, report: Report, seconds: number): string {
+/** A transfer as --json shows it. */
+export function describeTransfer(connection: Connection | undefined, report: Report, seconds: number) {
+  const { transport, device } = connection?.info ?? {};
+  const { files, folders, links, bytes, identical, deleted } = report.arrived ?? {};
+  return {
+    ...{ peer: connection && peerOf(connection), transport, device, seconds },
+    ...{ files, folders, links, bytes, bytesSent: report.bytesSent, identical, deleted },
+    ...report.problemCounts,
+    problems: report.problems.map(describeProblem),
+    warnings: report.warnings.length > 0 ? report.warnings : undefined,
+  };
+}
+
+/** The line that ends a transfer. */
+export function summarize(presentation: Presentation, arrived: Arrived, report: Report, seconds: number): string {
   const { files, folders, links, bytes, identical, deleted = 0 } = arrived;
   const entries = [formatCount(files, 'file')];
   if (folders > 0) entries.push(formatCount(folders, 'folder'));
@@ -53,10 +68,11 @@ function summarize(presentation: Presentation, arrived: Arrived, report: Report,
   // Holes, and what an earlier run left, would otherwise make the rate look better than the network.
   if (report.bytesSent < bytes) others.unshift(`only ${formatBytes(report.bytesSent)} had to be sent`);
   const speed = `${formatBytes(bytes)} in ${seconds.toFixed(1)} s (${formatBytes(bytes / seconds)}/s)`;
-  return [`${presentation.heading}: ${[...entries, speed].join(', ')}`, ...others].join('; ');
+  return [`${printable(presentation.heading)}: ${[...entries, speed].join(', ')}`, ...others].join('; ');
 }
 
-function statusOf({ problemCounts: { kept, skipped, failed } }: Report): number {
+/** The exit status of a transfer that has run to its end. */
+export function statusOf({ problemCounts: { kept, skipped, failed } }: Report): number {
   if (failed > 0) return ExitStatus.failure;
   return kept + skipped > 0 ? ExitStatus.incomplete : ExitStatus.success;
 }
@@ -86,16 +102,7 @@ export async function reportTransfer(
   const seconds = (performance.now() - start) / 1000;
   const output = presentation.outputIsData ? note : print;
   if (presentation.json) {
-    const { transport, device } = connection?.info ?? {};
-    const { files, folders, links, bytes, identical, deleted } = report.arrived ?? {};
-    const result = {
-      ...{ ok: status === ExitStatus.success, peer, transport, device, seconds },
-      ...{ files, folders, links, bytes, bytesSent: report.bytesSent, identical, deleted },
-      ...report.problemCounts,
-      problems: report.problems.map(describeProblem),
-      warnings: report.warnings.length > 0 ? report.warnings : undefined,
-      error,
-    };
+    const result = { ok: status === ExitStatus.success, ...describeTransfer(connection, report, seconds), error };
     output(printable(JSON.stringify(result)));
   } else if (report.arrived && !error && !presentation.quiet) {
     output(summarize(presentation, report.arrived, report, seconds));

@@ -11,24 +11,22 @@ import {
   parseJson,
   shape,
 } from '../../common/schema.js';
+import { checkPlace } from '../../files/relay/place.js';
 import { bootId } from '../../files/fs/file-system.js';
 import { checkCopyOptions } from '../../files/options.js';
 
 // What the two ends of `pindown sync` say through ssh, as lines of JSON. The far end says hello, gets a
-// request, and answers with where it listens. Then the near end's side stays open, as a sign of life.
-
-/** The version of this exchange. */
-export const BOOTSTRAP_VERSION = 1;
+// request, and answers with where it listens. Then it gives signs of life, until the near end hangs up.
 
 const MAX_ARGUMENTS = 2 ** 20;
 const randomText = matching(/^[0-9a-f]{64}$/);
 
-const hello = shape({ versions: listOf(integer(1), 64), release: anyText });
+/** Its form never changes, so that any two releases can name each other. */
+const hello = shape({ release: anyText });
 
 const request = shape({
-  version: oneOf(BOOTSTRAP_VERSION),
-  /** The far end's. */
-  role: oneOf('sender', 'receiver'),
+  /** The far end's. A relay is one of many receivers. */
+  role: oneOf('sender', 'receiver', 'relay'),
   paths: listOf(base64Bytes, MAX_ARGUMENTS),
   job: checkCopyOptions,
   /** The flags that hold for both ends. */
@@ -43,8 +41,17 @@ const request = shape({
   network: anyText,
 });
 
+/** Where a far end listens. With a `network`, those that are in it can use loopback. */
+const listening = shape({ port: integer(1, 65535), addresses: listOf(anyText, 64), network: optional(anyText) });
+
+/** All that another host needs to connect to a far end. */
+export const checkContact = shape({ host: anyText, listening, secret: randomText });
+export type Contact = ReturnType<typeof checkContact>;
+
 const answer = shape({
-  listening: optional(shape({ port: integer(1, 65535), addresses: listOf(anyText, 64) })),
+  listening: optional(listening),
+  /** A relay's destination. */
+  place: optional(checkPlace),
   error: optional(shape({ message: anyText, code: optional(anyText) })),
 });
 

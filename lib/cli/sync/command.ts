@@ -2,7 +2,7 @@ import type { CopyOptions } from '../../files/options.js';
 import { type Command, type GivenOption, UsageError, contextOptions, parsePort } from '../command-line.js';
 import { ALTERNATIVES, RSYNC_FLAGS, readFlags } from './flags.js';
 import { type Route, parseRoute } from './locations.js';
-import { RemoteShell, splitCommand } from './remote-shell.js';
+import { RemoteShell, shellSettings } from './remote-shell.js';
 
 /** Refuses flags that make no sense for these operands, and adjusts the rest. */
 function fitToRoute(copy: CopyOptions, route: Route, flags: GivenOption[]): void {
@@ -30,9 +30,12 @@ pipe. "folder/" means what is in the folder. ssh starts pindown at the far end,
 and the data goes over RDMA, encrypted. Files of equal size and time are
 skipped, and an interrupted file is continued.
 
+The destination may be on a list of hosts, such as 'a,b,node[01-64]:PATH'. They
+pass the data on to one another, so this takes about as long as one copy.
+
 The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
 --no-perms or --no-t. -z, -W, -S, -P and --partial are accepted, and do nothing.`,
-  options: ['quiet', 'rsh', 'remote-command', 'no-encrypt', 'host', 'port', 'far-end'],
+  options: ['quiet', 'rsh', 'remote-command', 'hosts-file', 'timeout', 'no-encrypt', 'host', 'port', 'far-end'],
   flags: RSYNC_FLAGS,
   alternatives: ALTERNATIVES,
   optionHelp: {
@@ -42,15 +45,17 @@ The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
 
   async run(options, operands, signal, flags) {
     if (options['far-end']) return (await import('./far-end.js')).runFarEnd(signal);
-    const route = parseRoute(operands);
+    const route = await parseRoute(operands, options['hosts-file']);
     const settings = readFlags(flags);
     fitToRoute(settings.copy, route, flags);
     if (options.quiet) settings.copy.listsChanges = settings.display.stats = false;
     // Wrong usage is found here, and not by the far end.
     contextOptions(options);
     parsePort(options.port, 0);
-    const { rsh = 'ssh', 'remote-command': remoteCommand = 'pindown' } = options;
-    const shell = route.remote && new RemoteShell(splitCommand(rsh), route.remote, remoteCommand);
+    const shells = shellSettings(options, route.hosts !== undefined);
+    if (route.hosts)
+      return (await import('./fan-out.js')).copyToHosts(route, route.hosts, shells, options, settings, signal);
+    const shell = route.remote && new RemoteShell(shells, route.remote);
     try {
       // The library is loaded while ssh logs in.
       return await (await import('./copy.js')).copyAlong(route, shell, options, settings, signal);

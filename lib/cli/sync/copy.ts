@@ -1,13 +1,14 @@
+import { addon } from '../../binding/addon.js';
 import { Report } from '../../files/report.js';
 import { describeTransport } from '../address.js';
 import type { Options } from '../command-line.js';
-import { withContext } from '../endpoint.js';
+import { withContext, withCopyingContext } from '../endpoint.js';
 import { makeSecret } from '../secret.js';
 import { type Presentation, reportTransfer } from '../copy/transfer.js';
 import type { Settings } from './flags.js';
 import { type End, receivingEnd, sendingEnd } from './job.js';
 import type { Route } from './locations.js';
-import { withFarEnd } from './near-end.js';
+import { reachFarEnd } from './near-end.js';
 import type { RemoteShell } from './remote-shell.js';
 
 /** Runs both ends in this process. They meet on loopback, so that a local copy needs no RDMA device. */
@@ -51,11 +52,15 @@ export async function copyAlong(
   const isPull = remote.role === 'sender';
   const ended = new AbortController();
   const end = isPull ? receiver(sources) : await sender(ended.signal);
-  const task = { ...remote, paths: isPull ? sources : [destination], job };
-  return withFarEnd(shell, task, options, signal, (connection, key) => {
+  const task = { role: remote.role, paths: isPull ? sources : [destination], job };
+  return withCopyingContext(options, async (context) => {
+    // It would load on first use, but now is while ssh logs in.
+    addon();
+    const far = await reachFarEnd(context, shell, task, options, signal);
+    const { connection, key } = far;
     const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${describeTransport(connection)}`;
     return reportTransfer(connection, { ...presentation, heading }, (report) =>
-      end(connection, { report, signal, key }),
+      end(connection, { report, signal: far.signal, key }),
     );
   }).finally(() => ended.abort());
 }

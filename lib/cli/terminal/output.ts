@@ -2,9 +2,11 @@ import { codeOf, messageOf } from '../../api/errors.js';
 import { printable } from './printable.js';
 
 const ERASE_LINE = '\r\x1b[K';
+const LINE_UP = '\x1b[A';
 const WITHOUT_WRAPPING = (line: string) => `\x1b[?7l${line}\x1b[?7h`;
 
-let hasStatusLine = false;
+/** How many lines of status are showing. The cursor is on the last. */
+let statusHeight = 0;
 
 /** A reader that goes away, as `head` does, must not cut a copy short. Other lost output is a failure. */
 export function survivePipeClosing(): void {
@@ -21,27 +23,29 @@ export function isTerminal(stream: NodeJS.WriteStream): boolean {
   return stream.isTTY && process.env.TERM !== 'dumb';
 }
 
-/** Draws over the last status line. Any other output erases it first. */
-export function showStatusLine(line: string): void {
-  process.stderr.write(ERASE_LINE + WITHOUT_WRAPPING(line));
-  hasStatusLine = true;
+const erasure = () => Array<string>(statusHeight).fill(ERASE_LINE).join(LINE_UP);
+
+/** Draws over the last status. Any other output erases it first. */
+export function showStatus(lines: readonly string[]): void {
+  process.stderr.write((erasure() || ERASE_LINE) + WITHOUT_WRAPPING(lines.join('\n')));
+  statusHeight = lines.length;
 }
 
 /** Does nothing if none is showing. */
-export function eraseStatusLine(): void {
-  if (hasStatusLine) process.stderr.write(ERASE_LINE);
-  hasStatusLine = false;
+export function eraseStatus(): void {
+  if (statusHeight > 0) process.stderr.write(erasure());
+  statusHeight = 0;
 }
 
 /** A result, on standard output. */
 export function print(text: string): void {
-  eraseStatusLine();
+  eraseStatus();
   process.stdout.write(`${text}\n`);
 }
 
 /** Anything else, on standard error. */
 export function note(text: string): void {
-  eraseStatusLine();
+  eraseStatus();
   process.stderr.write(`${text}\n`);
 }
 
