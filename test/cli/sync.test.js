@@ -219,7 +219,11 @@ describe('sync', { concurrency: 2 }, () => {
       ['--remote-command', 'no-such-pindown'],
       /far cannot run .* Install pindown .* --remote-command/,
     ],
-    ['a later release', hello('0.10.0'), /version 0\.10\.0 .* has \d\S+ The one here is older\. Install the same/],
+    [
+      'a later release',
+      hello('0.10.0'),
+      /version 0\.10\.0 .* has \d\S+ The one here is older\. Install the same/,
+    ],
     ['an earlier release', hello('0.1.0'), /version 0\.1\.0 .* The one on far is older\. Install the same/],
     ['no ssh', ['-e', 'no-such-ssh'], /Cannot run "no-such-ssh"/],
     ['a blocked port', tapped('/dev/null'), /ECONNREFUSED.* firewall .* --port/, { TAP: 'closed' }],

@@ -54,7 +54,12 @@ export function describeTransfer(connection: Connection | undefined, report: Rep
 }
 
 /** The line that ends a transfer. */
-export function summarize(presentation: Presentation, arrived: Arrived, report: Report, seconds: number): string {
+export function summarize(
+  presentation: Presentation,
+  arrived: Arrived,
+  report: Report,
+  seconds: number,
+): string {
   const { files, folders, links, bytes, identical, deleted = 0 } = arrived;
   const entries = [formatCount(files, 'file')];
   if (folders > 0) entries.push(formatCount(folders, 'folder'));
@@ -102,7 +107,11 @@ export async function reportTransfer(
   const seconds = (performance.now() - start) / 1000;
   const output = presentation.outputIsData ? note : print;
   if (presentation.json) {
-    const result = { ok: status === ExitStatus.success, ...describeTransfer(connection, report, seconds), error };
+    const result = {
+      ok: status === ExitStatus.success,
+      ...describeTransfer(connection, report, seconds),
+      error,
+    };
     output(printable(JSON.stringify(result)));
   } else if (report.arrived && !error && !presentation.quiet) {
     output(summarize(presentation, report.arrived, report, seconds));

@@ -42,7 +42,11 @@ const request = shape({
 });
 
 /** Where a far end listens. With a `network`, those that are in it can use loopback. */
-const listening = shape({ port: integer(1, 65535), addresses: listOf(anyText, 64), network: optional(anyText) });
+const listening = shape({
+  port: integer(1, 65535),
+  addresses: listOf(anyText, 64),
+  network: optional(anyText),
+});
 
 /** All that another host needs to connect to a far end. */
 export const checkContact = shape({ host: anyText, listening, secret: randomText });

@@ -35,7 +35,17 @@ pass the data on to one another, so this takes about as long as one copy.
 
 The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
 --no-perms or --no-t. -z, -W, -S, -P and --partial are accepted, and do nothing.`,
-  options: ['quiet', 'rsh', 'remote-command', 'hosts-file', 'timeout', 'no-encrypt', 'host', 'port', 'far-end'],
+  options: [
+    'quiet',
+    'rsh',
+    'remote-command',
+    'hosts-file',
+    'timeout',
+    'no-encrypt',
+    'host',
+    'port',
+    'far-end',
+  ],
   flags: RSYNC_FLAGS,
   alternatives: ALTERNATIVES,
   optionHelp: {
@@ -54,7 +64,14 @@ The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
     parsePort(options.port, 0);
     const shells = shellSettings(options, route.hosts !== undefined);
     if (route.hosts)
-      return (await import('./fan-out.js')).copyToHosts(route, route.hosts, shells, options, settings, signal);
+      return (await import('./fan-out.js')).copyToHosts(
+        route,
+        route.hosts,
+        shells,
+        options,
+        settings,
+        signal,
+      );
     const shell = route.remote && new RemoteShell(shells, route.remote);
     try {
       // The library is loaded while ssh logs in.

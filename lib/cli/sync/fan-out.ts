@@ -60,7 +60,9 @@ class FanOut {
     for (const host of this.#display.hosts) {
       await starts.vacancy();
       const reached = this.#reach(host);
-      void starts.add(Promise.race([reached.then(() => undefined), sleep(SLOW_START, undefined, { ref: false })]));
+      void starts.add(
+        Promise.race([reached.then(() => undefined), sleep(SLOW_START, undefined, { ref: false })]),
+      );
       copies.push(this.#copy(host, reached, allStarted.promise));
     }
     await starts.settle();
@@ -93,7 +95,9 @@ class FanOut {
       const feed = this.#distribution.add({ name: host.name, connection, contact });
       this.#feeds.set(host, feed);
       host.state = 'copying';
-      await this.#job.send(connection, { report: host.report, signal, key }).then(() => this.#display.end(host), fail);
+      await this.#job
+        .send(connection, { report: host.report, signal, key })
+        .then(() => this.#display.end(host), fail);
       return host.error === undefined;
     });
   }
@@ -111,7 +115,11 @@ export async function copyToHosts(
   const send = await sendingEnd(job, sources);
   const task: Task = { role: 'relay', paths: [destination], job };
   return withCopyingContext(options, async (context) => {
-    const display = new HostsDisplay(logins, { ...options, ...style, dryRun: job.dryRun, heading: '' }, signal);
+    const display = new HostsDisplay(
+      logins,
+      { ...options, ...style, dryRun: job.dryRun, heading: '' },
+      signal,
+    );
     const fanOut = new FanOut(context, { send, task, shells, options, signal }, display);
     await display.during(fanOut.run());
     return display.conclude(fanOut.bytesSent);

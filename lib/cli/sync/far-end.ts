@@ -22,7 +22,9 @@ export async function runFarEnd(interrupt: AbortSignal): Promise<number> {
   if (process.stdin.isTTY) process.stdin.setRawMode(true);
   const lines = createInterface({ input: process.stdin, terminal: false });
   lines.on('close', hangUp).on('error', hangUp);
-  const request = new Promise<string>((resolve) => lines.on('line', (line) => (line ? resolve(line) : hangUp())));
+  const request = new Promise<string>((resolve) =>
+    lines.on('line', (line) => (line ? resolve(line) : hangUp())),
+  );
   const heartbeat = setInterval(() => sayText(SIGNS.alive), HEARTBEAT);
   try {
     // Release 0.1.0 names the other release only if it finds `versions`.

@@ -29,7 +29,8 @@ function describeListener({ address, port }: { address: string; port: number }, 
 export async function serveRequest(line: string, say: (answer: object) => void, signal: AbortSignal) {
   const { role, job, paths, secret, ...request } = readLine.request(line);
   const options = { port: '0', ...request.options } as Options;
-  if (role !== 'relay' && request.network && request.network === networkIdentity()) options.host ??= '127.0.0.1';
+  if (role !== 'relay' && request.network && request.network === networkIdentity())
+    options.host ??= '127.0.0.1';
   const run = await farEnd(role === 'sender' ? role : 'receiver', job, paths);
   const place = role === 'relay' ? await placeOf(expandHome(paths[0] ?? Buffer.from('.'))) : undefined;
   await withCopyingContext(options, async (context) => {

@@ -36,7 +36,8 @@ function faultOf({ error, report }: HostCopy): string | undefined {
   return `${count} failed${first ? `, such as "${printablePath(first.path)}": ${first.reason}` : ''}.`;
 }
 
-const statusOfHost = (host: HostCopy) => (host.state === 'failed' ? ExitStatus.failure : statusOf(host.report));
+const statusOfHost = (host: HostCopy) =>
+  host.state === 'failed' ? ExitStatus.failure : statusOf(host.report);
 
 /** Tells the user of a copy to many hosts: as it goes, and at its end. */
 export class HostsDisplay {
@@ -89,7 +90,8 @@ export class HostsDisplay {
     if (!json && !quiet && failed.length < hosts.length) print(this.#summary(bytesSent));
     const tally = `${formatNumber(failed.length)} of ${formatCount(hosts.length, 'host')}`;
     if (interrupt) printError(`${messageOf(interrupt)} ${tally} did not finish.`);
-    else if (failed.length > 0) printError(`${tally} failed. The same command again copies only what they lack.`);
+    else if (failed.length > 0)
+      printError(`${tally} failed. The same command again copies only what they lack.`);
     for (const host of failed)
       if (!interrupt || host.error !== interrupt) note(printable(`  ${host.name}: ${faultOf(host)}`));
     if (json) this.#printJson(status, bytesSent, interrupt);
@@ -119,13 +121,22 @@ export class HostsDisplay {
       const { length } = this.hosts.filter(({ state }) => state === each);
       return length > 0 ? `${formatNumber(length)} ${each}` : [];
     });
-    const lines = [lineOf(this.#meter.read(), ''), `${formatCount(this.hosts.length, 'host')}: ${counts.join(', ')}`];
-    const left = ({ report }: HostCopy) => (totals ? workInAll(report) : -report.spared.bytes) - workDone(report);
-    const [slowest] = live.filter(({ state }) => state === 'copying').sort((one, other) => left(other) - left(one));
+    const lines = [
+      lineOf(this.#meter.read(), ''),
+      `${formatCount(this.hosts.length, 'host')}: ${counts.join(', ')}`,
+    ];
+    const left = ({ report }: HostCopy) =>
+      (totals ? workInAll(report) : -report.spared.bytes) - workDone(report);
+    const [slowest] = live
+      .filter(({ state }) => state === 'copying')
+      .sort((one, other) => left(other) - left(one));
     if (!slowest) return lines;
     const { name, report } = slowest;
     const share = Math.min(100, Math.floor((100 * workDone(report)) / workInAll(report)));
-    const fields = [`slowest: ${printable(name)}`, share >= 0 ? `${share}%` : formatBytes(report.progress.bytes)];
+    const fields = [
+      `slowest: ${printable(name)}`,
+      share >= 0 ? `${share}%` : formatBytes(report.progress.bytes),
+    ];
     return [...lines, lineOf({ fields }, printablePath(report.currentPath ?? Buffer.of()))];
   }
 
@@ -135,14 +146,18 @@ export class HostsDisplay {
       done.reduce((total, { report }) => total + (part(report) ?? 0), 0);
     const share = done.length < this.hosts.length ? `${formatNumber(done.length)} of ` : '';
     const whom = share + formatCount(this.hosts.length, 'host');
-    const files = formatCount(sum(({ arrived }) => arrived?.files), 'file');
+    const files = formatCount(
+      sum(({ arrived }) => arrived?.files),
+      'file',
+    );
     const amount = `${files} and ${formatBytes(sum(({ arrived }) => arrived?.bytes))} in all`;
     const others = Object.entries({
       'already there': sum(({ arrived }) => arrived?.identical),
       deleted: sum(({ arrived }) => arrived?.deleted),
       'kept or skipped': sum(({ problemCounts: { kept, skipped, vanished } }) => kept + skipped + vanished),
     }).flatMap(([label, count]) => (count > 0 ? `${formatNumber(count)} ${label}` : []));
-    if (this.#presentation.dryRun) return [`Dry run on ${whom}, nothing changed: ${amount}`, ...others].join('; ');
+    if (this.#presentation.dryRun)
+      return [`Dry run on ${whom}, nothing changed: ${amount}`, ...others].join('; ');
     const over = new Set(done.flatMap(({ connection }) => (connection ? describeTransport(connection) : [])));
     const sent = `Sent to ${whom} over ${[...over].join(', ')}: ${amount}, in ${this.#seconds().toFixed(1)} s`;
     return [sent, `${formatBytes(bytesSent)} left this host`, ...others].join('; ');

@@ -63,7 +63,10 @@ export async function readHostsFile(path: string, user: string | undefined): Pro
   if (bytes.length > MAX_FILE_SIZE || bytes.includes(0))
     throw new UsageError(`"${path}" is not a list of hosts in UTF-8 text, of at most 64 MiB.`);
   const hosts = new HostSet();
-  for (const [index, line] of new TextDecoder().decode(bytes).split(/\r\n?|\n/).entries()) {
+  for (const [index, line] of new TextDecoder()
+    .decode(bytes)
+    .split(/\r\n?|\n/)
+    .entries()) {
     const [list, ...rest] = line.replace(/#.*/, '').trim().split(/\s+/);
     if (!list) continue;
     const source = `Line ${index + 1} of "${path}"`;

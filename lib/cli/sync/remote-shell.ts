@@ -86,7 +86,8 @@ export class RemoteShell {
       child.on('error', (error) => resolve(error.message));
     });
     this.#closed = new Promise((resolve) => child.on('close', resolve));
-    if (child.pid === undefined) throw new Error(`Cannot start ${settings.command[0]}. Check "ulimit -n -u".`);
+    if (child.pid === undefined)
+      throw new Error(`Cannot start ${settings.command[0]}. Check "ulimit -n -u".`);
     // That it has gone shows in its exit.
     child.stdin.on('error', () => undefined);
     createInterface({ input: child.stdout })
@@ -106,7 +107,10 @@ export class RemoteShell {
   /** One of the far end's two lines. Rejects with the likely cause if it ends first. */
   async read(which: 'hello' | 'answer', signal: AbortSignal): Promise<string> {
     signal.throwIfAborted();
-    const line = await abortable(Promise.race([this.#lines[which].promise, this.#outputEnded.promise]), signal);
+    const line = await abortable(
+      Promise.race([this.#lines[which].promise, this.#outputEnded.promise]),
+      signal,
+    );
     if (line === undefined) throw new Error(await abortable(this.#whyEnded(), signal));
     return line;
   }
@@ -152,7 +156,9 @@ export class RemoteShell {
       this.#farEnd === 'starting'
         ? `${command[0]} did not start pindown on ${this.host} within ${timeout} s`
         : `${this.host} gave no sign of life for ${timeout} s`;
-    this.#silence.abort(new Error(`${fault}. It may be stopped, hung or cut off. If it is only slow, raise --timeout.`));
+    this.#silence.abort(
+      new Error(`${fault}. It may be stopped, hung or cut off. If it is only slow, raise --timeout.`),
+    );
   }
 
   async #whyEnded(): Promise<string> {
@@ -172,7 +178,8 @@ export class RemoteShell {
     }
     // Among many hosts, its own words have scrolled away by the time of the summary.
     const words = namesHost && this.#lastWords ? ` (${this.#lastWords.slice(0, 200)})` : '';
-    if (status === SSH_FAILED) return `${program} failed${words}. Check that "${program} ${host} true" works.`;
+    if (status === SSH_FAILED)
+      return `${program} failed${words}. Check that "${program} ${host} true" works.`;
     return `"${remoteCommand}" on ${host} ended (${status}) before it was ready${words}. Check that "${command.join(' ')} ${host} ${remoteCommand} --version" prints a version, and that no login script reads standard input.`;
   }
 }

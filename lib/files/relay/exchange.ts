@@ -33,7 +33,9 @@ export async function supply(connection: Connection, stock: Stock): Promise<void
   await hear(connection, 'ask', ({ number, tag }) => {
     const answer = async () => {
       const { block, length } = (await stock.lend(number)) ?? {};
-      await connection.send(block?.bytes.subarray(0, length) ?? NOTHING, { tag }).finally(() => block?.release());
+      await connection
+        .send(block?.bytes.subarray(0, length) ?? NOTHING, { tag })
+        .finally(() => block?.release());
     };
     void answers.add(answer());
     return answers.vacancy();

@@ -81,6 +81,9 @@ export class Holder {
     this.#current = undefined;
     clearInterval(current.timer);
     current.ending.abort();
-    current.connection.then((each) => each.destroy(), () => undefined);
+    current.connection.then(
+      (each) => each.destroy(),
+      () => undefined,
+    );
   }
 }

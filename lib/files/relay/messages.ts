@@ -1,5 +1,14 @@
 import { codeOf } from '../../api/errors.js';
-import { type Check, anyText, integer, listOf, oneOf, optional, parseJson, shape } from '../../common/schema.js';
+import {
+  type Check,
+  anyText,
+  integer,
+  listOf,
+  oneOf,
+  optional,
+  parseJson,
+  shape,
+} from '../../common/schema.js';
 import type { Connection } from '../../index.js';
 import { PIECE_SIZE } from '../protocol/records.js';
 
@@ -30,10 +39,16 @@ const MESSAGES = {
   status: {
     tag: 9,
     maxSize: 8 * 1024,
-    check: shape({ bypassed: optional(shape({ host: count, reason: anyText, isCorrupt: oneOf(true, false) })) }),
+    check: shape({
+      bypassed: optional(shape({ host: count, reason: anyText, isCorrupt: oneOf(true, false) })),
+    }),
   },
   /** To a holder or the source, which answers with the bytes, or with none if it does not have them. */
-  ask: { tag: 10, maxSize: 256, check: shape({ number: count, tag: integer(FIRST_ANSWER_TAG, 2 ** 32 - 1) }) },
+  ask: {
+    tag: 10,
+    maxSize: 256,
+    check: shape({ number: count, tag: integer(FIRST_ANSWER_TAG, 2 ** 32 - 1) }),
+  },
   /** From a holder that owes answers. */
   alive: { tag: 11, maxSize: 16, check: shape({}) },
 };
