@@ -62,7 +62,8 @@ export function findPlace(options) {
     enter: isModel ? enterModel : () => ({ env: {}, leave() {} }),
 
     /** The receiving end's CPUs, then the sending end's. On a host with only two, a hashing end shares its second. */
-    cpusFor({ hashingEnd }) {
+    cpusFor({ hashingEnd, oneCpu }) {
+      if (oneCpu) return [[allowed[0]], [allowed[0]]];
       if (hashingEnd === undefined) return pins ? [[allowed[0]], [allowed[1]]] : [allowed, allowed];
       const split = [allowed.slice(0, 2), [allowed[2] ?? allowed.at(-1)]];
       return hashingEnd === 'receiver' ? split : split.toReversed();

@@ -1,6 +1,6 @@
 // What is measured. A row names a peer and gives it a job; `against` is the row that it is shown as a ratio to,
 // or the first of several that can run here. `chief` rows make up a quick run, and `on` limits a row to some places.
-import { KiB, MiB } from './units.js';
+import { KiB, MiB, formatSize } from './units.js';
 
 const native = ['model', 'hardware'];
 const largest = Infinity;
@@ -29,8 +29,46 @@ const manyPages = { ...pages, footprint: 128 * MiB };
 // Only the pages are left unmoved. Their checksums must arrive.
 const reader = (job) => large({ ...job, unmovedAbove: 64 * KiB - 1 });
 
+/** One obvious program on pindown, on node:net and, if it makes buffers, with no transport at all. */
+function obvious(name, traffic, size, count, { chief, ...rest } = {}) {
+  const job = { ...unmoved, traffic, size, count, warm: count / 2, ...rest };
+  const row = (transport) => ({ peer: 'node', job: { ...job, transport } });
+  const against = `${name}: node:net`;
+  const allocates = traffic === 'newBuffers' && size > unmoved.unmovedAbove;
+  return {
+    [name]: { ...row('obviousPindown'), against, chief },
+    [against]: row('obviousNet'),
+    ...(allocates && { [`${name}: only making them`]: { ...row('obviousAlone'), against } }),
+  };
+}
+
+const newBuffers = (size, ...rest) =>
+  obvious(`new buffers, ${formatSize(size)}`, 'newBuffers', size, ...rest);
+const oneBuffer = (size, ...rest) =>
+  obvious(`one send buffer, ${formatSize(size)}`, 'oneBuffer', size, ...rest);
+
 /** `sizes` become columns. A size given on the command line goes to the tables whose `range` has it. */
 export const tables = {
+  obvious: {
+    title: 'One await at a time, and no into',
+    workload: 'counted',
+    columns: { rate: 'a second' },
+    on: native,
+    rows: {
+      ...newBuffers(128, 200_000),
+      ...newBuffers(4 * KiB, 100_000),
+      ...newBuffers(64 * KiB, 20_000),
+      ...newBuffers(MiB, 1500, { chief: true }),
+      ...newBuffers(16 * MiB, 80),
+      ...oneBuffer(64 * KiB, 20_000, { chief: true }),
+      ...oneBuffer(MiB, 1500),
+      ...oneBuffer(16 * MiB, 80),
+      ...obvious('piped, 64 KiB writes', 'piped', 64 * KiB, 20_000, { warm: 0 }),
+      ...obvious('first 1,000 round trips', 'echo', 64, 1000, { warm: 0 }),
+      ...obvious('later round trips', 'echo', 64, 50_000, { warm: 100_000 }),
+      ...obvious('round trips on one CPU', 'echo', 64, 20_000, { warm: 20_000, oneCpu: true }),
+    },
+  },
   latency: {
     title: '64 B, half a round trip, µs',
     workload: 'latency',

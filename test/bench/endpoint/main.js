@@ -3,13 +3,15 @@
 import { createInterface } from 'node:readline';
 import { allocate, checksum } from './transports/no-link.js';
 import { net } from './transports/net.js';
+import { obviousAlone, obviousNet, obviousPindown } from './transports/obvious.js';
 import { pindown } from './transports/pindown.js';
 import { verbs } from './transports/verbs.js';
 import { Batches } from './batches.js';
 import { job, serving } from './control.js';
 import { workloads } from './workloads.js';
 
-const transport = await { pindown, verbs, net, checksum, allocate }[job.transport]();
+const transports = { pindown, verbs, net, checksum, allocate, obviousPindown, obviousNet, obviousAlone };
+const transport = await transports[job.transport]();
 const batches = new Batches(transport);
 
 if (serving) {

@@ -33,6 +33,12 @@ const stream = (batches, job) => eachSize(batches, job, {}, ({ perSecond }) => p
 const timerGaps = (batches, job) =>
   eachSize(batches, job, { withTimer: true }, ({ near, far }) => Math.max(near.longestGap, far.longestGap));
 
+/** A fixed count, after a fixed warm-up, since a newcomer does not wait for V8. */
+async function counted(batches, { traffic, size, count, warm }) {
+  if (warm > 0) await batches.run({ traffic, size, count: warm });
+  return { rate: (1000 * count) / (await batches.run({ traffic, size, count })).took };
+}
+
 /** Half a round trip, in microseconds, as the other tools report it. */
 async function latency(batches, { warm, timed, firstWarm }) {
   const order = { traffic: 'roundTrips', size: 64 };
@@ -94,4 +100,4 @@ async function rest(batches) {
   return { cpu: Math.max(near.cpu, far.cpu) };
 }
 
-export const workloads = { latency, stream, timerGaps, replay, overtaking, reads, rest };
+export const workloads = { counted, latency, stream, timerGaps, replay, overtaking, reads, rest };

@@ -4,7 +4,7 @@ import { connect, createServer } from 'node:net';
 import { bufferOf, buffersFor, inLanes } from '../buffers.js';
 import { exchange, host, serving } from '../control.js';
 
-async function open() {
+export async function openSocket() {
   if (!serving) {
     const socket = connect({ host, port: await exchange(), noDelay: true });
     await once(socket, 'connect');
@@ -18,7 +18,7 @@ async function open() {
 }
 
 export async function net() {
-  const socket = await open();
+  const socket = await openSocket();
   let [unclaimed, messageSize, onMessage] = [0, Infinity, undefined];
   socket.on('data', ({ length }) => {
     for (unclaimed += length; unclaimed >= messageSize; unclaimed -= messageSize) onMessage();

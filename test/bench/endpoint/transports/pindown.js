@@ -9,16 +9,34 @@ async function memoIfWanted() {
   return (await import('../checksum-memo.js')).rememberChecksums();
 }
 
+export async function openConnections(options) {
+  const context = createContext({ ...job.context, ...options });
+  const secret = 'a secret for this benchmark only';
+  const server = serving ? await context.listen({ host, port: 0, secret }) : undefined;
+  const port = await exchange(server?.address().port);
+
+  async function open() {
+    const connection = await (serving ? server.accept() : context.connect({ host, port, secret }));
+    if (connection.info.device !== job.port.device) throw new Error(`This is not ${job.port.device}.`);
+    return connection;
+  }
+
+  function check() {
+    const stats = context.stats();
+    // A limit may refuse registrations. Any other trouble would make the figure one of recovery.
+    const refusals = job.memlock ? 0 : stats.registrationFailures;
+    if (stats.verification.mismatches + stats.reconnects + refusals > 0)
+      throw new Error(JSON.stringify(stats));
+  }
+
+  return { context, open, check };
+}
+
 export async function pindown() {
   const memo = await memoIfWanted();
   // A peer with a memo may share a CPU with the end that is measured, so it must not spin.
-  const context = createContext({ ...job.context, ...(memo && { checksumThreads: 0, poll: 'event' }) });
-  const server = serving ? await context.listen({ host, port: 0 }) : undefined;
-  const port = await exchange(server?.address().port);
-  const open = () => (serving ? server.accept() : context.connect({ host, port }));
-
+  const { context, open, check } = await openConnections(memo && { checksumThreads: 0, poll: 'event' });
   let connection = await open();
-  if (connection.info.device !== job.port.device) throw new Error(`This is not ${job.port.device}.`);
   const idle = [];
   while (idle.length < (job.idleConnections ?? 0)) idle.push(await open());
   // Each waits for a message that never comes.
@@ -119,14 +137,7 @@ export async function pindown() {
       return remembered;
     },
 
-    check() {
-      const stats = context.stats();
-      // A limit may refuse registrations. Any other trouble would make the figure one of recovery.
-      const refusals = job.memlock ? 0 : stats.registrationFailures;
-      if (stats.verification.mismatches + stats.reconnects + refusals > 0)
-        throw new Error(JSON.stringify(stats));
-    },
-
+    check,
     close: () => context.close(),
   };
 }
