@@ -1,5 +1,6 @@
 import { abortable } from '../common/abort.js';
 import {
+  checkBoolean,
   checkByteViews,
   checkBytes,
   checkInteger,
@@ -17,6 +18,7 @@ import { ByteList } from '../protocol/rendezvous/byte-list.js';
 import type { Destination } from '../protocol/matching/receive.js';
 import { checkExposureName } from './exposures.js';
 import { OpenedExposure } from '../protocol/reads/opened.js';
+import { serveExposures, type Catalog } from '../protocol/reads/owner.js';
 import { Reader } from '../protocol/reads/reader.js';
 import { CheckedRemoteBuffer } from './remote-buffer.js';
 import { readConnectionStats } from './stats.js';
@@ -69,6 +71,12 @@ export class SessionConnection implements Connection {
     this.closed = peer.control.closed.then(() => peer.session.closed);
   }
 
+  /** Lets the peer open what is in the catalog. Without one it is refused, and until this call it waits. */
+  static share(connection: Connection, catalog: Catalog | undefined): Connection {
+    serveExposures((connection as SessionConnection).#session, catalog);
+    return connection;
+  }
+
   // `send` and `receive` are not async functions, which would cost each message a second promise.
   send(data: unknown, options?: unknown): Promise<void> {
     try {
@@ -100,7 +108,7 @@ export class SessionConnection implements Connection {
     }
   }
 
-  request(data: unknown, options?: unknown): Promise<Buffer> {
+  request(data: unknown, options?: unknown): Promise<Message['data']> {
     try {
       const { tag, into, signal } = checkOptions(options, RECEIVE_OPTIONS);
       const views = checkData(data, 'data');
@@ -124,7 +132,7 @@ export class SessionConnection implements Connection {
     const serving = {
       concurrency: checkInteger(concurrency, 'concurrency', 1),
       limit: this.#peer.settings.maxMessageSize,
-      handle: (request: Message) => (handler as (request: Message) => unknown)(request),
+      handle: handler as (request: Message) => unknown,
       toViews: checkReply,
     };
     if (signal instanceof AbortSignal && signal.aborted) return;
@@ -161,12 +169,13 @@ export class SessionConnection implements Connection {
   }
 
   async close(options?: unknown): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
+    const { drain = false, signal } = checkOptions(options, ['drain', 'signal']);
+    const drains = checkBoolean(drain, 'drain');
     const destroy = () => this.destroy();
     if (signal instanceof AbortSignal && signal.aborted) destroy();
     const checked = checkSignal(signal);
     await abortable(
-      this.#session.close().finally(() => this.closed),
+      this.#session.close(drains).finally(() => this.closed),
       checked,
       destroy,
     );

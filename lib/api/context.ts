@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import { abortable, onAbort } from '../common/abort.js';
 import {
+  checkBoolean,
   checkByteViews,
   checkBytes,
   checkInteger,
@@ -22,8 +23,8 @@ import { Peer, type ContextServices } from '../control/peer.js';
 import type { Role } from '../wire/seal.js';
 import { Suspension } from '../control/suspension.js';
 import type { DeviceMemory } from '../memory/device-memory.js';
+import { EarlyIntake } from '../protocol/matching/early-intake.js';
 import { ChunkHasher } from '../protocol/rendezvous/hasher.js';
-import { serveExposures } from '../protocol/reads/owner.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './options.js';
 import { readStats } from './stats.js';
@@ -61,7 +62,7 @@ class OwningContext implements Context {
     if (this.#settings.transport !== 'tcp' && !this.#suspension.resumed)
       await this.#adapters.only()?.exposureDomain()?.memory.keysOf(exposed);
   });
-  #warned = false;
+  readonly #warned = new Set<string>();
   #closing: Promise<void> | undefined;
 
   constructor(options: unknown) {
@@ -73,13 +74,16 @@ class OwningContext implements Context {
       counters: this.#counters,
       clock: systemClock,
       hasher: new ChunkHasher(addon, settings.checksumThreads),
+      intake: new EarlyIntake(systemClock, settings.maxMessageSize),
+      warn: (text) => this.#warnOnce(text, text, 'PINDOWN_STALLED'),
       get platform() {
         return addon();
       },
       rdmaTransport: ({ socket }, rebuild) => new RdmaTransport(this.#adapters, socket, rebuild),
       liveness: ({ socket }, { peerTimeout }) =>
         new Liveness(socket, Math.min(settings.peerTimeout, peerTimeout)),
-      fellBack: (reason) => this.#warnOfFallback(reason),
+      fellBack: (reason) =>
+        this.#warnOnce('fallback', `pindown is using TCP instead of RDMA: ${reason}`, 'PINDOWN_TCP_FALLBACK'),
     };
   }
 
@@ -92,6 +96,7 @@ class OwningContext implements Context {
     this.#checkUsable();
     const server = new ListeningServer(
       (socket) => this.#open(socket, 'listener', secret),
+      this.#exposures,
       () => this.#servers.delete(server),
     );
     await server.listen(host, port);
@@ -102,7 +107,7 @@ class OwningContext implements Context {
   }
 
   async connect(options: unknown): Promise<Connection> {
-    const checked = checkOptions(options, ['host', 'port', 'secret', 'timeout', 'signal']);
+    const checked = checkOptions(options, ['host', 'port', 'secret', 'timeout', 'allowReads', 'signal']);
     const host = checkText(checked.host, 'host');
     const port = checkInteger(checked.port, 'port', 1, 65535);
     const secret = checkSecret(checked.secret);
@@ -110,11 +115,13 @@ class OwningContext implements Context {
       checked.timeout === undefined
         ? CONNECT_TIMEOUT
         : checkInteger(checked.timeout, 'timeout', 1, MAX_TIMEOUT);
+    const allowReads = checkBoolean(checked.allowReads ?? false, 'allowReads');
     const signal = checkSignal(checked.signal);
     while (this.#suspension.resumed) await abortable(this.#suspension.resumed, signal);
     this.#checkUsable();
     const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
-    return new SessionConnection(await dial({ host, port }, timeout, signal, open));
+    const connection = new SessionConnection(await dial({ host, port }, timeout, signal, open));
+    return SessionConnection.share(connection, allowReads ? this.#exposures : undefined);
   }
 
   async pin(bytes: unknown): Promise<Disposable> {
@@ -161,12 +168,13 @@ class OwningContext implements Context {
   }
 
   async close(options?: unknown): Promise<void> {
-    const { signal } = checkOptions(options, ['signal']);
+    const { drain = false, signal } = checkOptions(options, ['drain', 'signal']);
+    const drains = checkBoolean(drain, 'drain');
     if (signal instanceof AbortSignal && signal.aborted) await this[Symbol.asyncDispose]();
     const checked = checkSignal(signal);
     const stop = onAbort(checked, () => this.#destroyConnections());
     try {
-      await (this.#closing ??= this.#closeAll());
+      await (this.#closing ??= this.#closeAll(drains));
     } finally {
       stop();
       checked?.throwIfAborted();
@@ -175,20 +183,24 @@ class OwningContext implements Context {
 
   async [Symbol.asyncDispose](): Promise<void> {
     this.#destroyConnections();
-    await Promise.allSettled([(this.#closing ??= this.#closeAll())]);
+    await Promise.allSettled([(this.#closing ??= this.#closeAll(false))]);
   }
 
-  async #closeAll(): Promise<void> {
+  async #closeAll(drain: boolean): Promise<void> {
     for (const pending of this.#pending) pending.cancel(contextClosed());
     const unfinished = [
       ...Array.from(this.#servers, (server) => server.close()),
       ...Array.from(this.#pending, ({ result }) => result),
     ];
+    // A handler may still need any of the other connections.
+    const handlers =
+      drain && Promise.all(Array.from(this.#peers, ({ session }) => session.closing.finishHandlers()));
     const closes = Promise.allSettled(
-      Array.from(this.#peers, ({ session, control, supervisor }) => {
+      Array.from(this.#peers, async ({ session, control, supervisor }) => {
         // One that is still connecting has been cancelled, and has nothing to deliver.
         if (supervisor.transport === undefined) session.destroy();
-        return session.close().finally(() => control.closed);
+        if (handlers !== false) await handlers;
+        return session.close(drain).finally(() => control.closed);
       }),
     );
     // Connections need their links to flush.
@@ -220,7 +232,6 @@ class OwningContext implements Context {
   #open(socket: Socket, role: Role, secret: Uint8Array): PendingConnection {
     const pending = new PendingConnection(socket, role, this.#settings, secret, (control, agreement) => {
       const peer = new Peer(this.#services, control, agreement);
-      serveExposures(peer.session, this.#exposures);
       this.#peers.add(peer);
       void control.closed.then(() => this.#peers.delete(peer));
       this.#suspension.start(peer);
@@ -251,12 +262,9 @@ class OwningContext implements Context {
     }
   }
 
-  #warnOfFallback(reason: string): void {
-    if (!this.#warned)
-      process.emitWarning(`pindown is using TCP instead of RDMA: ${reason}`, {
-        code: 'PINDOWN_TCP_FALLBACK',
-      });
-    this.#warned = true;
+  #warnOnce(kind: string, text: string, code: string): void {
+    if (!this.#warned.has(kind)) process.emitWarning(text, { code });
+    this.#warned.add(kind);
   }
 }
 

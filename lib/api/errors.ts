@@ -21,6 +21,8 @@ interface ErrorDetails {
   cause?: unknown;
   size?: number | undefined;
   tag?: number | undefined;
+  retryable?: boolean | undefined;
+  remoteCode?: string | undefined;
 }
 
 /** Every failure that is not a misuse of the API. Branch on `code`; the message is for people. */
@@ -30,12 +32,22 @@ export class RdmaError extends Error {
   declare readonly size?: number;
   /** Tag of the message concerned, where there is one. */
   declare readonly tag?: number;
+  /** True only for a request that certainly reached no handler, and so can be made again. */
+  declare readonly retryable?: boolean;
+  /** The `code` of the error that the peer's handler threw. */
+  declare readonly remoteCode?: string;
 
-  constructor(code: RdmaErrorCode, message: string, { cause, size, tag }: ErrorDetails = {}) {
+  constructor(
+    code: RdmaErrorCode,
+    message: string,
+    { cause, size, tag, retryable, remoteCode }: ErrorDetails = {},
+  ) {
     super(message, cause === undefined ? undefined : { cause });
     this.code = code;
     if (size !== undefined) this.size = size;
     if (tag !== undefined) this.tag = tag;
+    if (retryable !== undefined) this.retryable = retryable;
+    if (remoteCode !== undefined) this.remoteCode = remoteCode;
   }
 
   static {

@@ -6,6 +6,7 @@ import {
   checkSignal,
   wrongType,
 } from '../common/arguments.js';
+import { Claim } from '../common/claims.js';
 import { WatchedBytes } from '../common/watched-bytes.js';
 import type { OpenedExposure } from '../protocol/reads/opened.js';
 import { ReadPiece } from '../protocol/reads/piece.js';
@@ -42,6 +43,12 @@ export class CheckedRemoteBuffer implements RemoteBuffer {
         at += length;
       }
     }
-    await this.#opened.read(pieces, checkSignal(checkOptions(options, ['signal']).signal));
+    const signal = checkSignal(checkOptions(options, ['signal']).signal);
+    const claim = Claim.take(pieces.map(({ target }) => target.bytes));
+    try {
+      await this.#opened.read(pieces, signal);
+    } finally {
+      claim.release();
+    }
   }
 }

@@ -8,6 +8,7 @@ import { iterate } from '../common/iterate.js';
 import { AcceptQueue } from '../control/accept-queue.js';
 import { Admission } from '../control/admission.js';
 import type { PendingConnection } from '../control/connect.js';
+import type { Catalog } from '../protocol/reads/owner.js';
 import type { Connection, Server } from './types.js';
 
 /** The kernel's queue of new sockets. With Node's 511, the rest of a herd must send its first packet again. */
@@ -23,6 +24,7 @@ function explain(cause: unknown, remedy: string): string {
 /** Listens on TCP, and hands out the connections whose handshakes succeed. */
 export class ListeningServer implements Server {
   readonly #open: (socket: Socket) => PendingConnection;
+  readonly #catalog: Catalog;
   readonly #onClose: () => void;
   readonly #listener = createServer((socket) => this.#greet(socket));
   readonly #admission = new Admission();
@@ -30,8 +32,9 @@ export class ListeningServer implements Server {
   #address: AddressInfo = { address: '', family: '', port: 0 };
   #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
 
-  /** `open` starts the handshake on a new socket. */
-  constructor(open: (socket: Socket) => PendingConnection, onClose: () => void) {
+  /** `open` starts the handshake on a new socket. A connection can read what is in `catalog` once it is accepted. */
+  constructor(open: (socket: Socket) => PendingConnection, catalog: Catalog, onClose: () => void) {
+    this.#catalog = catalog;
     this.#open = open;
     this.#onClose = onClose;
   }
@@ -58,7 +61,7 @@ export class ListeningServer implements Server {
   async accept(options?: unknown): Promise<Connection> {
     const signal = checkSignal(checkOptions(options, ['signal']).signal);
     if (this.#end !== undefined) throw this.#end.error;
-    return this.#queue.accept(signal);
+    return SessionConnection.share(await this.#queue.accept(signal), this.#catalog);
   }
 
   async close(): Promise<void> {

@@ -5,6 +5,10 @@ import type { RdmaError } from './errors.js';
 /** Memory to send from or receive into: a Buffer, typed array, DataView, ArrayBuffer or SharedArrayBuffer. */
 export type Bytes = ArrayBufferView | ArrayBuffer | SharedArrayBuffer;
 
+/** The buffer that some bytes lie in. */
+type MemoryOf<Into extends Bytes> =
+  Into extends ArrayBufferView<infer Memory> ? Memory : Extract<Into, ArrayBufferLike>;
+
 /** The options of `createContext`. A misspelt one is a TypeError. */
 export interface ContextOptions {
   /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
@@ -59,11 +63,13 @@ export interface Context extends AsyncDisposable {
       port: number;
       secret?: string | Uint8Array | undefined;
       timeout?: number | undefined;
+      /** Lets this server open what the context exposes. */
+      allowReads?: boolean | undefined;
     } & Abortable,
   ): Promise<Connection>;
   /** Registers ahead of use and holds until disposed. Rejects rather than waits. */
   pin(bytes: Bytes): Promise<Disposable>;
-  /** Lets any peer `open` this name and read these bytes. A name that is exposed already is a TypeError. */
+  /** Lets accepted peers, and those dialled with `allowReads`, `open` this name and read these bytes. */
   expose(name: string, bytes: Bytes, options?: Abortable): Promise<Exposure>;
   /** Drops idle registrations: of one buffer, or all. */
   evict(bytes?: Bytes): void;
@@ -74,7 +80,7 @@ export interface Context extends AsyncDisposable {
   /** A snapshot of the counters of all its connections, and of its pinned memory. */
   stats(): Stats;
   /** Closes its servers and its open connections, and rejects if one of those has lost a message. */
-  close(options?: Abortable): Promise<void>;
+  close(options?: { drain?: boolean | undefined } & Abortable): Promise<void>;
 }
 
 /** Bytes that peers can read. `await using` closes it. */
@@ -132,18 +138,28 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
     options: { tag?: number | undefined; into: readonly Bytes[] } & Abortable,
   ): Promise<{ tag: number; size: number }>;
   /** The earliest message with this tag, or with any. One that does not fit rejects with ERR_RDMA_TOO_LARGE, and stays queued. */
-  receive(options?: { tag?: number | undefined; into?: Bytes | undefined } & Abortable): Promise<Message>;
+  receive(options?: { tag?: number | undefined; into?: undefined } & Abortable): Promise<Message>;
+  /** The same, into memory of yours. No pending call may be filling any of it. */
+  receive<Into extends Bytes>(
+    options?: { tag?: number | undefined; into?: Into | undefined } & Abortable,
+  ): Promise<Message<MemoryOf<Into>>>;
   /** Has the peer's `serve` handle `data`, and resolves to its reply. If the handler throws, rejects with ERR_RDMA_REMOTE. */
   request(
     data: Bytes | readonly Bytes[],
-    options?: { tag?: number | undefined; into?: Bytes | undefined } & Abortable,
-  ): Promise<Buffer>;
+    options?: { tag?: number | undefined; into?: undefined } & Abortable,
+  ): Promise<Buffer<ArrayBuffer>>;
+  /** The same, with the reply in memory of yours. */
+  request<Into extends Bytes>(
+    data: Bytes | readonly Bytes[],
+    options?: { tag?: number | undefined; into?: Into | undefined } & Abortable,
+  ): Promise<Buffer<MemoryOf<Into>>>;
   /**
-   * Answers the peer's requests, `concurrency` (64) at a time. A request's `signal` fires when its caller gives up.
+   * Answers the peer's requests, `concurrency` (64) at a time. A request's `signal` fires when its caller gives up,
+   * and `replied` resolves when the buffer of its reply is free, which matters only above 1 MiB.
    * Resolves at a clean end or when its own `signal` fires, and rejects if the connection fails.
    */
   serve(
-    handler: (request: Message & { signal: AbortSignal }) => Reply | Promise<Reply>,
+    handler: (request: Message & { signal: AbortSignal; replied: Promise<void> }) => Reply | Promise<Reply>,
     options?: { concurrency?: number | undefined } & Abortable,
   ): Promise<void>;
   /** Opens what the peer has exposed under this name. Rejects with ERR_RDMA_NOT_EXPOSED if there is no such thing. */
@@ -158,8 +174,11 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
   socket(): RdmaStream;
   /** A snapshot of what it is doing, and of what it is waiting for. */
   stats(): ConnectionStats;
-  /** Delivers what was sent and ends the connection. Rejects if a message whose `send` had resolved may be lost. */
-  close(options?: Abortable): Promise<void>;
+  /**
+   * Delivers what was sent and ends the connection. Rejects if a message whose `send` had resolved may be lost. With
+   * `drain`, it first lets running handlers finish and their replies arrive.
+   */
+  close(options?: { drain?: boolean | undefined } & Abortable): Promise<void>;
   /** Ends the connection at once. Pending calls reject with ERR_RDMA_CLOSED, and the peer gets ERR_RDMA_PEER_LOST. */
   destroy(): void;
 }
@@ -167,7 +186,7 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
 /** What a handler of `serve` answers with. Undefined is an empty reply. */
 export type Reply = Bytes | readonly Bytes[] | undefined;
 
-/** The result of `connection.stats()`. Messages and bytes are those of `send` and `receive`. */
+/** The result of `connection.stats()`. */
 export interface ConnectionStats {
   state: 'open' | 'recovering' | 'suspended' | 'closing' | 'closed';
   /** Calls that have not settled. */
@@ -177,6 +196,11 @@ export interface ConnectionStats {
   /** Why the oldest send does not move: the peer has no receive for it, the peer's queue is full, or the link is busy or down. */
   sendsWaitFor?: 'receive' | 'window' | 'link' | undefined;
   messages: { sent: number; received: number };
+  /** `sent` and `failed` count this end's calls of `request`, and `served` its handler's. */
+  requests: { sent: number; served: number; failed: number };
+  /** This end's calls of `read` that have resolved. */
+  reads: { calls: number; bytes: number };
+  /** Those of messages, requests and replies. */
   bytes: { sent: number; received: number };
   /** Broken links that were rebuilt. */
   reconnects: number;
@@ -210,10 +234,10 @@ export interface RdmaStream extends Duplex {
 }
 
 /** What `receive` resolves to. */
-export interface Message {
+export interface Message<Memory extends ArrayBufferLike = ArrayBuffer> {
   tag: number;
   /** With `into`, a byte view of it. */
-  data: Buffer;
+  data: Buffer<Memory>;
 }
 
 /** An RDMA adapter, as `devices()` lists it. */
@@ -238,6 +262,8 @@ export interface Stats {
   reconnects: number;
   cache: { entries: number; bytes: number; hits: number; misses: number; evictions: number };
   messages: { sent: number; received: number; eager: number; rendezvous: number };
+  requests: ConnectionStats['requests'];
+  reads: ConnectionStats['reads'];
   bytes: { sent: number; received: number; copied: number };
   verification: { mismatches: number; repaired: number };
 }

@@ -1,3 +1,5 @@
+import { setImmediate as realImmediate } from 'node:timers';
+
 // The global `process` is behind a slow getter, and importing node:process would open the standard streams.
 export const nextTick = process.nextTick.bind(process);
 
@@ -7,6 +9,8 @@ export interface Clock {
   now(): number;
   /** Calls back once, `delay` milliseconds from now. The result cancels that. */
   after(delay: number, callback: () => void): () => void;
+  /** Calls back once the event loop has looked for input. */
+  nextTurn(callback: () => void): void;
 }
 
 export const systemClock: Clock = {
@@ -20,6 +24,7 @@ export const systemClock: Clock = {
       clearImmediate(immediate);
     };
   },
+  nextTurn: (callback) => void realImmediate(callback),
 };
 
 const RESOLVED = Promise.resolve();

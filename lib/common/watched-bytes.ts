@@ -2,6 +2,23 @@ import { isResizable } from './arguments.js';
 import { RdmaError } from '../api/errors.js';
 
 const ZEROS = Buffer.alloc(4096);
+/** A fingerprint covers this many bytes at the start, where headers change, and as many words spread over the rest. */
+const SAMPLES = 16;
+
+/** A hash of a few of the bytes. That catches a buffer which has been filled anew, at a cost that does not grow. */
+function fingerprintOf(bytes: Uint8Array, length: number): number {
+  let hash = 0;
+  const head = length < 5 * SAMPLES ? length : SAMPLES;
+  for (let at = 0; at < head; at++) hash = (hash * 31 + (bytes[at] as number)) | 0;
+  if (head === length) return hash;
+  const stride = Math.floor((length - head) / SAMPLES);
+  for (let count = 0, at = length - 4; count < SAMPLES; count++, at -= stride) {
+    const low = (bytes[at] as number) | ((bytes[at + 1] as number) << 8);
+    const high = (bytes[at + 2] as number) | ((bytes[at + 3] as number) << 8);
+    hash = Math.imul(hash ^ low, 0x01000193) + Math.imul(high, 0x2c1b3c6d);
+  }
+  return hash | 0;
+}
 
 /** Whether a view has been neither detached nor shrunk below `length`. */
 export function stillHas(bytes: Uint8Array, length: number): boolean {
@@ -9,7 +26,7 @@ export function stillHas(bytes: Uint8Array, length: number): boolean {
   return length === 0 || length - 1 in bytes;
 }
 
-/** An application's buffer, watched for being detached or shrunk while an operation has it. */
+/** An application's buffer, watched for being detached, shrunk or refilled while an operation has it. */
 export class WatchedBytes {
   readonly bytes: Uint8Array;
   readonly length: number;
@@ -19,6 +36,7 @@ export class WatchedBytes {
   // Shrinking and growing again restores the length but zeroes the tail, and with it the last byte that was not zero.
   #sentinelAt = -1;
   #sentinel = 0;
+  #fingerprint: number | undefined;
 
   constructor(bytes: Uint8Array, start: number) {
     this.start = start;
@@ -42,15 +60,30 @@ export class WatchedBytes {
   get intact(): boolean {
     return (
       stillHas(this.bytes, this.length) &&
-      (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel)
+      (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel) &&
+      (this.#fingerprint === undefined || !this.refilled)
     );
+  }
+
+  /** Whether it is still in place, with other contents than it had at `guardContents`. */
+  get refilled(): boolean {
+    return stillHas(this.bytes, this.length) && fingerprintOf(this.bytes, this.length) !== this.#fingerprint;
+  }
+
+  /** From now on, losing the contents or filling it anew counts as a change. */
+  guardContents(): void {
+    this.#fingerprint = fingerprintOf(this.bytes, this.length);
+    this.guardRange(0, this.length);
   }
 
   /** From now on, losing the contents of this range counts as a change. */
   guardRange(start: number, end: number): void {
     if (!this.resizable) return;
     const { bytes } = this;
-    const floor = Math.max(start, this.#sentinelAt + 1);
+    // A repeated chunk, or the message after a withdrawn one, may have written over the sentinel.
+    const overwritten = this.#sentinelAt >= start && this.#sentinelAt < end;
+    if (overwritten) this.#sentinelAt = -1;
+    const floor = overwritten ? 0 : Math.max(start, this.#sentinelAt + 1);
     let at = end;
     while (at - floor >= ZEROS.length && ZEROS.equals(bytes.subarray(at - ZEROS.length, at)))
       at -= ZEROS.length;
@@ -64,8 +97,8 @@ export class WatchedBytes {
 export function bufferChanged(name: string, message: { size: number; tag?: number }): RdmaError {
   return new RdmaError(
     'ERR_RDMA_BUFFER_CHANGED',
-    `"${name}" was detached or resized while an operation on ${message.size} bytes had it. ` +
-      'Leave a buffer alone until its operation settles.',
+    `"${name}" was changed, detached or resized while an operation on ${message.size} bytes had it. ` +
+      'Await a call before you use its buffer again.',
     { size: message.size, tag: message.tag },
   );
 }

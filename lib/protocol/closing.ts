@@ -1,14 +1,16 @@
 import { RdmaError, protocolError } from '../api/errors.js';
 import { Deferred } from '../common/deferred.js';
-import { Channel, FrameType } from '../wire/frames.js';
+import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
 import { ANY_TAG } from './matching/matcher.js';
-import type { RequestParts } from './rpc/requests.js';
+import type { RequestParts, Requests } from './rpc/requests.js';
 import type { RequestService } from './rpc/service.js';
 import type { ClosingFacts } from './session-state.js';
 
 /** This end's way to a close, in order. docs/internals/protocol.md has the diagram. */
 export type ClosingState =
   | 'open'
+  /** This end starts no more handlers. Those that are running can still use the connection. */
+  | 'draining'
   /** One end has called `close`. No send is accepted, and the earlier ones are settling. */
   | 'settling'
   /** This end has sent `end`, and waits for the peer's. */
@@ -19,7 +21,8 @@ export type ClosingState =
   | 'closed';
 
 interface Parts extends RequestParts {
-  readonly services: Readonly<Record<number, RequestService>>;
+  readonly services: Record<RequestChannel, RequestService>;
+  readonly requests: Requests;
   detach(): void;
 }
 
@@ -57,8 +60,18 @@ export class Closing implements ClosingFacts {
     return this.#closed.promise;
   }
 
+  /** The first half of a drain, which a context does for all its connections before it closes any. */
+  finishHandlers(): Promise<void> {
+    if (this.state === 'open') this.state = 'draining';
+    return this.#session.services[Channel.requests].drain();
+  }
+
   /** Rejects if a message whose send had resolved may be lost. */
-  async close(): Promise<void> {
+  async close(drain: boolean): Promise<void> {
+    if (drain && !this.requested) {
+      await this.finishHandlers();
+      await this.#session.requests.recall(this.#error('is closing'));
+    }
     if (!this.requested) {
       const { packets } = this.#session;
       const error = this.#error('was closed');
@@ -149,7 +162,7 @@ export class Closing implements ClosingFacts {
 
   goodbyeArrived(taken: number | undefined): void {
     this.takenArrived(taken);
-    if (this.state === 'open' || this.state === 'settling')
+    if (this.state === 'open' || this.state === 'draining' || this.state === 'settling')
       throw protocolError('it said goodbye out of turn');
     this.#peerLeft = true;
     this.#session.advance();
@@ -186,7 +199,7 @@ export class Closing implements ClosingFacts {
 
   #refuseSends(reason: RdmaError): void {
     this.refusal ??= reason;
-    if (this.state === 'open') this.state = 'settling';
+    if (this.state === 'open' || this.state === 'draining') this.state = 'settling';
   }
 
   #refuseReceives(reason: RdmaError): void {

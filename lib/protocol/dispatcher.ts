@@ -90,6 +90,7 @@ export class Dispatcher implements LinkListener, FrameListener {
   ): void {
     this.#session.closing.checkNotEnded();
     this.#session.receiver.eagerArrived(channel, tag, id, size, span, start, inPacket);
+    this.#wakeService(channel);
   }
 
   frameArrived(frame: ProtocolFrame): void {
@@ -99,6 +100,7 @@ export class Dispatcher implements LinkListener, FrameListener {
       case FrameType.announce:
         closing.checkNotEnded();
         receiver.announced(frame);
+        this.#wakeService(frame.channel);
         break;
       case FrameType.grant:
         if (frame.epoch === link?.epoch) sender.chunks.granted(sender.undecided(frame.number), frame);
@@ -114,6 +116,7 @@ export class Dispatcher implements LinkListener, FrameListener {
         break;
       case FrameType.withdraw:
         receiver.withdrawn(frame.number);
+        this.#wakeService(Channel.requests);
         break;
       case FrameType.window:
         sender.windowReturned(frame);
@@ -122,6 +125,9 @@ export class Dispatcher implements LinkListener, FrameListener {
         if (frame.channel === Channel.messages || frame.channel === Channel.replies)
           throw protocolError('it cancelled what is no request');
         this.#session.services[frame.channel].cancelled(frame.id);
+        break;
+      case FrameType.recall:
+        this.#session.services[Channel.requests].recalled();
         break;
       case FrameType.ping:
         packets.acknowledgeSoon();
@@ -132,6 +138,11 @@ export class Dispatcher implements LinkListener, FrameListener {
       case FrameType.end:
         closing.endArrived();
     }
+  }
+
+  #wakeService(channel: Channel): void {
+    if (channel === Channel.requests || channel === Channel.exposures)
+      this.#session.services[channel].wake(true);
   }
 
   #packetDamaged(): void {

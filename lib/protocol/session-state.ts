@@ -1,9 +1,10 @@
 import type { Clock } from '../common/clock.js';
-import type { Counters } from '../common/counters.js';
+import type { Counters, Traffic } from '../common/counters.js';
 import type { Platform } from '../common/platform.js';
 import type { Terms } from '../wire/terms.js';
 import type { RdmaError } from '../api/errors.js';
 import type { ChunkHasher } from './rendezvous/hasher.js';
+import type { EarlyIntake } from './matching/early-intake.js';
 import type { Link } from './link.js';
 import type { PacketStream } from './packets/packet-stream.js';
 
@@ -13,6 +14,9 @@ export interface SessionServices {
   readonly counters: Counters;
   readonly clock: Clock;
   readonly hasher: ChunkHasher;
+  readonly intake: EarlyIntake;
+  /** Tells the application why a call does not move. */
+  readonly warn: (text: string) => void;
 }
 
 /** Whoever supplies the links. */
@@ -44,7 +48,9 @@ export interface SessionState extends SessionServices {
   readonly host: SessionHost;
   readonly terms: Terms;
   readonly packets: PacketStream;
+  readonly traffic: Traffic;
   readonly closing: ClosingFacts;
+  readonly over: boolean;
   readonly link: Link | undefined;
   /** No new work starts while this is set. */
   readonly paused: boolean;

@@ -1,5 +1,5 @@
 import type { Clock } from '../common/clock.js';
-import type { Counters } from '../common/counters.js';
+import { Traffic, type Counters } from '../common/counters.js';
 import type { Platform } from '../common/platform.js';
 import { RdmaError, messageOf } from '../api/errors.js';
 import type { Message } from '../api/types.js';
@@ -9,15 +9,18 @@ import { ByteList } from './rendezvous/byte-list.js';
 import type { ChunkHasher } from './rendezvous/hasher.js';
 import { Closing } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
+import { CHECKING, checkInvariants } from './invariants.js';
 import './keep-shapes-alive.js';
 import type { Link } from './link.js';
 import { PacketStream } from './packets/packet-stream.js';
+import type { EarlyIntake } from './matching/early-intake.js';
 import type { Destination } from './matching/receive.js';
 import { Requests } from './rpc/requests.js';
 import { RequestService } from './rpc/service.js';
 import { Receiver } from './matching/receiver.js';
 import { Sender } from './sending/sender.js';
 import type { SessionHost, SessionServices, SessionState } from './session-state.js';
+import { StallWatch } from './stalls.js';
 
 interface Receipt {
   readonly received: number;
@@ -31,6 +34,9 @@ export class Session implements SessionState {
   readonly counters: Counters;
   readonly clock: Clock;
   readonly hasher: ChunkHasher;
+  readonly intake: EarlyIntake;
+  readonly warn: (text: string) => void;
+  readonly traffic: Traffic;
   readonly host: SessionHost;
   readonly packets: PacketStream;
   readonly sender: Sender;
@@ -42,14 +48,19 @@ export class Session implements SessionState {
   readonly dispatcher: Dispatcher;
   link: Link | undefined = undefined;
   paused = false;
+  readonly #stalls: StallWatch = new StallWatch(this);
 
-  constructor(host: SessionHost, terms: Terms, { platform, counters, clock, hasher }: SessionServices) {
+  constructor(host: SessionHost, terms: Terms, services: SessionServices) {
+    const { platform, counters, clock, hasher, intake, warn } = services;
     this.host = host;
     this.terms = terms;
     this.platform = platform;
     this.counters = counters;
     this.clock = clock;
     this.hasher = hasher;
+    this.intake = intake;
+    this.warn = warn;
+    this.traffic = new Traffic(counters.traffic);
     this.packets = new PacketStream(terms, clock, () => this.#vacateSlots());
     this.sender = new Sender(this);
     this.receiver = new Receiver(this);
@@ -59,6 +70,12 @@ export class Session implements SessionState {
       [Channel.exposures]: new RequestService(this, Channel.exposures),
     };
     this.dispatcher = new Dispatcher(this);
+    intake.members.add(this);
+    void this.closed.then(() => {
+      intake.members.delete(this);
+      intake.lookSoon();
+      this.#stalls.stop();
+    });
   }
 
   get closed(): Promise<RdmaError | undefined> {
@@ -115,8 +132,8 @@ export class Session implements SessionState {
     return this.over ? Promise.resolve() : this.#advanced(this.sender.flush(signal));
   }
 
-  close(): Promise<void> {
-    return this.closing.close();
+  close(drain = false): Promise<void> {
+    return this.closing.close(drain);
   }
 
   destroy(): void {
@@ -178,6 +195,8 @@ export class Session implements SessionState {
     this.receiver.pump();
     this.sender.pump();
     this.closing.step();
+    this.#stalls.check();
+    if (CHECKING) checkInvariants(this);
   }
 
   #vacateSlots(): void {

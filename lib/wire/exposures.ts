@@ -79,7 +79,10 @@ export const QUESTIONS = {
 
 /** What an owner replies. A field is left out when there is no such thing. */
 export const ANSWERS = {
-  open: shape({ exposure: optional(shape({ identity, size: position })) }),
+  open: shape({
+    exposure: optional(shape({ identity, size: position })),
+    forbidden: optional(integer(1, 1)),
+  }),
   locate: shape({ epoch: optional(integer(0)), keys: optional(keys), closed: optional(integer(1, 1)) }),
   join: shape({ pair: optional(pairEnd) }),
 };

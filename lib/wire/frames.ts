@@ -17,6 +17,7 @@ export const FrameType = {
   end: 11,
   addressed: 12,
   cancel: 13,
+  recall: 14,
 } as const;
 type Type = typeof FrameType;
 
@@ -31,8 +32,26 @@ export const Channel = {
 export type Channel = (typeof Channel)[keyof typeof Channel];
 export type RequestChannel = typeof Channel.requests | typeof Channel.exposures;
 
-/** A reply's tag. One that has failed carries the reason as text. */
-export const ReplyStatus = { ok: 0, failed: 1, tooLarge: 2 } as const;
+/** A reply's tag. */
+export const ReplyStatus = {
+  ok: 0,
+  /** The bytes are JSON with the error's `message` and `code`. */
+  failed: 1,
+  tooLarge: 2,
+  /** No handler has seen the request, and none will. */
+  unstarted: 3,
+  /** The reply's buffer was changed before it had left. */
+  changed: 4,
+  /** This and any higher tag is `ok`. The rest of it is the digest of the reply as its handler returned it. */
+  digested: 2 ** 31,
+} as const;
+/** The most bytes that a reply which has failed may carry. */
+export const MAX_FAILURE_SIZE = 16 * 1024;
+
+export function isSuccess(status: number): boolean {
+  return status === ReplyStatus.ok || status >= ReplyStatus.digested;
+}
+
 /** Requests are numbered modulo this. */
 export const REQUEST_IDS = 2 ** 30;
 
@@ -99,7 +118,7 @@ export type ProtocolFrame =
   | { type: Type['cancel']; channel: Channel; id: number }
   /** Its sender drops the messages that end after position `taken` in the stream. */
   | { type: Type['closing']; taken: number }
-  | { type: Type['ping' | 'end'] };
+  | { type: Type['ping' | 'end' | 'recall'] };
 
 /** Frames begin at multiples of 8 bytes. */
 export function padded(length: number): number {
@@ -254,6 +273,7 @@ export function readProtocolFrame(span: Span, at: number): ProtocolFrame {
       return { type, taken: span.getUint53(at + 8) };
     case FrameType.ping:
     case FrameType.end:
+    case FrameType.recall:
       return { type };
     default:
       throw protocolError(`it sent a frame of unknown type ${type}`);

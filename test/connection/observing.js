@@ -17,6 +17,8 @@ export function observingCases(pairTest) {
         pending: { sends: 0, receives: 0, requests: 0, reads: 0 },
         unreceived: { messages: 0, bytes: 0 },
         messages: { sent: 1, received: 0 },
+        requests: { sent: 0, served: 0, failed: 0 },
+        reads: { calls: 0, bytes: 0 },
         bytes: { sent: 10, received: 0 },
         reconnects: 0,
       });

@@ -13,6 +13,13 @@ async function assertAlive({ near, far }) {
   assert.equal(near.stats().reconnects, 0);
 }
 
+/** Ranges that fill `into` with the exposure's first `size` bytes, again and again. */
+const overAndOver = (into, size) =>
+  Array.from({ length: into.length / size }, (_, at) => ({
+    offset: 0,
+    into: into.subarray(at * size, (at + 1) * size),
+  }));
+
 export function readCases(pairTest) {
   pairTest('reads of any offset and length arrive exact, and touch nothing beside them', async (pair) => {
     const size = 2 * MiB + 777;
@@ -129,8 +136,8 @@ export function readCases(pairTest) {
 
   pairTest('nothing lands in the buffer of an aborted read, which can be refilled at once', async (pair) => {
     const { remote } = await share(pair, pattern(2 * MiB));
-    const into = Buffer.alloc(2 * MiB);
-    const ranges = Array(1000).fill({ offset: 0, into });
+    const into = Buffer.alloc(64 * MiB);
+    const ranges = overAndOver(into, 2 * MiB);
     for (const turns of [0, 1, 5]) {
       const controller = new AbortController();
       const read = remote.read(ranges, { signal: controller.signal });
@@ -186,7 +193,7 @@ export function readCases(pairTest) {
 
   pairTest('reads end with their connection, and exposures with their context', async (pair) => {
     const { exposure, remote } = await share(pair, pattern(MiB));
-    const read = remote.read(Array(200).fill({ offset: 0, into: Buffer.alloc(MiB) }));
+    const read = remote.read(overAndOver(Buffer.alloc(64 * MiB), MiB));
     pair.near.destroy();
     await assert.rejects(read, coded('CLOSED'));
     await assert.rejects(readAll(remote), coded('CLOSED'));

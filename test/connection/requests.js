@@ -177,7 +177,7 @@ export function requestCases(pairTest) {
     const call = near.request([], { into });
     await until(() => into.readBigUInt64LE(0) !== 0n);
     structuredClone(reply.buffer, { transfer: [reply.buffer] });
-    await assert.rejects(call, coded('REMOTE', { message: /detached/ }));
+    await assert.rejects(call, coded('BUFFER_CHANGED'));
   });
 
   pairTest('a serve that has stopped takes no new request', async ({ near, far }) => {

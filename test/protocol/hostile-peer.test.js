@@ -4,6 +4,7 @@ import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
 import { addon } from '../../dist/binding/addon.js';
 import { Counters } from '../../dist/common/counters.js';
+import { EarlyIntake } from '../../dist/protocol/matching/early-intake.js';
 import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
 import { Outbox } from '../../dist/protocol/packets/outbox.js';
 import { Session } from '../../dist/protocol/session.js';
@@ -48,6 +49,8 @@ class HostilePeer {
       counters: new Counters(),
       clock: this.clock,
       hasher: new ChunkHasher(addon, 0),
+      intake: new EarlyIntake(this.clock, 2 ** 30),
+      warn() {},
     };
     const slot = Span.allocate(PACKET_SIZE);
     const send = (length, position) => {

@@ -13,6 +13,10 @@ export class SimulatedClock {
     return () => this.#timers.delete(timer);
   }
 
+  nextTurn(callback) {
+    this.after(0, callback);
+  }
+
   get timers() {
     return this.#timers.size;
   }

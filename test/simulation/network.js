@@ -7,6 +7,7 @@ import { Peer } from '../../dist/control/peer.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
+import { EarlyIntake } from '../../dist/protocol/matching/early-intake.js';
 import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
 import { readSettings } from '../../dist/api/options.js';
 import { addon } from '../../dist/binding/addon.js';
@@ -27,6 +28,7 @@ class End {
   returned = new WeakSet();
   /** What the peer has said on the TCP socket, in order. */
   mail = [];
+  warnings = [];
   links = new Map();
   other;
   /** Whether its event loop is blocked. Its adapter goes on. */
@@ -52,6 +54,8 @@ class End {
       counters: this.counters,
       clock: network.clock,
       hasher: Object.assign(new ChunkHasher(addon, 0), { step: this.random.pick([1, 60_000]) }),
+      intake: new EarlyIntake(network.clock, 2 ** 30),
+      warn: (text) => this.warnings.push(text),
       rdmaTransport: () => ({ ports: () => [], build: (negotiation) => this.#build(negotiation) }),
       liveness: () => liveness,
     };
@@ -120,9 +124,16 @@ class End {
     const { entries, bytes } = this.memory.cache;
     this.memory.close();
     const { used, scope } = this.budget;
-    const { sender, receiver, requests } = this.session;
+    const { sender, receiver, traffic } = this.session;
     assert.deepEqual(
-      [sender.pending, receiver.pending, receiver.replies.size, requests.pending, sender.idle, receiver.idle],
+      [
+        sender.pending,
+        receiver.pending,
+        receiver.replies.size,
+        traffic.requestsPending,
+        sender.idle,
+        receiver.idle,
+      ],
       [0, 0, 0, 0, true, true],
     );
     const held = { entries, bytes, used, ...scope, regions: this.domain.regions.size };

@@ -72,6 +72,7 @@ export class Calls {
     for (const [tag, { state, value, size, into, handled, request }] of this.calls.entries()) {
       assert.notEqual(state, 'pending');
       assert.ok(handled <= 1);
+      assert.ok(handled === 0 || !value.retryable, 'a request that was handled is called retryable');
       if (handled > 0) assertPattern(request, size, tag);
       if (into) assert.ok(Buffer.alloc(LIMIT, 0x77).equals(into), 'a settled request wrote to its buffer');
       if (state === 'rejected')

@@ -8,7 +8,16 @@ import { Calls } from './requests.js';
 const ANY_TAG = -1;
 
 class Story {
-  faults = { aborts: 0, breaks: 0, damaged: 0, staled: 0, destroys: 0, suspensions: 0, rebuilds: 0 };
+  faults = {
+    aborts: 0,
+    breaks: 0,
+    damaged: 0,
+    staled: 0,
+    destroys: 0,
+    suspensions: 0,
+    rebuilds: 0,
+    drains: 0,
+  };
 
   constructor(seed) {
     const network = (this.network = new Network(seed));
@@ -17,10 +26,13 @@ class Story {
       end,
       sends: [],
       receives: [],
+      /** The ids of the messages, in the order in which their receives resolved. */
+      resolved: [],
       waits: [],
       controllers: [],
       buffers: [],
       taken: new Set(),
+      ahead: new Set(),
       calls: new Calls(end, end.other),
     }));
     for (const side of this.sides) this.watchArrivals(side);
@@ -72,15 +84,25 @@ class Story {
   }
 
   close(side) {
-    side.closed ??= track(side.end.session.close());
+    if (side.closed !== undefined) return;
+    const drain = this.random.chance(0.4);
+    this.faults.drains += Number(drain);
+    side.closed = track(side.end.session.close(drain));
   }
 
-  /** Notes the small messages that reach an end while it still takes them. The size tells which each is. */
-  watchArrivals({ end: { session }, taken }) {
+  /** Notes the small messages that reach an end while it still takes them, and the large ones that it takes in ahead. The size tells which each is. */
+  watchArrivals({ end: { session }, taken, ahead }) {
     const { eagerArrived } = session.dispatcher;
     session.dispatcher.eagerArrived = function (channel, tag, id, size, ...rest) {
       if (!session.closing.requested && channel === 0) taken.add(size % 64);
       eagerArrived.call(this, channel, tag, id, size, ...rest);
+    };
+    const { takeAhead } = session.receiver;
+    session.receiver.takeAhead = function (...limits) {
+      const room = takeAhead.apply(this, limits);
+      for (let message = this.messages.arrivals.first; message; message = message.next)
+        if (message.ahead) ahead.add(message.size % 64);
+      return room;
     };
   }
 
@@ -141,6 +163,7 @@ class Story {
     );
     const tracked = track(received, ({ state, value }) => {
       if (state === 'resolved') tracked.data = Buffer.from(value.data ?? into.subarray(0, value.size));
+      if (state === 'resolved') side.resolved.push(tracked.data.length % 64);
       if (into) side.end.returned.add(into.fill(0x77).buffer);
     });
     side.receives.push(Object.assign(tracked, { tag, into }));
@@ -165,7 +188,9 @@ class Story {
         );
     }
     for (const side of this.sides) this.close(side);
-    await this.network.settle();
+    // A drain waits for the handlers.
+    do await this.network.settle();
+    while (this.sides.some(({ calls }) => calls.answerOne()));
   }
 
   async check() {
@@ -188,7 +213,7 @@ class Story {
     this.checkDirection(...this.sides.toReversed());
   }
 
-  checkDirection({ sends, waits, closed }, { receives, taken }) {
+  checkDirection({ sends, waits, closed }, { receives, taken, ahead, resolved }) {
     for (const { state, value, data, tag, into } of receives) {
       if (into)
         assert.ok(Buffer.alloc(into.length, 0x77).equals(into), 'a settled receive wrote to its buffer');
@@ -198,13 +223,24 @@ class Story {
       assert.ok(value.tag === send.tag && (tag === ANY_TAG || tag === send.tag));
       assert.equal(++send.arrivals, 1);
     }
-    const lost = ({ state, id, arrivals }) => state === 'resolved' && arrivals === 0 && !taken.has(id);
+    const lost = ({ state, id, arrivals }) =>
+      state === 'resolved' && arrivals === 0 && !taken.has(id) && !ahead.has(id);
     for (const flush of waits.filter(({ state }) => state === 'resolved'))
       assert.ok(!flush.sends.some(lost), 'a flush resolved for a message that did not arrive');
     if (sends.some(lost)) assert.equal(closed.state, 'rejected', 'a close resolved with a message lost');
     else if (this.clean) assert.equal(closed.state, 'resolved');
-    for (const { state, size, arrivals } of sends) {
-      if (state === 'resolved' && size > this.network.terms.eagerLimit) assert.equal(arrivals, 1);
+    for (const tag of [0, 1]) {
+      const ids = resolved.filter((id) => sends[id].tag === tag);
+      if (this.faults.aborts === 0)
+        assert.deepEqual(
+          ids,
+          ids.toSorted((one, other) => one - other),
+          'a message overtook one with its tag',
+        );
+    }
+    for (const { state, id, size, arrivals } of sends) {
+      if (state === 'resolved' && size > this.network.terms.eagerLimit && !ahead.has(id))
+        assert.equal(arrivals, 1);
       if (state === 'rejected' && this.clean) assert.equal(arrivals, 0);
     }
   }
@@ -227,6 +263,8 @@ export async function runSchedule(seed) {
     clean: Number(story.clean),
     replies: story.sides.flatMap(({ calls }) => calls.calls).filter(({ state }) => state === 'resolved')
       .length,
+    retryable: story.sides.flatMap(({ calls }) => calls.calls).filter(({ value }) => value.retryable).length,
+    takenAhead: story.sides.reduce((sum, { ahead }) => sum + ahead.size, 0),
     relinks: network.ends[0].links.size - 1,
     refusals: total(({ domain }) => domain.refusals),
     repaired: total(({ counters }) => counters.repaired),

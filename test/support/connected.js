@@ -12,7 +12,12 @@ export async function connected(options = {}, farOptions = options) {
   const dispose = () => Promise.all([nearContext, farContext].map((each) => each[Symbol.asyncDispose]()));
   try {
     const server = await farContext.listen({ host, port: 0 });
-    const near = await nearContext.connect({ host, port: server.address().port, timeout: 60_000 });
+    const near = await nearContext.connect({
+      host,
+      port: server.address().port,
+      timeout: 60_000,
+      allowReads: true,
+    });
     return { near, far: await server.accept(), nearContext, farContext, server, dispose };
   } catch (error) {
     await dispose();

@@ -11,6 +11,7 @@ import {
 import { Span } from '../../wire/span.js';
 import { ANY_TAG, KeyedQueue, type IndexNode, type Keyed } from './matcher.js';
 import type { Outbox } from '../packets/outbox.js';
+import type { ByteList } from '../rendezvous/byte-list.js';
 import type { Receive } from './receive.js';
 
 /** A store of up to this size is kept while the queue is empty. */
@@ -41,6 +42,10 @@ export class Arrival implements Keyed<Arrival> {
   start: number;
   /** How many bytes there are its own and its followers'. */
   extent: number;
+  /** The intake's round when a large message was announced. */
+  round = 0;
+  /** The memory that a large message is being taken into, ahead of its receive. Set only while it is queued. */
+  ahead: ByteList | undefined = undefined;
 
   constructor(
     channel: Channel,
@@ -82,6 +87,8 @@ export class Inbox {
   /** The number and the size of the queued messages, large ones included. */
   count = 0;
   bytes = 0;
+  /** The size of those that have been taken in ahead of their receives. */
+  bytesAhead = 0;
   /** What all messages so far have cost of the window. */
   used = NO_BYTES_YET;
   readonly #channel: Channel;
@@ -134,6 +141,16 @@ export class Inbox {
     this.#freed += MESSAGE_OVERHEAD + payload;
   }
 
+  /** Whether the peer can send nothing more until a message is taken. */
+  get full(): boolean {
+    return this.used - this.#freed >= this.#window;
+  }
+
+  /** Grows whenever a message is taken. */
+  get freed(): number {
+    return this.#freed;
+  }
+
   /** Whether there is room to return, and the peer has used enough to be told. */
   get windowDue(): boolean {
     return this.#freed > this.#returned && this.used - this.#returned >= this.#returnStep;
@@ -171,6 +188,7 @@ export class Inbox {
     this.count--;
     this.bytes -= message.size;
     this.refund(payload);
+    if (message.ahead !== undefined) this.forgetAhead(message);
     if (extent > payload) {
       message.start += step;
       message.extent -= step;
@@ -182,6 +200,11 @@ export class Inbox {
     const capacity = this.#store?.length ?? 0;
     if (capacity > KEPT_STORE && (this.#stored + this.arrivals.size * 8) * 8 < capacity)
       this.#replaceStore(0);
+  }
+
+  forgetAhead(message: Arrival): void {
+    this.bytesAhead -= message.size;
+    message.ahead = undefined;
   }
 
   /** Copies the queued messages out of their slots, which are about to be reused. */

@@ -1,4 +1,5 @@
 import { Buffer } from 'node:buffer';
+import type { Claim } from '../../common/claims.js';
 import { bufferChanged, stillHas } from '../../common/watched-bytes.js';
 import { RdmaError } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
@@ -16,14 +17,26 @@ export interface Scattered {
   size: number;
 }
 
+/** What a receive resolves to. */
+export type Received = Message | Scattered;
+
+export function viewsOf(into: Uint8Array | ByteList): readonly Uint8Array[] {
+  return into instanceof ByteList ? into.parts.map(({ bytes }) => bytes) : [into];
+}
+
 /** Buffer's own `subarray` takes any byte view, at a fraction of the cost of `Buffer.from`. */
-export function asBuffer(bytes: Uint8Array, length: number): Buffer {
-  if (bytes.length === length && bytes instanceof Buffer) return bytes;
-  return (Buffer.prototype as Buffer).subarray.call(bytes, 0, length);
+export function asBuffer(bytes: Uint8Array, length: number): Message['data'] {
+  if (bytes.length === length && bytes instanceof Buffer) return bytes as Message['data'];
+  return (Buffer.prototype as Message['data']).subarray.call(bytes, 0, length);
 }
 
 /** Copies a small message to the start of `into`, or else to a new buffer. */
-export function copyOut(span: Span, start: number, size: number, into: Uint8Array | undefined): Buffer {
+export function copyOut(
+  span: Span,
+  start: number,
+  size: number,
+  into: Uint8Array | undefined,
+): Message['data'] {
   // A pooled allocation would let the application detach other messages along with this one.
   const target = into ?? Buffer.allocUnsafeSlow(size);
   span.copyTo(start, target, 0, size);
@@ -49,6 +62,12 @@ export class Receive implements Keyed<Receive> {
   /** Set once the receive is to end without a message. */
   cancellation: { reason: unknown } | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;
+  claim: Claim | undefined = undefined;
+  /** The tag of the message that it has matched, while it is in the `TagOrder`, or else -1. */
+  matchedTag = -1;
+  /** Its message, while an earlier one with that tag is still on its way. */
+  held: Received | undefined = undefined;
+  settled = false;
   readonly #resolve: (message: never, receive: Receive) => void;
   readonly #reject: (reason: unknown, receive: Receive) => void;
 
@@ -69,11 +88,15 @@ export class Receive implements Keyed<Receive> {
     this.#reject = reject;
   }
 
+  get intact(): boolean {
+    const { into, room } = this;
+    return into instanceof ByteList ? into.intact : into === undefined || stillHas(into, room);
+  }
+
   /** Throws if the receive cannot take a message of this size. */
   checkFit(message: Scattered): void {
     const { into, room } = this;
-    if (into instanceof ByteList ? !into.intact : into !== undefined && !stillHas(into, room))
-      throw bufferChanged('into', message);
+    if (!this.intact) throw bufferChanged('into', message);
     if (message.size > room)
       throw this.#tooLarge(
         message,
@@ -92,14 +115,33 @@ export class Receive implements Keyed<Receive> {
     }
   }
 
-  resolve(message: Message | Scattered): void {
-    this.stopWatching?.();
+  /** The result for a large message that is whole in `target`. One that came ahead of this receive is copied. */
+  resultOf({ tag, size }: Scattered, target: ByteList): Received {
+    const { into } = this;
+    if (into === target) return { tag, size };
+    const { bytes } = target.partAt(0);
+    if (into instanceof ByteList) {
+      into.write(0, bytes);
+      return { tag, size };
+    }
+    if (into !== undefined && into !== bytes) into.set(bytes);
+    return { tag, data: asBuffer(into ?? bytes, size) };
+  }
+
+  resolve(message: Received): void {
+    this.#settle();
     this.#resolve(message as never, this);
   }
 
   reject(reason: unknown): void {
-    this.stopWatching?.();
+    this.#settle();
     this.#reject(this.cancellation === undefined ? reason : this.cancellation.reason, this);
+  }
+
+  #settle(): void {
+    this.settled = true;
+    this.stopWatching?.();
+    this.claim?.release();
   }
 
   #tooLarge({ size, tag }: Scattered, obstacle: string, cause?: unknown): RdmaError {

@@ -7,6 +7,7 @@ import { PacketHeader as Header } from '../../wire/packets.js';
 import type { Span } from '../../wire/span.js';
 import type { Terms } from '../../wire/terms.js';
 import type { PacketLane } from '../link.js';
+import { traceFrames } from './frame-trace.js';
 import { Outbox } from './outbox.js';
 
 /** Sends wait once this much is queued for the link, which also gives the event loop its turn. */
@@ -39,6 +40,7 @@ export class PacketStream {
   readonly #vacateSlots: () => void;
   /** Beyond this, the peer is asking for answers that it does not take. */
   readonly #heldLimit: number;
+  readonly #trace: ReturnType<typeof traceFrames>;
   #reuseDue = false;
   #stopIdleTimer: (() => void) | undefined;
 
@@ -46,6 +48,7 @@ export class PacketStream {
   constructor({ eagerLimit, window }: Terms, clock: Clock, vacateSlots: () => void) {
     this.#clock = clock;
     this.#vacateSlots = vacateSlots;
+    this.#trace = traceFrames(eagerLimit);
     // On each of three channels, a message that costs 128 bytes of the window can earn 64 bytes of answers.
     this.#heldLimit = MAX_HELD + eagerLimit + 1.5 * window + 2 ** 16;
   }
@@ -76,6 +79,7 @@ export class PacketStream {
     this.heard++;
     if (++this.#slotsInUse + this.#slotsToReturn > lane.slots)
       throw protocolError('it sent a packet without a credit');
+    this.#trace?.received.packet(packet, length, this.received);
     reader.read(packet, Header.size, length);
     // Only now, because a frame that ends the connection leaves the messages behind it undelivered.
     this.received += length - Header.size;
@@ -199,6 +203,7 @@ export class PacketStream {
     this.#credits--;
     this.#slotsToReturn = 0;
     this.#acknowledgementWanted = false;
+    this.#trace?.sent.packet(packet, length, position);
     lane.send(length, position);
     if (this.outbox.oversized) this.#stopIdleTimer ??= this.#watchForIdleness();
     return true;

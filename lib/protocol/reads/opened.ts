@@ -1,5 +1,5 @@
 import { abortable } from '../../common/abort.js';
-import { protocolError } from '../../api/errors.js';
+import { RdmaError, protocolError } from '../../api/errors.js';
 import { BLOCK_SIZE } from '../../wire/exposures.js';
 import type { Link } from '../link.js';
 import type { ReadSource } from './batch.js';
@@ -33,7 +33,11 @@ export class OpenedExposure {
 
   /** Resolves once reads need nothing more of the owner, where that can be had. */
   static async open(reader: Reader, name: string, signal?: AbortSignal): Promise<OpenedExposure> {
-    const { exposure } = await reader.ask('open', { name }, signal);
+    const { exposure, forbidden } = await reader.ask('open', { name }, signal);
+    if (forbidden !== undefined) {
+      const text = `The peer dialled this end, so "${name}" is closed to it. The peer must connect() with allowReads: true.`;
+      throw new RdmaError('ERR_RDMA_NOT_EXPOSED', text);
+    }
     if (exposure === undefined) throw notExposed(name);
     const opened = new OpenedExposure(reader, name, exposure);
     await opened.#prepare(signal);
@@ -57,6 +61,7 @@ export class OpenedExposure {
     this.#reader.pending++;
     try {
       this.#checkOpen();
+      const size = pieces.reduce((total, { length }) => total + length, 0);
       let missing = [...pieces];
       for (let pass = 1; pass <= PASSES && missing.length > 0; pass++) {
         if (!this.oneSided) await this.#prepare(signal);
@@ -72,6 +77,7 @@ export class OpenedExposure {
       }
       if (missing.length > 0) await this.#fetch(missing, signal);
       for (const piece of pieces) piece.checkTarget();
+      this.#reader.session.traffic.read(size);
     } finally {
       this.#reader.pending--;
     }

@@ -15,7 +15,7 @@ import {
   type Question,
 } from '../../wire/exposures.js';
 import { Channel } from '../../wire/frames.js';
-import type { Serving } from '../rpc/service.js';
+import type { Serving } from '../rpc/job.js';
 import type { Session } from '../session.js';
 import type { ExposedBytes } from './exposed-bytes.js';
 
@@ -38,7 +38,7 @@ class Owner implements Serving {
     this.#catalog = catalog;
   }
 
-  async handle({ tag, data }: Message): Promise<Uint8Array> {
+  readonly handle = async ({ tag, data }: Message): Promise<Uint8Array> => {
     switch (tag) {
       case ExposureMethod.open:
         return encodeFields(this.#open(decodeFields(QUESTIONS.open, data, 'open')));
@@ -51,7 +51,7 @@ class Owner implements Serving {
       default:
         throw protocolError(`it asked about exposed memory with the unknown method ${tag}`);
     }
-  }
+  };
 
   toViews(reply: unknown): readonly Uint8Array[] {
     return [reply as Uint8Array];
@@ -109,8 +109,17 @@ class Owner implements Serving {
   }
 }
 
-/** Lets the session's peer open and read what is in the catalog, for as long as the session lasts. */
-export function serveExposures(session: Session, catalog: Catalog): void {
+/** For a peer that may read nothing. It gets no keys, and no queue pair that any would work on. */
+const FORBIDDING: Serving = {
+  concurrency: 1,
+  limit: MAX_QUESTION_SIZE,
+  handle: () => undefined,
+  toViews: () => [encodeFields({ forbidden: 1 } satisfies Answer<'open'>)],
+};
+
+/** Lets the session's peer open and read what is in the catalog, if there is one, for as long as the session lasts. */
+export function serveExposures(session: Session, catalog: Catalog | undefined): void {
+  const serving = catalog === undefined ? FORBIDDING : new Owner(session, catalog);
   // The connection's own `closed` tells of a failure.
-  session.services[Channel.exposures].serve(new Owner(session, catalog)).catch(() => undefined);
+  session.services[Channel.exposures].serve(serving).catch(() => undefined);
 }

@@ -32,9 +32,9 @@ export class ByteList {
     return areIntact(this.parts);
   }
 
-  /** From now on, losing any of the contents counts as a change. */
+  /** From now on, losing the contents or filling any part anew counts as a change. */
   guardAll(): this {
-    for (const part of this.parts) part.guardRange(0, part.length);
+    for (const part of this.parts) part.guardContents();
     return this;
   }
 

@@ -31,7 +31,8 @@ export class Transfer {
   previous: Transfer | undefined = undefined;
   next: Transfer | undefined = undefined;
   readonly message: Arrival;
-  readonly receive: Receive;
+  /** A stand-in at first, if the message is being taken in ahead of its receive. */
+  receive: Receive;
   readonly target: ByteList;
   /** Ranges still to be granted. The last goes first. */
   readonly missing: Range[];

@@ -24,6 +24,10 @@ export class Send {
   marker = false;
   /** The message's number among the large ones, once it is announced. */
   number = -1;
+  /** Where its frame ends in the stream, or 0 while it waits its turn. */
+  frameEnd = 0;
+  /** The intake's round when it was announced. */
+  round = 0;
   /** The bytes that have been handed to a link. */
   readonly posted = new Coverage();
   /** Chunks that the link may still be reading from the application's buffer. */
@@ -34,6 +38,8 @@ export class Send {
   withdrawal: { reason: unknown } | undefined = undefined;
   /** Whether it was the caller's signal that asked. */
   aborted = false;
+  /** Whether its buffer had been filled anew by the time that the peer had it all. */
+  refilled = false;
   /** Held until the link has let go of the buffer. */
   verdict: Verdict | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;

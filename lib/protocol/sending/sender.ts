@@ -48,7 +48,6 @@ class SendQueue {
 export class Sender implements ChunkSenderOwner {
   readonly chunks: ChunkSender;
   readonly flushes: Flushes;
-  readonly sent = { messages: 0, bytes: NO_BYTES_YET };
   /** How many sends of messages are unsettled. */
   pending = 0;
   readonly #session: SessionState;
@@ -88,6 +87,17 @@ export class Sender implements ChunkSenderOwner {
         return grantsOwed === 0 && posted.end === 0 ? 'receive' : 'link';
     }
     return this.#queues[Channel.messages].full ? 'window' : 'link';
+  }
+
+  bytesWaiting(round: number): number {
+    if (this.#announced.size === 0) return 0;
+    let bytes = 0;
+    for (const send of this.#announced.values()) {
+      const asked = send.grantsOwed > 0 || send.posted.end > 0;
+      if (send.group !== undefined && send.source !== undefined && !asked && send.round < round)
+        bytes += send.size;
+    }
+    return bytes;
   }
 
   /** The common case, which allocates nothing: a small message with nothing in its way. */
@@ -167,6 +177,8 @@ export class Sender implements ChunkSenderOwner {
       throw new RdmaError('ERR_RDMA_PEER_LOST', text, send);
     }
     send.verdict = verdict;
+    // Now, because an answer that follows may be received into the same buffer.
+    send.refilled = send.group !== undefined && send.source?.parts.some((part) => part.refilled) === true;
     this.review(send);
   }
 
@@ -227,9 +239,9 @@ export class Sender implements ChunkSenderOwner {
     } else {
       if (send.channel === Channel.messages) {
         this.#session.counters.rendezvous++;
-        this.#count(send.size);
+        this.#session.traffic.messageSent(send.size);
       }
-      this.#settle(send, 'done');
+      this.#settle(send, send.refilled && !send.aborted ? bufferChanged('data', send) : 'done');
     }
   }
 
@@ -276,15 +288,7 @@ export class Sender implements ChunkSenderOwner {
     if (!marker) this.flushes.dataEnd = packets.outbox.written;
     counters.eager++;
     counters.bytesCopied += size;
-    this.#count(size);
-  }
-
-  #count(size: number): void {
-    const { counters } = this.#session;
-    counters.messagesSent++;
-    counters.bytesSent += size;
-    this.sent.messages++;
-    this.sent.bytes += size;
+    this.#session.traffic.messageSent(size);
   }
 
   #copy(send: Send): void {
@@ -296,6 +300,7 @@ export class Sender implements ChunkSenderOwner {
     const { outbox } = this.#session.packets;
     const at = outbox.writeEager(channel, tag, id, size);
     for (const part of source.parts) outbox.writePayload(part.range(0, part.length), at + part.start);
+    send.frameEnd = outbox.written;
     this.#wroteEager(channel, size, send.marker);
     this.#settle(send, 'done');
   }
@@ -305,7 +310,11 @@ export class Sender implements ChunkSenderOwner {
     const number = (send.number = this.#nextNumber++);
     this.#announced.set(number, send);
     this.#queues[channel].used += MESSAGE_OVERHEAD;
-    this.#session.packets.outbox.writeFrame({ type: FrameType.announce, channel, number, tag, size, id });
+    const { packets, intake } = this.#session;
+    packets.outbox.writeFrame({ type: FrameType.announce, channel, number, tag, size, id });
+    send.frameEnd = packets.outbox.written;
+    send.round = intake.round;
+    if (channel === Channel.messages) intake.sendAnnounced();
   }
 
   #rejectWaiting(errorFor: (send: Send) => RdmaError): void {

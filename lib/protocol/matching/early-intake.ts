@@ -1,0 +1,88 @@
+import type { Clock } from '../../common/clock.js';
+
+/** For how many milliseconds a large send waits before anything is taken in. Most find their receive sooner. */
+const MOMENT = 1;
+/** A connection that is receiving will get to its other messages, and need not copy them. It has this many moments. */
+const PATIENCE = 1000;
+
+/** One connection, as the intake sees it. */
+export interface IntakeMember {
+  readonly sender: {
+    /** The size of the large sends that the peer has not asked for, and that were announced before this round. */
+    bytesWaiting(round: number): number;
+  };
+  readonly receiver: {
+    readonly messages: { readonly bytesAhead: number };
+    /** The large messages that are only announced, the oldest first. */
+    readonly announcements: readonly { readonly round: number }[];
+    /** The last round in which the application was receiving a large message. */
+    readonly activeRound: number;
+    /** Starts on those of at most `largest` that fit into `room`, and returns the room that is left. */
+    takeAhead(room: number, largest: number): number;
+  };
+}
+
+/**
+ * Lets ranks that all send before they receive finish. While a context's own large sends wait, it takes in announced
+ * messages ahead of their receives. It holds no more than those sends do, so no peer decides how much that is.
+ */
+export class EarlyIntake {
+  readonly members = new Set<IntakeMember>();
+  /** Counts the timers that have been set, which tells a send's age without a look at the clock. */
+  round = 0;
+  readonly #clock: Clock;
+  readonly #maxMessageSize: number;
+  // Each is set by any event that may make it true, and put right at the next look.
+  #maySend = false;
+  #mayTake = false;
+  #due = false;
+
+  constructor(clock: Clock, maxMessageSize: number) {
+    this.#clock = clock;
+    this.#maxMessageSize = maxMessageSize;
+  }
+
+  get sending(): boolean {
+    return [...this.members].some(({ sender }) => sender.bytesWaiting(Infinity) > 0);
+  }
+
+  sendAnnounced(): void {
+    this.#maySend = true;
+    this.lookSoon();
+  }
+
+  messageAnnounced(): void {
+    this.#mayTake = true;
+    this.lookSoon();
+  }
+
+  lookSoon(): void {
+    if (this.#due || !this.#maySend || !this.#mayTake) return;
+    this.#due = true;
+    this.round++;
+    this.#clock.after(MOMENT, () => this.#look());
+  }
+
+  #look(): void {
+    let [waiting, waited, held] = [0, 0, 0];
+    for (const { sender, receiver } of this.members) {
+      waiting += sender.bytesWaiting(Infinity);
+      waited += sender.bytesWaiting(this.round);
+      held += receiver.messages.bytesAhead;
+    }
+    let room = waited - held;
+    let deferred = waiting > waited;
+    this.#mayTake = false;
+    for (const { receiver } of this.members) {
+      const [oldest] = receiver.announcements;
+      if (oldest === undefined) continue;
+      this.#mayTake = true;
+      if (room <= 0) continue;
+      if (receiver.activeRound >= this.round && this.round - oldest.round < PATIENCE) deferred = true;
+      else room = receiver.takeAhead(room, this.#maxMessageSize);
+    }
+    this.#due = false;
+    this.#maySend = waiting > 0;
+    if (deferred) this.lookSoon();
+  }
+}

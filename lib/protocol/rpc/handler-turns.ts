@@ -1,0 +1,69 @@
+import { afterMicrotasks, type Clock } from '../../common/clock.js';
+import { Ring } from '../../common/ring.js';
+
+/** After handlers have had this many milliseconds, input is read, which may say that callers have given up. */
+const SLICE = 2;
+
+/** Something that has a request ready. */
+export interface TurnTaker {
+  /** Starts one handler. If that has not returned yet, the result resolves once its reply has been taken. */
+  takeTurn(): Promise<void> | undefined;
+}
+
+const shared = new WeakMap<Clock, HandlerTurns>();
+
+/**
+ * Starts the handlers of all connections, one at a time. An async handler's reply is seen only some microtasks after its
+ * `return`. The next handler waits for that, or it could fill a reply buffer that they share.
+ */
+export class HandlerTurns {
+  readonly #clock: Clock;
+  readonly #waiting = new Ring<TurnTaker>();
+  #running = false;
+  #sliceEnd = 0;
+  #resume: (() => void) | undefined;
+  #watchingMicrotasks = false;
+
+  private constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  static of(clock: Clock): HandlerTurns {
+    if (!shared.has(clock)) shared.set(clock, new HandlerTurns(clock));
+    return shared.get(clock) as HandlerTurns;
+  }
+
+  /** `afterInput` says that the event loop has just read the request. */
+  add(taker: TurnTaker, afterInput: boolean): void {
+    this.#waiting.push(taker);
+    if (this.#running) return;
+    this.#running = true;
+    if (afterInput) this.#sliceEnd = this.#clock.now() + SLICE;
+    void this.#run();
+  }
+
+  async #run(): Promise<void> {
+    // A handler may do anything, so it runs outside the protocol's own step.
+    await Promise.resolve();
+    for (let taker; (taker = this.#waiting.shift()) !== undefined;) {
+      if (this.#clock.now() > this.#sliceEnd) {
+        await new Promise<void>((resolve) => this.#clock.nextTurn(resolve));
+        this.#sliceEnd = this.#clock.now() + SLICE;
+      }
+      const answered = taker.takeTurn();
+      if (answered !== undefined) await this.#answeredOrAsleep(answered);
+    }
+    this.#running = false;
+  }
+
+  #answeredOrAsleep(answered: Promise<void>): Promise<void> {
+    if (!this.#watchingMicrotasks) afterMicrotasks(this.#microtasksEnded);
+    this.#watchingMicrotasks = true;
+    return new Promise((resolve) => void answered.then((this.#resume = resolve)));
+  }
+
+  readonly #microtasksEnded = (): void => {
+    this.#watchingMicrotasks = false;
+    this.#resume?.();
+  };
+}
