@@ -11,7 +11,7 @@ export default defineConfig(
     languageOptions: { globals: { ...globals.nodeBuiltin, gc: 'readonly' } },
   },
   {
-    files: ['lib/**/*.ts'],
+    files: ['lib/**/*.{ts,cts}'],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {
@@ -20,6 +20,7 @@ export default defineConfig(
       '@typescript-eslint/prefer-promise-reject-errors': 'off',
       // A method that returns a promise is async so that it rejects and never throws.
       '@typescript-eslint/require-await': 'off',
+      '@typescript-eslint/no-require-imports': ['error', { allowAsImport: true }],
     },
   },
 );

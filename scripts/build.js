@@ -1,6 +1,8 @@
 // Compiles lib/ into dist/, and adds what `require` needs and the command. With --clean, it starts from nothing.
 import fs from 'node:fs';
 import { dirname, join, relative } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
+import { Script } from 'node:vm';
 import { buildSync } from 'esbuild';
 import { command, root, run } from './shell.js';
 
@@ -43,17 +45,32 @@ function writeShims() {
   }
 }
 
-/** Loading the modules one by one would take longer than a small copy does. CommonJS starts faster still. */
+/** Loading the modules one by one would take longer than a small copy does. lib/cli/pindown.cts runs this. */
 function bundleCommandLine() {
+  // As deep in the package as the modules that look for its folder.
+  const filename = join(dist, 'cli/bundle.js');
   buildSync({
     absWorkingDir: root,
     entryPoints: ['lib/cli/main.ts'],
-    // As deep in the package as the modules that look for its folder.
-    outfile: 'dist/cli/pindown.cjs',
+    outfile: filename,
     ...{ bundle: true, platform: 'node', format: 'cjs', target: 'node20' },
+    supported: { 'dynamic-import': false },
+    minifyWhitespace: true,
     define: { 'import.meta.url': 'bundleUrl' },
-    banner: { js: "'use strict';\nconst bundleUrl = require('node:url').pathToFileURL(__filename).href;" },
+    banner: {
+      js: "(function (require, filename) {\n'use strict';\nconst bundleUrl = require('node:url').pathToFileURL(filename).href;",
+    },
+    footer: { js: '})' },
   });
+  // V8 would otherwise compile only the functions that have run. It takes the result only under its usual flags.
+  setFlagsFromString('--no-lazy');
+  const script = new Script(fs.readFileSync(filename, 'utf8'), { filename });
+  setFlagsFromString('--lazy');
+  // V8 notices a change of the source only if its length changes.
+  for (const name of fs.readdirSync(dirname(filename)))
+    if (name.endsWith('.cache')) fs.rmSync(join(dirname(filename), name));
+  write(join(dist, `cli/bundle-${process.version}-${process.arch}.cache`), script.createCachedData());
+  fs.chmodSync(join(dist, 'cli/pindown.cjs'), 0o755);
 }
 
 await command(() => {

@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { type Command, UsageError, parseCommandLine, rawArguments } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { helpFor, overview, version } from './help.js';
