@@ -18,7 +18,7 @@ function* numbersIn(ranges: string): Generator<string> {
   }
 }
 
-function* namesOf(item: string): Generator<string> {
+function* namesOf(item: string): Generator<string, void> {
   const [, before, ranges, after] = /^([^[]*)\[([^\]]*)\]([^]*)$/.exec(item) ?? [];
   if (ranges === undefined || after === undefined) return yield item;
   for (const number of numbersIn(ranges))

@@ -2,7 +2,9 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { assertStatus, run } from '../support/cli.js';
 
-const preloading = (code) => ({ env: { NODE_OPTIONS: `--import="data:text/javascript,${encodeURIComponent(code)}"` } });
+const preloading = (code) => ({
+  env: { NODE_OPTIONS: `--import="data:text/javascript,${encodeURIComponent(code)}"` },
+});
 
 test('the command starts from the code that the build compiled', async (t) => {
   const spy = `import { Script } from 'node:vm';
@@ -17,7 +19,11 @@ test('the command starts from the code that the build compiled', async (t) => {
 });
 
 test('the command also starts on a Node for which nothing was compiled', async (t) => {
-  const outcome = await run(t, ['--version'], preloading("Object.defineProperty(process, 'arch', { value: 'mips' })"));
+  const outcome = await run(
+    t,
+    ['--version'],
+    preloading("Object.defineProperty(process, 'arch', { value: 'mips' })"),
+  );
   assertStatus(outcome, 0);
   assert.match(outcome.stdout, /^\d+\.\d+\.\d+/);
 });

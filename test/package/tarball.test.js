@@ -20,6 +20,7 @@ test('the tarball holds only what is needed', () => {
     /^native\/[\w/-]+\.(cc|cpp|h)$/,
     /^dist\/[\w/-]+\.(c?js|d\.ts)$/,
     /^dist\/cjs\/package\.json$/,
+    /^dist\/cli\/bundle-[\w.-]+\.cache$/,
   ];
   assert.deepEqual(
     paths.filter((path) => !needed.some((shape) => shape.test(path))),

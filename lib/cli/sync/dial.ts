@@ -54,7 +54,7 @@ function addressesOf({ host, listening: { addresses, network } }: Contact, optio
 }
 
 /** Connects to a far end. */
-export async function dial(
+export async function dialFarEnd(
   context: Context,
   contact: Contact,
   options: Options,

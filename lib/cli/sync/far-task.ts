@@ -7,7 +7,7 @@ import { isOwnAddress, listenAddress, reachableAddresses } from '../address.js';
 import type { Options } from '../command-line.js';
 import { withCopyingContext } from '../endpoint.js';
 import { type Contact, checkContact, networkIdentity, readLine } from './bootstrap.js';
-import { dial } from './dial.js';
+import { dialFarEnd } from './dial.js';
 import { farEnd } from './job.js';
 
 /** Milliseconds to wait for the near end to connect. It gives up far sooner, unless its host has died. */
@@ -46,7 +46,7 @@ export async function serveRequest(line: string, say: (answer: object) => void, 
       return run(connection, transfer);
     }
     const relay = new Relay(connection, (contact, ending) =>
-      dial(context, checkContact(contact, 'contact'), options, ending),
+      dialFarEnd(context, checkContact(contact, 'contact'), options, ending),
     );
     void (async () => {
       for await (const peer of server) void relay.serve(peer);

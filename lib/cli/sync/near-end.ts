@@ -4,7 +4,7 @@ import { RELEASE, isOlder } from '../../common/release.js';
 import type { Context } from '../../index.js';
 import { type Options, transportOf } from '../command-line.js';
 import { type SyncRequest, networkIdentity, readLine, requestLine } from './bootstrap.js';
-import { WITHOUT_RDMA, dial } from './dial.js';
+import { WITHOUT_RDMA, dialFarEnd } from './dial.js';
 import type { RemoteShell } from './remote-shell.js';
 
 /** What a far end is to do. */
@@ -47,7 +47,7 @@ export async function reachFarEnd(
     throw Object.assign(new Error(`On ${host}: ${error?.message}${remedy}`), { code: error?.code });
   }
   const contact = { host, listening, secret };
-  const connection = await dial(context, contact, options, signal);
+  const connection = await dialFarEnd(context, contact, options, signal);
   // There is nobody to take leave of.
   onAbort(shell.silent, () => connection.destroy());
   return { connection, key, contact, place, signal };

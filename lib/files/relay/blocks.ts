@@ -6,12 +6,12 @@ import { WINDOW } from './messages.js';
 const STUCK_AFTER = 1000;
 
 /** Memory for one piece, which goes back to its pool when its last user lets go. */
-export class Block {
+export class PieceBuffer {
   readonly bytes = readBuffer(PIECE_SIZE);
-  readonly #onFree: (block: Block) => void;
+  readonly #onFree: (block: PieceBuffer) => void;
   #users = 0;
 
-  constructor(onFree: (block: Block) => void) {
+  constructor(onFree: (block: PieceBuffer) => void) {
     this.#onFree = onFree;
   }
 
@@ -26,9 +26,9 @@ export class Block {
 }
 
 /** A few reused blocks, which all the connections of a process share. They are handed out in the order asked. */
-export class BlockPool {
-  readonly #free: Block[] = [];
-  readonly #waiting: ((block: Block) => void)[] = [];
+export class PieceBuffers {
+  readonly #free: PieceBuffer[] = [];
+  readonly #waiting: ((block: PieceBuffer) => void)[] = [];
   #unmade: number;
   #timer: NodeJS.Timeout | undefined;
 
@@ -36,7 +36,7 @@ export class BlockPool {
     this.#unmade = size;
   }
 
-  take(): Promise<Block> {
+  take(): Promise<PieceBuffer> {
     return new Promise((resolve) => {
       this.#waiting.push(resolve);
       this.#handOut();
@@ -50,9 +50,9 @@ export class BlockPool {
     if (this.#waiting.length > 0) this.#timer ??= setTimeout(() => this.#grow(), STUCK_AFTER).unref();
   }
 
-  #make(): Block {
+  #make(): PieceBuffer {
     this.#unmade--;
-    return new Block((block) => {
+    return new PieceBuffer((block) => {
       this.#free.push(block);
       this.#noteProgress();
     });

@@ -1,10 +1,10 @@
 import { protocolError } from '../../api/errors.js';
 import type { Connection } from '../../index.js';
 import { Semaphore } from '../concurrency.js';
-import { BlockPool } from './blocks.js';
+import { PieceBuffers } from './blocks.js';
 import { supply } from './exchange.js';
 import { MAX_HOLDERS, type RelayMessage, WINDOW, hear, tell } from './messages.js';
-import { type Extent, Piece, sumInBackground } from './piece.js';
+import { type FileExtent, RelayedPiece, sumInBackground } from './piece.js';
 
 /** Files, or stretches of one, that the source remembers for hosts that are behind: 64 GiB of large files. */
 const MAX_REMEMBERED = 2 ** 16;
@@ -25,14 +25,14 @@ export interface Shared<Details> {
   sum: string;
   details: Details;
   /** Tells the host where to fetch it. `extents` are read only if no other host can supply it. */
-  announce(extents: readonly Extent[]): Promise<void>;
+  announce(extents: readonly FileExtent[]): Promise<void>;
   /** Call in place of `announce` if the host does not need it. */
   discard(): void;
 }
 
 /** A piece as the source knows it. Its holders are the last hosts that were told of it, latest first. */
 interface Known<Details = unknown> {
-  piece: Piece;
+  piece: RelayedPiece;
   details: Details;
   holders: { feed: Feed; number: number }[];
 }
@@ -49,7 +49,7 @@ export interface Recipient {
 export class Distribution {
   /** Content that has left the source. */
   bytesSent = 0;
-  readonly pool = new BlockPool(2 * WINDOW);
+  readonly pool = new PieceBuffers(2 * WINDOW);
   readonly feeds: Feed[] = [];
   readonly warn: (text: string) => void;
   readonly #known = new Map<string, { reading: Promise<Known>; files: number; visits: number }>();
@@ -88,7 +88,7 @@ export class Distribution {
     try {
       const { length, details } = await content.read(block.bytes);
       const sum = await sumInBackground(block.bytes.subarray(0, length));
-      return { piece: new Piece(length, sum, block), details, holders: [] };
+      return { piece: new RelayedPiece(length, sum, block), details, holders: [] };
     } catch (error) {
       block.release();
       throw error;
@@ -119,9 +119,9 @@ export class Feed {
   readonly #ending = new AbortController();
   readonly #window = new Semaphore(WINDOW, this.#ending.signal);
   /** What has been announced and not yet taken, oldest first. */
-  readonly #announced: { piece: Piece; extents: readonly Extent[] }[] = [];
+  readonly #announced: { piece: RelayedPiece; extents: readonly FileExtent[] }[] = [];
   /** The pieces that were read for this host and may still be in memory. */
-  readonly #ours = new Set<Piece>();
+  readonly #ours = new Set<RelayedPiece>();
   readonly #introduced = new Set<Feed>();
   #taken = 0;
   #standing: 'good' | 'bypassed' | 'corrupt' = 'good';
@@ -152,7 +152,7 @@ export class Feed {
     };
   }
 
-  async #announce(known: Known, extents: readonly Extent[]): Promise<void> {
+  async #announce(known: Known, extents: readonly FileExtent[]): Promise<void> {
     const { piece } = known;
     if (piece.length === 0) return;
     await this.#window.take();
@@ -178,7 +178,7 @@ export class Feed {
     return { block, length: piece.length };
   }
 
-  #letGo(piece: Piece): void {
+  #letGo(piece: RelayedPiece): void {
     if (this.#ours.delete(piece)) piece.evict();
   }
 

@@ -1,6 +1,6 @@
 import type { Connection } from '../../index.js';
 import { Tasks } from '../concurrency.js';
-import type { Block } from './blocks.js';
+import type { PieceBuffer } from './blocks.js';
 import { FIRST_ANSWER_TAG, WINDOW, hear, tell } from './messages.js';
 import { sumInBackground } from './piece.js';
 
@@ -24,7 +24,7 @@ export async function ask(connection: Connection, number: number, into: Buffer):
 /** What a holder has. */
 export interface Stock {
   /** Piece `number`, in a block that is released once it has been sent. */
-  lend(number: number): Promise<{ block: Block; length: number } | undefined>;
+  lend(number: number): Promise<{ block: PieceBuffer; length: number } | undefined>;
 }
 
 /** Answers the peer's asks until the connection ends. */

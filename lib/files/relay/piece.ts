@@ -1,7 +1,7 @@
 import { subtle } from 'node:crypto';
 import { READ_NO_LINK, readExactly } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
-import type { Block, BlockPool } from './blocks.js';
+import type { PieceBuffer, PieceBuffers } from './blocks.js';
 
 /** The same checksum as `sumOf`, from the thread pool, where several pieces are hashed at once. */
 export async function sumInBackground(bytes: Buffer): Promise<string> {
@@ -9,13 +9,13 @@ export async function sumInBackground(bytes: Buffer): Promise<string> {
 }
 
 /** A part of a piece, as it lies on disk. Its file has one of `paths`: a partial file is renamed at some time. */
-export interface Extent {
+export interface FileExtent {
   paths: readonly Buffer[];
   offset: number;
   length: number;
 }
 
-async function readExtent({ paths, offset }: Extent, into: Buffer): Promise<boolean> {
+async function readExtent({ paths, offset }: FileExtent, into: Buffer): Promise<boolean> {
   for (const path of paths) {
     const fd = await system.open(path, READ_NO_LINK).catch(() => undefined);
     if (fd !== undefined) return readExactly(fd, into, offset).finally(() => system.close(fd));
@@ -24,14 +24,14 @@ async function readExtent({ paths, offset }: Extent, into: Buffer): Promise<bool
 }
 
 /** Some of a copy's content: a stretch of a large file, or a bundle of small ones. At first it is in memory. */
-export class Piece {
+export class RelayedPiece {
   readonly length: number;
   /** As the source computed it. */
   readonly sum: string;
-  #block: Block | undefined;
+  #block: PieceBuffer | undefined;
 
   /** It takes over the caller's hold on `block`. */
-  constructor(length: number, sum: string, block: Block) {
+  constructor(length: number, sum: string, block: PieceBuffer) {
     this.length = length;
     this.sum = sum;
     this.#block = block;
@@ -47,7 +47,7 @@ export class Piece {
    * Its bytes, in a block for the caller to release. What is read back from `extents` must have its sum, so
    * nothing but this copy's bytes is ever lent, whatever has happened to the files.
    */
-  async lend(pool: BlockPool, extents: readonly Extent[]): Promise<Block | undefined> {
+  async lend(pool: PieceBuffers, extents: readonly FileExtent[]): Promise<PieceBuffer | undefined> {
     if (this.#block) return this.#block.hold();
     const block = await pool.take();
     if (await this.#readBack(extents, block.bytes).catch(() => false)) return block;
@@ -55,7 +55,7 @@ export class Piece {
     return undefined;
   }
 
-  async #readBack(extents: readonly Extent[], into: Buffer): Promise<boolean> {
+  async #readBack(extents: readonly FileExtent[], into: Buffer): Promise<boolean> {
     let end = 0;
     for (const extent of extents)
       if (!(await readExtent(extent, into.subarray(end, (end += extent.length))))) return false;

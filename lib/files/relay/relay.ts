@@ -1,11 +1,11 @@
 import { protocolError } from '../../api/errors.js';
 import { Deferred } from '../../common/deferred.js';
 import type { Connection } from '../../index.js';
-import { BlockPool } from './blocks.js';
+import { PieceBuffers } from './blocks.js';
 import { ask, showSignsOfLife, supply } from './exchange.js';
-import { Holder } from './holder.js';
+import { Upstream } from './upstream.js';
 import { type RelayMessage, WINDOW, hear, tell } from './messages.js';
-import { type Extent, Piece, sumInBackground } from './piece.js';
+import { type FileExtent, RelayedPiece, sumInBackground } from './piece.js';
 
 /** Pieces that stay in memory after they have been taken. A host that is further behind is served from the disk. */
 const KEPT = WINDOW;
@@ -18,16 +18,16 @@ export type Dial = (contact: unknown, signal: AbortSignal) => Promise<Connection
 /** A piece that the source has announced. It has no `piece` if nobody, the source included, had its bytes. */
 interface Entry {
   length: number;
-  arrival: Promise<{ piece: Piece; bytes: Buffer } | undefined>;
-  extents: Extent[];
+  arrival: Promise<{ piece: RelayedPiece; bytes: Buffer } | undefined>;
+  extents: FileExtent[];
 }
 
 /** One of many receivers. It fetches the pieces that the source announces, and passes them on to other hosts. */
 export class Relay {
   readonly #source: Connection;
   readonly #dial: Dial;
-  readonly #pool = new BlockPool(2 * WINDOW + KEPT);
-  readonly #holders = new Map<number, Holder>();
+  readonly #pool = new PieceBuffers(2 * WINDOW + KEPT);
+  readonly #holders = new Map<number, Upstream>();
   readonly #entries = new Map<number, Entry>();
   readonly #ended: Promise<unknown>;
   #nextPlan = new Deferred<void>();
@@ -66,7 +66,7 @@ export class Relay {
   }
 
   /** Says where the bytes that were last taken are being written. */
-  remember(extents: readonly Extent[]): void {
+  remember(extents: readonly FileExtent[]): void {
     this.#entries.get(this.#current)?.extents.push(...extents);
     this.#extentCount += extents.length;
   }
@@ -121,13 +121,13 @@ export class Relay {
     const onFailure = (reason: string) =>
       tell(this.#source, 'status', { bypassed: { host, reason, isCorrupt: false } });
     this.#holders.get(host)?.close();
-    this.#holders.set(host, new Holder(async (signal) => this.#dial(contact, signal), onFailure));
+    this.#holders.set(host, new Upstream(async (signal) => this.#dial(contact, signal), onFailure));
   }
 
   async #fetch(ourNumber: number, { length, sum, holders }: RelayMessage<'plan'>): Entry['arrival'] {
     const block = await this.#pool.take();
     const bytes = block.bytes.subarray(0, length);
-    const arrived = { piece: new Piece(length, sum, block), bytes };
+    const arrived = { piece: new RelayedPiece(length, sum, block), bytes };
     const isRight = async () => (await sumInBackground(bytes)) === sum;
     for (const { host, number } of holders) {
       const holder = this.#holders.get(host);

@@ -11,7 +11,7 @@ const REST = 4;
 const IDLE = 10;
 
 /** Another host, as seen by one that takes pieces from it. */
-export class Holder {
+export class Upstream {
   readonly #dial: (signal: AbortSignal) => Promise<Connection>;
   readonly #onFailure: (reason: string) => void;
   #current: { connection: Promise<Connection>; ending: AbortController; timer: NodeJS.Timeout } | undefined;
