@@ -14,6 +14,7 @@ export type {
   RdmaStream,
   RemoteBuffer,
   Reply,
+  Secret,
   Server,
   Stats,
 } from './api/types.js';

@@ -2,6 +2,7 @@
 import { parseArgs } from 'node:util';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command } from '../scripts/shell.js';
+import './runner/private-secret.js';
 import { runSuite, usesGuests } from './runner/stages.js';
 import { selectSuites } from './runner/suites.js';
 

@@ -5,6 +5,7 @@ import { join, resolve } from 'node:path';
 import { ensureSetUp } from '../scripts/ensure-set-up.js';
 import { command, root, run, temporaryFolder } from '../scripts/shell.js';
 import { needsGuest, runOnDevice, runOnHost } from './guest/device.js';
+import './runner/private-secret.js';
 import { runStage } from './runner/stages.js';
 
 const copied = [

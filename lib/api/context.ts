@@ -17,10 +17,14 @@ import { Exposures } from './exposures.js';
 import { Adapters } from '../transport/rdma/device/adapters.js';
 import { RdmaTransport } from '../transport/rdma/rdma-transport.js';
 import { systemClock } from '../common/clock.js';
-import { PendingConnection, dial } from '../control/connect.js';
+import { formatAddress } from '../common/address.js';
+import { checkSecret } from '../common/secret.js';
+import { PendingConnection } from '../control/connect.js';
+import { dial } from '../control/dial.js';
+import type { Introduction } from '../control/handshake.js';
 import { Liveness } from '../control/liveness.js';
 import { Peer, type ContextServices } from '../control/peer.js';
-import type { Role } from '../wire/seal.js';
+import { keyOf } from '../control/tls.js';
 import { Suspension } from '../control/suspension.js';
 import type { DeviceMemory } from '../memory/device-memory.js';
 import { EarlyIntake } from '../protocol/matching/early-intake.js';
@@ -33,16 +37,6 @@ import { addon } from '../binding/addon.js';
 
 const CONNECT_TIMEOUT = 10_000;
 const SUSPEND_TIMEOUT = 600_000;
-
-/** The message never shows the value. */
-function checkSecret(secret: unknown): Uint8Array {
-  if (secret === undefined) return new Uint8Array();
-  if (typeof secret !== 'string' && !(secret instanceof Uint8Array))
-    throw new TypeError('"secret" must be a string or a Uint8Array.');
-  if (secret.length === 0)
-    throw new RangeError('"secret" is empty. Leave it out to go without authentication.');
-  return Buffer.from(secret);
-}
 
 function contextClosed(): RdmaError {
   return new RdmaError('ERR_RDMA_CLOSED', 'The context is closed. Create a new one.');
@@ -63,6 +57,8 @@ class OwningContext implements Context {
       await this.#adapters.only()?.exposureDomain()?.memory.keysOf(exposed);
   });
   readonly #warned = new Set<string>();
+  /** Ends the connects that are between two tries. */
+  readonly #dialling = new AbortController();
   #closing: Promise<void> | undefined;
 
   constructor(options: unknown) {
@@ -91,11 +87,14 @@ class OwningContext implements Context {
     const checked = checkOptions(options, ['host', 'port', 'secret']);
     const host = checked.host === undefined ? undefined : checkText(checked.host, 'host');
     const port = checkInteger(checked.port, 'port', 0, 65535);
-    const secret = checkSecret(checked.secret);
+    const key = await keyOf(checkSecret(checked.secret));
     while (this.#suspension.resumed) await this.#suspension.resumed;
     this.#checkUsable();
     const server = new ListeningServer(
-      (socket) => this.#open(socket, 'listener', secret),
+      (socket, obstacle) => {
+        const peer = formatAddress(socket.remoteAddress ?? '', socket.remotePort ?? 0);
+        return this.#open(socket, { role: 'listener', key, peer, obstacle });
+      },
       this.#exposures,
       () => this.#servers.delete(server),
     );
@@ -107,20 +106,33 @@ class OwningContext implements Context {
   }
 
   async connect(options: unknown): Promise<Connection> {
-    const checked = checkOptions(options, ['host', 'port', 'secret', 'timeout', 'allowReads', 'signal']);
+    const checked = checkOptions(options, [
+      'host',
+      'port',
+      'secret',
+      'timeout',
+      'retry',
+      'allowReads',
+      'signal',
+    ]);
     const host = checkText(checked.host, 'host');
     const port = checkInteger(checked.port, 'port', 1, 65535);
-    const secret = checkSecret(checked.secret);
+    const retry = checkBoolean(checked.retry ?? false, 'retry');
     const timeout =
       checked.timeout === undefined
         ? CONNECT_TIMEOUT
         : checkInteger(checked.timeout, 'timeout', 1, MAX_TIMEOUT);
     const allowReads = checkBoolean(checked.allowReads ?? false, 'allowReads');
     const signal = checkSignal(checked.signal);
+    const key = await keyOf(checkSecret(checked.secret));
+    signal?.throwIfAborted();
     while (this.#suspension.resumed) await abortable(this.#suspension.resumed, signal);
     this.#checkUsable();
-    const open = (socket: Socket) => this.#open(socket, 'dialer', secret);
-    const connection = new SessionConnection(await dial({ host, port }, timeout, signal, open));
+    const open = (socket: Socket) =>
+      this.#open(socket, { role: 'dialer', key, peer: formatAddress(host, port) });
+    const connection = new SessionConnection(
+      await dial({ host, port }, { timeout, retry, signal, closing: this.#dialling.signal }, open),
+    );
     return SessionConnection.share(connection, allowReads ? this.#exposures : undefined);
   }
 
@@ -187,6 +199,7 @@ class OwningContext implements Context {
   }
 
   async #closeAll(drain: boolean): Promise<void> {
+    this.#dialling.abort(contextClosed());
     for (const pending of this.#pending) pending.cancel(contextClosed());
     const unfinished = [
       ...Array.from(this.#servers, (server) => server.close()),
@@ -229,8 +242,8 @@ class OwningContext implements Context {
     else addon();
   }
 
-  #open(socket: Socket, role: Role, secret: Uint8Array): PendingConnection {
-    const pending = new PendingConnection(socket, role, this.#settings, secret, (control, agreement) => {
+  #open(socket: Socket, introduction: Introduction): PendingConnection {
+    const pending = new PendingConnection(socket, this.#settings, introduction, (control, agreement) => {
       const peer = new Peer(this.#services, control, agreement);
       this.#peers.add(peer);
       void control.closed.then(() => this.#peers.delete(peer));

@@ -13,7 +13,6 @@ export type RdmaErrorCode =
   | 'ERR_RDMA_PIN_LIMIT'
   | 'ERR_RDMA_UNREGISTERED'
   | 'ERR_RDMA_VERBS'
-  | 'ERR_RDMA_UNSUPPORTED'
   | 'ERR_RDMA_NOT_EXPOSED'
   | 'ERR_RDMA_REMOTE';
 
@@ -32,6 +31,8 @@ export class RdmaError extends Error {
   declare readonly size?: number;
   /** Tag of the message concerned, where there is one. */
   declare readonly tag?: number;
+  /** The other end, where there is one: HOST:PORT, with the host as it was dialled. */
+  declare readonly peer?: string;
   /** True only for a request that certainly reached no handler, and so can be made again. */
   declare readonly retryable?: boolean;
   /** The `code` of the error that the peer's handler threw. */
@@ -55,18 +56,16 @@ export class RdmaError extends Error {
   }
 }
 
+/** Names the peer on an RdmaError that names none yet, for code that knows the peer and did not make the error. */
+export function concerning<Failure>(peer: string, error: Failure): Failure {
+  if (error instanceof RdmaError && error.peer === undefined) Object.assign(error, { peer });
+  return error;
+}
+
 export function protocolError(fault: string): RdmaError {
   return new RdmaError(
     'ERR_RDMA_PROTOCOL',
     `The peer broke the protocol: ${fault}. Check that the other end is pindown and that nothing alters its traffic.`,
-  );
-}
-
-/** For what needs the help of a peer that is too old to give it. */
-export function unsupported(what: string): RdmaError {
-  return new RdmaError(
-    'ERR_RDMA_UNSUPPORTED',
-    `The peer runs a release of pindown that has no ${what}. Upgrade it. Messages still work.`,
   );
 }
 

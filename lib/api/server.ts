@@ -21,9 +21,12 @@ function explain(cause: unknown, remedy: string): string {
   return `${messageOf(cause)}. ${remedy}`;
 }
 
+/** Starts the handshake on a new socket. `obstacle` is asked once the dialer has proved the secret. */
+type Open = (socket: Socket, obstacle: () => string | undefined) => PendingConnection;
+
 /** Listens on TCP, and hands out the connections whose handshakes succeed. */
 export class ListeningServer implements Server {
-  readonly #open: (socket: Socket) => PendingConnection;
+  readonly #open: Open;
   readonly #catalog: Catalog;
   readonly #onClose: () => void;
   readonly #listener = createServer((socket) => this.#greet(socket));
@@ -33,7 +36,7 @@ export class ListeningServer implements Server {
   #end: { error: RdmaError; closed: Promise<unknown> } | undefined;
 
   /** `open` starts the handshake on a new socket. A connection can read what is in `catalog` once it is accepted. */
-  constructor(open: (socket: Socket) => PendingConnection, catalog: Catalog, onClose: () => void) {
+  constructor(open: Open, catalog: Catalog, onClose: () => void) {
     this.#catalog = catalog;
     this.#open = open;
     this.#onClose = onClose;
@@ -91,15 +94,13 @@ export class ListeningServer implements Server {
   }
 
   #greet(socket: Socket): void {
-    const obstacle =
-      this.#queue.makeRoom() ??
-      (this.#admission.makeRoom() ? undefined : 'too many handshakes are under way');
-    if (obstacle !== undefined) {
-      report('refuse', socket, new RdmaError('ERR_RDMA_CONNECT', obstacle));
+    if (!this.#admission.makeRoom()) {
+      report('refuse', socket, new RdmaError('ERR_RDMA_CONNECT', 'too many handshakes are under way'));
       socket.destroy();
       return;
     }
-    this.#admission.add(socket, this.#open(socket), (peer) => {
+    const pending = this.#open(socket, () => this.#queue.makeRoom());
+    this.#admission.add(socket, pending, (peer) => {
       const connection = new SessionConnection(peer);
       if (this.#end === undefined) this.#queue.offer(connection, peer.settings.maxUnreceived);
       else connection.destroy();

@@ -9,6 +9,12 @@ export type Bytes = ArrayBufferView | ArrayBuffer | SharedArrayBuffer;
 type MemoryOf<Into extends Bytes> =
   Into extends ArrayBufferView<infer Memory> ? Memory : Extract<Into, ArrayBufferLike>;
 
+/**
+ * What both ends must have. By default it is PINDOWN_SECRET, or else the file ~/.config/pindown/secret, which the first
+ * use makes. With `false` at both ends, anyone may connect.
+ */
+export type Secret = string | Bytes | false;
+
 /** The options of `createContext`. A misspelt one is a TypeError. */
 export interface ContextOptions {
   /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
@@ -50,19 +56,17 @@ export interface Abortable {
 
 /** Owns servers, connections and pinned memory. `await using` destroys whatever is still open. */
 export interface Context extends AsyncDisposable {
-  /** Listens on a TCP port, as `node:net` does. With a `secret`, only dialers that have it are accepted. */
-  listen(options: {
-    host?: string | undefined;
-    port: number;
-    secret?: string | Uint8Array | undefined;
-  }): Promise<Server>;
-  /** Tries once to reach a listener, for `timeout` milliseconds (10,000). Rejects with ERR_RDMA_CONNECT or ERR_RDMA_AUTH. */
+  /** Listens on a TCP port, as `node:net` does. Only dialers that have the same secret are accepted. */
+  listen(options: { host?: string | undefined; port: number; secret?: Secret | undefined }): Promise<Server>;
+  /** Tries to reach a listener, for `timeout` milliseconds (10,000). Rejects with ERR_RDMA_CONNECT or ERR_RDMA_AUTH. */
   connect(
     options: {
       host: string;
       port: number;
-      secret?: string | Uint8Array | undefined;
+      secret?: Secret | undefined;
       timeout?: number | undefined;
+      /** Dial again until `timeout`, while nobody listens. Default false. */
+      retry?: boolean | undefined;
       /** Lets this server open what the context exposes. */
       allowReads?: boolean | undefined;
     } & Abortable,

@@ -1,5 +1,6 @@
 import { isIPv6 } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
+import { formatAddress } from '../common/address.js';
 import { type Connection, devices } from '../index.js';
 import { DEFAULT_PORT, type Options, UsageError, parsePort, transportOf } from './command-line.js';
 
@@ -16,12 +17,6 @@ export function parseAddress(text: string): { host: string; port: number } {
 /** Where --host and --port say to listen. Throws a UsageError. */
 export function listenAddress({ host, port }: Options): { host: string | undefined; port: number } {
   return { host: host?.replace(/^\[(.*)\]$/, '$1'), port: parsePort(port, 0) };
-}
-
-/** HOST:PORT, as `parseAddress` reads it. */
-export function formatAddress(host: string, port: number): string {
-  const plain = host.replace(/^::ffff:(?=\d+\.)/, '');
-  return `${plain.includes(':') ? `[${plain}]` : plain}:${port}`;
 }
 
 /** The other end's HOST:PORT. */

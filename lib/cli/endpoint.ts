@@ -1,12 +1,13 @@
 import { subscribe } from 'node:diagnostics_channel';
 import { messageOf } from '../api/errors.js';
 import { type Connection, type Context, type ContextOptions, createContext } from '../index.js';
-import { formatAddress, listenAddress, reachableAddresses } from './address.js';
+import { formatAddress } from '../common/address.js';
+import type { Secret } from '../common/secret.js';
+import { listenAddress, reachableAddresses } from './address.js';
 import { type Options, contextOptions } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
 import { quoteForShell } from './terminal/format.js';
 import { note, print, printError } from './terminal/output.js';
-import { withSecretHint } from './secret.js';
 
 /** A copy is bound by its reads and writes, from which spinning or a thread for checksums would take a core. */
 export const FOR_COPYING: ContextOptions = { poll: 'event', checksumThreads: 0 };
@@ -20,19 +21,17 @@ export async function withContext<Result>(
   const context = createContext({ ...contextOptions(options), ...tuning });
   try {
     return await work(context);
-  } catch (error) {
-    throw withSecretHint(error, options);
   } finally {
     await context[Symbol.asyncDispose]();
   }
 }
 
 /** Says on standard error, from now on, whom this process's servers turn away and why. */
-function logRefusals(options: Options): void {
+function logRefusals(): void {
   subscribe('pindown:refuse', (message) => {
     const { remoteAddress, remotePort, error } = message as Refusal;
     const peer = remoteAddress ? formatAddress(remoteAddress, remotePort ?? 0) : 'a peer';
-    printError(`Refused ${peer}. ${messageOf(withSecretHint(error, options))}`);
+    printError(`Refused ${peer}. ${messageOf(error)}`);
   });
 }
 
@@ -49,7 +48,7 @@ interface Refusal {
 }
 
 interface PeerHandler {
-  secret: string | Buffer | undefined;
+  secret: Secret;
   tuning?: ContextOptions;
   /** Further peers wait their turn. */
   peersAtOnce: number;
@@ -64,7 +63,7 @@ interface PeerHandler {
 /** Serves one peer with --once, and otherwise every peer until `signal` aborts. Resolves to the exit status. */
 export async function serve(options: Options, signal: AbortSignal, service: PeerHandler): Promise<number> {
   const listenAt = listenAddress(options);
-  logRefusals(options);
+  logRefusals();
   const run = async (context: Context) => {
     const server = await context.listen({ ...listenAt, secret: service.secret });
     await service.prepare?.();
@@ -72,7 +71,8 @@ export async function serve(options: Options, signal: AbortSignal, service: Peer
     const transport = options.transport === undefined ? '' : `--transport ${options.transport} `;
     const target = transport + quoteForShell(formatAddress(reachableAddresses(address, options)[0], port));
     (options.json ? note : print)(
-      `Listening on ${formatAddress(address, port)}. At the other end, run:\n  ${service.invitation(target)}`,
+      `Listening on ${formatAddress(address, port)}. At the other end, run:\n  ${service.invitation(target)}\n` +
+        `That end must have ${service.secret.source} too.`,
     );
 
     if (options.once) {

@@ -1,11 +1,12 @@
-import { randomBytes } from 'node:crypto';
-import { RdmaError, codeOf, protocolError } from '../api/errors.js';
+import type { Socket } from 'node:net';
+import { RdmaError, codeOf, messageOf, protocolError } from '../api/errors.js';
 import type { Settings } from '../api/options.js';
 import { addon } from '../binding/addon.js';
+import { checkRelease, greeting, parseGreeting } from '../wire/greeting.js';
 import type { ControlMessage } from '../wire/messages.js';
-import { Seal, type Role } from '../wire/seal.js';
-import { FEATURES, VERSIONS, type Terms } from '../wire/terms.js';
-import type { ControlSocket, ControlListener } from './control-socket.js';
+import type { Role, Terms } from '../wire/terms.js';
+import type { ControlSocket } from './control-socket.js';
+import { startTls, type SharedKey } from './tls.js';
 
 export interface Agreement extends Terms {
   readonly role: Role;
@@ -14,106 +15,106 @@ export interface Agreement extends Terms {
   readonly peerTimeout: number;
 }
 
-export interface HandshakeOutcome {
-  agreed(agreement: Agreement): void;
-  failed(cause: unknown): void;
+/** What one end brings to a handshake. */
+export interface Introduction {
+  readonly role: Role;
+  readonly key: SharedKey;
+  /** The other end, as errors name it. */
+  readonly peer: string;
+  /** Why a listener must turn away a dialer that has the secret, if it must. */
+  readonly obstacle?: () => string | undefined;
 }
 
-/** Agrees on the wire version and the limits, and proves to each end that the other has the secret. */
-export class Handshake implements ControlListener {
-  readonly #control: ControlSocket;
-  readonly #role: Role;
-  readonly #settings: Settings;
-  readonly #secret: Uint8Array;
-  readonly #outcome: HandshakeOutcome;
-  readonly #greetings: Record<Role, Buffer[]> = { dialer: [], listener: [] };
-  #expected: ControlMessage['type'] = 'versions';
-  #version = 0;
-  #hello: ControlMessage<'hello'> | undefined;
+const hungUp = (cause?: unknown) =>
+  new RdmaError('ERR_RDMA_CONNECT', 'the peer hung up during the handshake', { cause });
 
-  constructor(
-    control: ControlSocket,
-    role: Role,
-    settings: Settings,
-    secret: Uint8Array,
-    outcome: HandshakeOutcome,
-  ) {
-    this.#control = control;
-    this.#role = role;
-    this.#settings = settings;
-    this.#secret = secret;
-    this.#outcome = outcome;
-    control.listener = this;
-    if (role === 'dialer') this.#greet({ type: 'versions', versions: VERSIONS });
+/** A name with several addresses fails with one error for each, and no message of its own. */
+function handshakeFailure(cause: unknown): RdmaError {
+  if (cause instanceof RdmaError) return cause;
+  if (codeOf(cause) === 'ECONNRESET') return hungUp(cause);
+  const why = cause instanceof AggregateError ? cause.errors.map(messageOf).join(', ') : messageOf(cause);
+  return new RdmaError('ERR_RDMA_CONNECT', why, { cause });
+}
+
+/** Resolves to the peer's release. */
+function readGreeting(socket: Socket): Promise<string> {
+  let bytes = Buffer.alloc(0);
+  return new Promise((resolve, reject) => {
+    const read = (data: Buffer) => {
+      try {
+        const release = parseGreeting((bytes = Buffer.concat([bytes, data])));
+        if (release === undefined) return;
+        resolve(release);
+      } catch (error) {
+        reject(error as Error);
+      }
+      socket.off('data', read);
+    };
+    socket.on('data', read).on('error', reject);
+    socket.once('close', () => reject(hungUp()));
+  });
+}
+
+function helloOf({
+  transport,
+  verify,
+  eagerLimit,
+  maxUnreceived,
+  peerTimeout,
+}: Settings): ControlMessage<'hello'> {
+  const { pageSize } = addon();
+  return { type: 'hello', transport, verify, eagerLimit, window: maxUnreceived, peerTimeout, pageSize };
+}
+
+function readHello(control: ControlSocket): Promise<ControlMessage<'hello'>> {
+  return new Promise((resolve, reject) => {
+    control.listener = {
+      message(message) {
+        if (message.type === 'refusal')
+          throw new RdmaError('ERR_RDMA_CONNECT', `it refused, because ${message.reason}`);
+        if (message.type !== 'hello') throw protocolError(`it sent ${message.type} where hello was due`);
+        resolve(message);
+        // What follows is for whoever takes the socket over.
+        control.waitForMicrotasks();
+      },
+      ended: (cause) => reject((cause ?? hungUp()) as Error),
+    };
+  });
+}
+
+/** The dialer speaks first in each of the three steps: the greetings, TLS, and the hellos. */
+async function exchange(control: ControlSocket, settings: Settings, { role, key, obstacle }: Introduction) {
+  const { socket } = control;
+  if (role === 'dialer') socket.write(greeting());
+  const release = await readGreeting(socket);
+  if (role === 'listener') socket.write(greeting());
+  checkRelease(release);
+
+  await startTls(socket, role, key, (stream) => control.attach(stream));
+
+  if (role === 'dialer') control.send(helloOf(settings));
+  const hello = await readHello(control);
+  const reason = obstacle?.();
+  if (reason !== undefined) {
+    control.send({ type: 'refusal', reason });
+    throw new RdmaError('ERR_RDMA_CONNECT', reason);
   }
+  if (role === 'listener') control.send(helloOf(settings));
+  return hello;
+}
 
-  message(message: ControlMessage, body: Buffer): void {
-    if (message.type !== this.#expected)
-      throw protocolError(`it sent ${message.type} where ${this.#expected} was due`);
-    this.#greetings[this.#role === 'dialer' ? 'listener' : 'dialer'].push(Buffer.from(body));
-    if (message.type === 'versions') this.#versionsArrived(message.versions);
-    else if (message.type === 'hello') this.#helloArrived(message);
-    else if (this.#hello !== undefined) this.#proofArrived(this.#hello);
-  }
-
-  ended(cause: unknown): void {
-    // A proof under an unrelated key tells the dialer that the secrets differ, and gives it nothing to guess against.
-    if (this.#role === 'listener' && codeOf(cause) === 'ERR_RDMA_AUTH') {
-      this.#control.seal = new Seal(randomBytes(32), [], this.#role);
-      this.#control.send({ type: 'proof' });
-    }
-    this.#outcome.failed(cause);
-  }
-
-  #greet(message: ControlMessage): void {
-    this.#greetings[this.#role].push(this.#control.send(message));
-  }
-
-  #versionsArrived(versions: number[]): void {
-    if (this.#role === 'listener') this.#greet({ type: 'versions', versions: VERSIONS });
-    this.#version = Math.max(0, ...VERSIONS.filter((version) => versions.includes(version)));
-    if (this.#version === 0) {
-      throw new RdmaError(
-        'ERR_RDMA_PROTOCOL',
-        `The peer speaks wire versions [${versions.join()}], and this end [${VERSIONS.join()}]. Upgrade the older pindown.`,
-      );
-    }
-    const { transport, verify, eagerLimit, maxUnreceived: window, peerTimeout } = this.#settings;
-    const [nonce, { pageSize }] = [randomBytes(16).toString('hex'), addon()];
-    this.#greet({
-      type: 'hello',
-      role: this.#role,
-      nonce,
-      transport,
-      verify,
-      eagerLimit,
-      window,
-      peerTimeout,
-      pageSize,
-      features: [...FEATURES],
-    });
-    this.#expected = 'hello';
-  }
-
-  #helloArrived(hello: ControlMessage<'hello'>): void {
-    if (hello.role === this.#role) throw protocolError('it echoes what it is sent');
-    this.#hello = hello;
-    this.#control.seal = new Seal(
-      this.#secret,
-      [...this.#greetings.dialer, ...this.#greetings.listener],
-      this.#role,
-    );
-    if (this.#role === 'dialer') this.#control.send({ type: 'proof' });
-    this.#expected = 'proof';
-  }
-
-  #proofArrived(hello: ControlMessage<'hello'>): void {
-    if (this.#role === 'listener') this.#control.send({ type: 'proof' });
-    const settings = this.#settings;
-    this.#outcome.agreed({
-      role: this.#role,
-      version: this.#version,
-      features: new Set(FEATURES.filter((name) => this.#version > 1 && hello.features?.includes(name))),
+/** Checks that both ends run one release and have one secret, and agrees on the limits. A failure closes the socket. */
+export async function shakeHands(
+  control: ControlSocket,
+  settings: Settings,
+  introduction: Introduction,
+): Promise<Agreement> {
+  const { role, peer } = introduction;
+  try {
+    const hello = await exchange(control, settings, introduction);
+    return {
+      role,
+      peer,
       verify: settings.verify || hello.verify,
       eagerLimit: Math.min(settings.eagerLimit, hello.eagerLimit),
       window: settings.maxUnreceived,
@@ -121,6 +122,10 @@ export class Handshake implements ControlListener {
       peerPageSize: hello.pageSize,
       peerTransport: hello.transport,
       peerTimeout: hello.peerTimeout,
-    });
+    };
+  } catch (cause) {
+    // A listener has last words for a dialer that it refuses.
+    control.close(role === 'listener');
+    throw handshakeFailure(cause);
   }
 }

@@ -4,7 +4,7 @@ import { MAX_TEXT } from '../common/schema.js';
 import { RdmaError, messageOf, protocolError } from '../api/errors.js';
 import type { Settings } from '../api/options.js';
 import type { ControlMessage, SetupType } from '../wire/messages.js';
-import type { Role } from '../wire/seal.js';
+import type { Role } from '../wire/terms.js';
 import type { Agreement } from './handshake.js';
 
 /** Far more messages than an honest peer sends ahead. */
@@ -25,7 +25,6 @@ const outOfTurn = ({ type }: ControlMessage) => protocolError(`it sent ${type} o
 export class LinkSetup implements Negotiation {
   readonly epoch: number;
   readonly role: Role;
-  readonly version: number;
   readonly rebuilding: boolean;
   readonly mayFallBack: boolean;
   readonly fail: (reason: string) => void;
@@ -49,7 +48,6 @@ export class LinkSetup implements Negotiation {
     this.#parts = parts;
     this.epoch = epoch;
     this.role = agreement.role;
-    this.version = agreement.version;
     this.rebuilding = transport !== undefined;
     this.mayFallBack = !choices.includes('rdma');
     this.#mayUseRdma = !choices.includes('tcp');

@@ -147,9 +147,9 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
       this.session.fail(new RdmaError('ERR_RDMA_CONNECT', `while waiting for ${stage}, ${how}`, { cause }));
       return;
     }
-    const { remoteAddress, remotePort, device } = this.info;
+    const { device } = this.info;
     const text =
-      `Lost the peer ${remoteAddress} port ${remotePort}, over ${device ?? 'TCP'}: ${how}. ` +
+      `Lost the peer ${this.agreement.peer}, over ${device ?? 'TCP'}: ${how}. ` +
       (device === undefined ? '' : `Last completion status: ${recovery.failures || 'IBV_WC_SUCCESS'}. `) +
       'Messages that were not flushed may not have arrived.';
     this.session.fail(new RdmaError('ERR_RDMA_PEER_LOST', text, { cause }));

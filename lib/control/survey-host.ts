@@ -1,18 +1,21 @@
-import { connect } from 'node:net';
 import { Adapters } from '../transport/rdma/device/adapters.js';
 import { allPaths, rankPaths } from '../transport/rdma/path/paths.js';
 import { byPortPair, survey, type Trial } from '../transport/rdma/path/survey.js';
 import type { Transport, Offers } from '../transport/transport.js';
 import { abortable } from '../common/abort.js';
+import { formatAddress } from '../common/address.js';
+import type { Secret } from '../common/secret.js';
 import { systemClock } from '../common/clock.js';
 import { Counters } from '../common/counters.js';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError, messageOf } from '../api/errors.js';
 import type { Settings } from '../api/options.js';
 import { MAX_PROBES, isSetupMessage } from '../wire/messages.js';
-import { shakeHands } from './connect.js';
 import { ControlSocket } from './control-socket.js';
+import { openSocket, type Target } from './dial.js';
+import { shakeHands, type Introduction } from './handshake.js';
 import { LinkSetup } from './link-setup.js';
+import { keyOf } from './tls.js';
 
 /** What the two hosts offered, and how the best path of each pair of ports fared. */
 export interface HostSurvey {
@@ -24,12 +27,10 @@ async function surveyOver(
   control: ControlSocket,
   adapters: Adapters,
   settings: Settings,
-  secret: Uint8Array,
+  introduction: Introduction,
   undo: (() => void)[],
 ): Promise<HostSurvey> {
-  const agreement = await shakeHands(control, 'dialer', settings, secret);
-  if (agreement.version < 2)
-    throw new RdmaError('ERR_RDMA_CONNECT', 'Its pindown is too old to take part. Upgrade it.');
+  const agreement = await shakeHands(control, settings, introduction);
   if (agreement.peerTransport === 'tcp')
     throw new RdmaError('ERR_RDMA_CONNECT', "Its transport is 'tcp', so it offers no ports.");
 
@@ -74,16 +75,18 @@ async function surveyOver(
 
 /** Tries every pair of ports between this host and a listener. It builds no link, so the listener accepts nothing. */
 export async function surveyHost(
-  address: { host: string; port: number },
+  address: Target,
   settings: Settings,
-  secret: Uint8Array,
+  secret: Secret,
   signal: AbortSignal,
 ): Promise<HostSurvey> {
+  const peer = formatAddress(address.host, address.port);
+  const introduction = { role: 'dialer', key: await keyOf(secret), peer } as const;
   const adapters = new Adapters(settings, new Counters());
-  const control = new ControlSocket(connect(address));
+  const control = new ControlSocket(openSocket(address));
   const undo: (() => void)[] = [];
   try {
-    const result = await abortable(surveyOver(control, adapters, settings, secret, undo), signal);
+    const result = await abortable(surveyOver(control, adapters, settings, introduction, undo), signal);
     control.send({
       type: 'abort',
       code: 'ERR_RDMA_CONNECT',

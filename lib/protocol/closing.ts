@@ -1,4 +1,4 @@
-import { RdmaError, protocolError } from '../api/errors.js';
+import { RdmaError, concerning, protocolError } from '../api/errors.js';
 import { Deferred } from '../common/deferred.js';
 import { Channel, FrameType, type RequestChannel } from '../wire/frames.js';
 import { ANY_TAG } from './matching/matcher.js';
@@ -173,7 +173,7 @@ export class Closing implements ClosingFacts {
     if (this.state === 'closed') return;
     const { host, sender, receiver } = this.#session;
     this.state = 'closed';
-    host.shutDown(failure);
+    host.shutDown(concerning(this.#session.terms.peer, failure));
     this.#session.detach();
     if (failure !== undefined) {
       if (!sender.flushes.delivered) this.#loss ??= failure;
@@ -191,9 +191,13 @@ export class Closing implements ClosingFacts {
   }
 
   #error(how: string): RdmaError {
-    return new RdmaError(
-      'ERR_RDMA_CLOSED',
-      `The connection ${how}. Connect again to exchange more messages.`,
+    const { peer } = this.#session.terms;
+    return concerning(
+      peer,
+      new RdmaError(
+        'ERR_RDMA_CLOSED',
+        `The connection with ${peer} ${how}. Connect again to exchange more messages.`,
+      ),
     );
   }
 

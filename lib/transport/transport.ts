@@ -1,7 +1,7 @@
 import type { Link, LinkListener } from '../protocol/link.js';
 import type { ControlMessage, SetupType } from '../wire/messages.js';
 import type { OfferedPort } from '../wire/ports.js';
-import type { Role } from '../wire/seal.js';
+import type { Role } from '../wire/terms.js';
 
 /** A link that is ready for use. It holds back what arrives until it is started. */
 export interface ProvedLink extends Link {

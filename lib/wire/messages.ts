@@ -1,7 +1,6 @@
 import {
   integer,
   listOf,
-  matching,
   oneOf,
   optional,
   parseJson,
@@ -26,19 +25,16 @@ const pathEnd = shape({ port: integer(0, MAX_PORTS - 1), gid: integer(0, MAX_GID
 const pathName = shape({ dialer: pathEnd, listener: pathEnd });
 
 const MESSAGES = {
-  versions: shape({ versions: listOf(integer(1), 64) }),
   hello: shape({
-    role: oneOf('dialer', 'listener'),
-    nonce: matching(/^[0-9a-f]{32}$/),
     transport: oneOf(...TRANSPORTS),
     verify: oneOf(true, false),
     eagerLimit: integer(0, MAX_EAGER_SIZE),
     window: integer(1),
     peerTimeout: integer(1, MAX_TIMEOUT),
     pageSize: integer(1),
-    features: optional(listOf(text, 64)),
   }),
-  proof: shape({}),
+  /** From a listener, in place of its hello. */
+  refusal: shape({ reason: text }),
   offer: shape({
     epoch,
     tries: integer(0),

@@ -1,12 +1,11 @@
 import { protocolError } from '../api/errors.js';
 
-export const MAGIC = Buffer.from('pindown\n', 'latin1');
-export const RecordKind = { plain: 1, sealed: 2, packet: 3, chunk: 4 } as const;
+export const RecordKind = { message: 1, packet: 2, chunk: 3 } as const;
 export const MAX_DATA_RECORD = 256 * 1024;
-const HEADER_SIZE = 4;
+export const RECORD_HEADER_SIZE = 4;
 
 export function recordHeader(kind: number, length: number): Buffer {
-  const header = Buffer.allocUnsafe(HEADER_SIZE);
+  const header = Buffer.allocUnsafe(RECORD_HEADER_SIZE);
   header.writeUInt32LE(length * 256 + kind);
   return header;
 }
@@ -22,10 +21,9 @@ export interface RecordListener {
 /** Cuts the socket's bytes into records. It allocates for a record only once its length has been allowed. */
 export class RecordReader {
   readonly #listener: RecordListener;
-  #magicSeen = 0;
   /** Undefined while a header is being read. */
   #kind: number | undefined;
-  #wanted = HEADER_SIZE;
+  #wanted = RECORD_HEADER_SIZE;
   #partial: Buffer | undefined;
   #filled = 0;
 
@@ -36,12 +34,6 @@ export class RecordReader {
   /** Returns how many bytes it has taken. */
   read(data: Buffer): number {
     let at = 0;
-    for (; this.#magicSeen < MAGIC.length && at < data.length; at++) {
-      if (data[at] === MAGIC[this.#magicSeen++]) continue;
-      throw protocolError(
-        `it speaks something else, beginning ${JSON.stringify(data.toString('latin1', 0, 24))}`,
-      );
-    }
     while (at < data.length && this.#listener.waiting !== true) {
       if (this.#partial === undefined && data.length - at >= this.#wanted) {
         this.#complete(data.subarray(at, (at += this.#wanted)));
@@ -63,7 +55,7 @@ export class RecordReader {
     const kind = this.#kind;
     if (kind !== undefined) {
       this.#kind = undefined;
-      this.#wanted = HEADER_SIZE;
+      this.#wanted = RECORD_HEADER_SIZE;
       this.#listener.record(kind, bytes);
       return;
     }

@@ -1,6 +1,5 @@
 // A server under a herd of dialers, and with dialers that leave before they are accepted.
 import assert from 'node:assert/strict';
-import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { test } from 'node:test';
@@ -8,17 +7,9 @@ import { setImmediate } from 'node:timers/promises';
 import { startChild } from '../support/child.js';
 import { KiB, coded, host, until } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
-import { listening, plainServer, plainSocket, tcpContext } from '../support/strangers.js';
+import { listening, plainServer, plainSocket, refusals, tcpContext } from '../support/strangers.js';
 
 const fixture = (name) => new URL(`../support/fixtures/${name}.js`, import.meta.url);
-
-function refusals(t) {
-  const messages = [];
-  const listener = ({ error }) => messages.push(error.message);
-  subscribe('pindown:refuse', listener);
-  t.after(() => unsubscribe('pindown:refuse', listener));
-  return messages;
-}
 
 /** The server's clock stands still, since a busy machine can take longer over a herd than a handshake may. */
 async function assertAllConnect(t, server, port, length) {
@@ -94,9 +85,14 @@ test('dialers that closed cleanly are never dropped, and new ones are refused in
   const { context, server, port, assertServing } = await listening(t);
   const refused = refusals(t);
   let rounds = 0;
-  await assert.rejects(async () => {
-    for (; rounds < 8; rounds++) await leaveMessages(context, port, rounds, 'close');
-  }, coded('CONNECT'));
+  await assert.rejects(
+    async () => {
+      for (; rounds < 8; rounds++) await leaveMessages(context, port, rounds, 'close');
+    },
+    coded('CONNECT', {
+      message: /it refused, because \d+ bytes from departed dialers are waiting for accept/,
+    }),
+  );
   assert.match(refused[0], /departed dialers are waiting for accept/);
   for (let round = 0; round < rounds; round++) {
     let count = 0;

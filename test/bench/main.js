@@ -4,6 +4,7 @@ import { join, resolve } from 'node:path';
 import { ensureSetUp } from '../../scripts/ensure-set-up.js';
 import { command, run, temporaryFolder } from '../../scripts/shell.js';
 import { runOnDevice, runOnHost } from '../guest/device.js';
+import '../runner/private-secret.js';
 import { parseOptions, usage } from './options.js';
 import { printReport } from './report.js';
 

@@ -6,7 +6,6 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
-import { givenSecret, withSecretHint } from '../../dist/cli/secret.js';
 import { RdmaError } from '../../dist/index.js';
 import {
   MiB,
@@ -181,40 +180,22 @@ describe('shared places', { concurrency: 2 }, () => {
 });
 
 describe('secrets', () => {
-  test('a refusal names what an editor added, and the receiver logs it', async (t) => {
+  test('what an editor adds to a secret file does not count, and a refusal names the file', async (t) => {
     const { root, source, destination } = workspace(t);
-    writeFiles(root, { secret: `\ufeff${secret}\r\n` });
+    writeFiles(root, {
+      edited: `\ufeff${secret} \r\n\r\n`,
+      wrong: 'another',
+      wide: Buffer.from('\ufeffs3', 'utf16le'),
+    });
     const receiver = await listen(t, ['receive', destination, ...flags]);
-    const sent = await run(t, [
-      'send',
-      ...flags,
-      '--secret-file',
-      join(root, 'secret'),
-      receiver.target,
-      source,
-    ]);
-    assertStatus(sent, 1);
-    assert.match(sent.stderr, /not have the same secret\. The secret in ".*" begins with a byte order mark/);
+    const send = (name) =>
+      run(t, ['send', ...flags, '--secret-file', join(root, name), receiver.target, source]);
+    assertStatus(await send('edited'), 0);
+    const [wrong, wide] = [await send('wrong'), await send('wide')];
+    assertStatus(wrong, 1);
+    assert.match(wrong.stderr, /not have the same secret\. This end used the secret in ".*\/wrong"/);
     await receiver.until(({ stderr }) => /^pindown: Refused 127\.0\.0\.1:\d+\. .*same secret/.test(stderr));
-  });
-
-  test('each such form is named, and is still the secret that it was', async (t) => {
-    const path = join(workspace(t).root, 'secret');
-    for (const [content, cause] of [
-      ['s3\n', /extra line break/],
-      ['s3 ', /blank/],
-      ['\ts3', /blank/],
-      ['s3\nsecond', /more than one line/],
-      ['"s3"', /quotes/],
-      ['PINDOWN_SECRET=s3', /begins with "PINDOWN_SECRET="/],
-      ['\xff\xfes\x003\x00\r\x00\n\x00', /UTF-16/],
-      ['s\x003\x00', /UTF-16/],
-      ['s3', /^differ$/],
-    ]) {
-      fs.writeFileSync(path, `${content}\n`, 'latin1');
-      const options = { 'secret-file': path };
-      assert.equal((await givenSecret(options)).toString('latin1'), content);
-      assert.match(withSecretHint(new RdmaError('ERR_RDMA_AUTH', 'differ'), options).message, cause);
-    }
+    assertStatus(wide, 2);
+    assert.match(wide.stderr, /wide" is not UTF-8 text/);
   });
 });

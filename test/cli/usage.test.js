@@ -97,7 +97,7 @@ describe('the command line', { concurrency: 2 }, () => {
     [['receive', 'package.json', '--host', '127.0.0.1', '--port', 0, ...flags], 1, /not a directory/],
     [['send', '127.0.0.1:1'], 2, /at least one path/],
     [['send', '127.0.0.1:1', 'lib', '--secret=hunter2'], 2, /^pindown: --secret is not an option/],
-    [['send', '127.0.0.1:1', 'lib'], 2, /PINDOWN_SECRET/, noSecret],
+    [['send', '127.0.0.1:1', 'lib'], 2, /PINDOWN_SECRET is empty/, { env: { PINDOWN_SECRET: '' } }],
     [['send', '127.0.0.1:1', 'missing'], 1, /"missing": no such file/],
     [['send', '127.0.0.1:1', 'lib/cli', 'dist/cli'], 1, /the same name/],
     [['send', '127.0.0.1:/data', 'lib'], 2, /use "pindown sync"/],
@@ -134,7 +134,7 @@ describe('the command line', { concurrency: 2 }, () => {
     assert.equal(JSON.parse(sent.stdout).error.code, 'ERR_RDMA_CONNECT');
   });
 
-  test('without a secret, receive prints a send line that works, over IPv6', async (t) => {
+  test('with the default secret file, receive prints a send line that works, over IPv6', async (t) => {
     const { source, destination } = workspace(t);
     writeFiles(source, { file: 'content' });
     const receiver = await listen(t, ['receive', destination, '--once', ...flags], {
@@ -142,10 +142,13 @@ describe('the command line', { concurrency: 2 }, () => {
       ...noSecret,
     });
     const [line] = await receiver.until(({ stdout }) =>
-      /PINDOWN_SECRET=[0-9a-f]{32} pindown .*/.exec(stdout),
+      /pindown send .*(?=\nThat end must have the secret in ".*pindown\/secret")/.exec(stdout),
     );
     const script = line.replace('pindown', '"$0" "$1"').replace('PATH...', 'file');
-    execFileSync('sh', ['-c', script, ...pindownCommand], { cwd: source });
+    execFileSync('sh', ['-c', script, ...pindownCommand], {
+      cwd: source,
+      env: { ...process.env, ...noSecret.env },
+    });
     assertStatus(await receiver.exited, 0);
     assert.equal(fs.readFileSync(join(destination, 'file'), 'utf8'), 'content');
   });

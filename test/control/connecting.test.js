@@ -1,26 +1,31 @@
 import assert from 'node:assert/strict';
 import dns from 'node:dns';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MAGIC, RecordKind, recordHeader } from '../../dist/wire/records.js';
+import { RELEASE } from '../../dist/common/release.js';
+import { greeting } from '../../dist/wire/greeting.js';
+import { RecordKind, recordHeader } from '../../dist/wire/records.js';
 import { addon } from '../../dist/binding/addon.js';
 import { coded, connected, host, stillPending } from '../support/connected.js';
-import { authenticatedPeer, listening, plainServer, plainSocket, tcpContext } from '../support/strangers.js';
+import {
+  authenticatedPeer,
+  closedPort,
+  listening,
+  plainServer,
+  plainSocket,
+  refusals,
+  tcpContext,
+} from '../support/strangers.js';
 import { bothWays } from '../support/traffic.js';
 
 const hideDevices = (t) => t.mock.method(addon(), 'deviceNames', () => []);
 const offer = { type: 'offer', epoch: 0, tries: 0, received: 0, ports: [], reason: '' };
 
-function plainRecord(value) {
-  const body = Buffer.from(JSON.stringify(value));
-  return Buffer.concat([recordHeader(RecordKind.plain, body.length), body]);
-}
-
-async function closedPort(t) {
-  const { server, port } = await listening(t);
-  await server.close();
-  return port;
+function greetingOf(fields) {
+  const body = Buffer.from(JSON.stringify({ type: 'versions', ...fields }));
+  return Buffer.concat([Buffer.from('pindown\n'), recordHeader(RecordKind.message, body.length), body]);
 }
 
 test('without a device, the default transport never falls back', async (t) => {
@@ -49,7 +54,18 @@ test("without a device, 'auto' uses TCP and warns once, with the reason", async 
 test("'tcp' and 'rdma' do not connect, and the error names both", async (t) => {
   // The listener gives up before it uses its device, so a description of one is enough.
   const gids = [{ index: 0, type: 'ib', gid: 'fe80:0000:0000:0000:0000:0000:0000:0001' }];
-  const ports = [{ number: 1, state: 'active', mtu: 4096, lid: 1, maxMessageSize: 2 ** 30, gids }];
+  const ports = [
+    {
+      number: 1,
+      state: 'active',
+      mtu: 4096,
+      lid: 1,
+      maxMessageSize: 2 ** 30,
+      gids,
+      needsGlobalRoute: false,
+      partitions: [],
+    },
+  ];
   t.mock.method(addon(), 'deviceNames', () => ['described0']);
   t.mock.method(addon(), 'Device', function () {
     return { query: () => ({ transport: 'ib', ports }), watch() {}, close() {} };
@@ -88,18 +104,10 @@ test('a port in use gives CONNECT', async (t) => {
   await assert.rejects(context.listen({ host, port }), coded('CONNECT', { message: /EADDRINUSE/ }));
 });
 
-const futureGreeting = Buffer.concat([MAGIC, plainRecord({ type: 'versions', versions: [7, 8] })]);
-
 for (const [behaviour, onSocket, code, message] of [
   ['speaks something else', (socket) => socket.write('SSH-2.0-Other\r\n'), 'PROTOCOL', /beginning "SSH-2.0/],
-  ['echoes', (socket) => socket.pipe(socket), 'PROTOCOL', /echoes/],
+  ['echoes', (socket) => socket.pipe(socket), 'PROTOCOL', /its TLS failed/],
   ['hangs up', (socket) => socket.resume().end(), 'CONNECT', /hung up/],
-  [
-    'has another wire version',
-    (socket) => socket.write(futureGreeting),
-    'PROTOCOL',
-    /\[7,8\].*\[1,2\].*Upgrade/,
-  ],
 ]) {
   test(`a listener that ${behaviour} gives ${code}`, async (t) => {
     const port = await plainServer(t, onSocket);
@@ -118,25 +126,51 @@ test('a silent listener is left on a timeout, an abort or a close', async (t) =>
   await Promise.all([assert.rejects(context.connect({ host, port }), coded('CLOSED')), context.close()]);
 });
 
-test('a server drops strangers, tells them its versions, and goes on', async (t) => {
+test('the greeting names the release in package.json', () => {
+  assert.equal(RELEASE, JSON.parse(readFileSync('package.json')).version);
+});
+
+for (const [release, older, fields = { versions: [3], release }] of [
+  ['0.1.0', "The peer's", { versions: [1, 2] }],
+  [`${RELEASE}-rc.1`, "The peer's"],
+  [`${RELEASE}0`, "This end's"],
+  ['100.0.0', "This end's"],
+]) {
+  test(`a meeting with release ${release} fails at once, and names both and the older`, async (t) => {
+    const message = `The peer runs pindown ${release}, and this end ${RELEASE}. ${older} is older. Install the same release at both ends.`;
+    const other = await plainServer(t, (socket) => socket.write(greetingOf(fields)));
+    await assert.rejects(tcpContext(t).connect({ host, port: other }), coded('PROTOCOL', { message }));
+
+    const { port, assertServing } = await listening(t);
+    const refused = refusals(t);
+    const socket = plainSocket(port);
+    socket.write(greetingOf(fields));
+    assert.deepEqual(await once(socket, 'data'), [greetingOf({ versions: [3], release: RELEASE })]);
+    await socket.ended;
+    await assertServing();
+    assert.deepEqual(refused, [message]);
+  });
+}
+
+test('a server drops strangers, and goes on', async (t) => {
   const { port, assertServing } = await listening(t);
-  const after = (...parts) => Buffer.concat([MAGIC, ...parts]);
-  for (const words of [
-    'GET / HTTP/1.1\r\n\r\n',
-    after(recordHeader(RecordKind.plain, 4097)),
-    after(recordHeader(RecordKind.chunk, 1)),
-    after(recordHeader(RecordKind.plain, 1), Buffer.from('{')),
-    after(plainRecord({ type: 'proof' })),
-    after(plainRecord(offer)),
+  const after = (...parts) => Buffer.concat([Buffer.from('pindown\n'), ...parts]);
+  for (const [first, second] of [
+    ['GET / HTTP/1.1\r\n\r\n'],
+    [after(recordHeader(RecordKind.message, 4097))],
+    [after(recordHeader(RecordKind.chunk, 1))],
+    [after(recordHeader(RecordKind.message, 1), Buffer.from('{'))],
+    [greetingOf(offer)],
+    [greetingOf({ release: '\x1b[2J' })],
+    [Buffer.concat([greeting(), greeting()])],
+    [greeting(), 'GET / HTTP/1.1\r\n\r\n'],
+    [greeting(), Buffer.alloc(100_000, 0x16)],
   ]) {
     const socket = plainSocket(port);
-    socket.write(words);
+    socket.write(first);
+    if (second) socket.once('data', () => socket.write(second));
     assert.equal(await stillPending(socket.ended, 5000), false);
   }
-  const socket = plainSocket(port);
-  socket.write(futureGreeting);
-  assert.match(String(await once(socket, 'data')), /"versions":\[1,2\]/);
-  await socket.ended;
   await assertServing();
 });
 
@@ -144,13 +178,15 @@ test('a dialer has 10 s to authenticate, and 30 s in all', async (t) => {
   const { port, assertServing } = await listening(t);
   t.mock.timers.enable({ apis: ['setTimeout'] });
   const silent = plainSocket(port);
-  await once(silent, 'connect');
+  const greeter = plainSocket(port);
+  greeter.write(greeting());
+  await Promise.all([once(silent, 'connect'), once(greeter, 'data')]);
   const stalled = await authenticatedPeer(port);
   t.mock.timers.tick(9_999);
   await assertServing();
   assert.equal(silent.closed, false);
   t.mock.timers.tick(1);
-  await silent.ended;
+  await Promise.all([silent.ended, greeter.ended]);
   t.mock.timers.tick(19_999);
   await assertServing();
   assert.equal(stalled.channel.socket.closed, false);
@@ -173,7 +209,7 @@ test('with 512 handshakes pending, the oldest stranger gives way', async (t) => 
 });
 
 for (const [fault, misbehave] of Object.entries({
-  'a second proof': (channel) => channel.send({ type: 'proof' }),
+  'a late refusal': (channel) => channel.send({ type: 'refusal', reason: '' }),
   'a second offer of one epoch': (channel) => channel.send(offer),
   'a ready with no queues': (channel) => channel.send({ type: 'ready', epoch: 0 }),
   'a ready of a later epoch': (channel) => channel.send({ type: 'ready', epoch: 5 }),
@@ -184,10 +220,9 @@ for (const [fault, misbehave] of Object.entries({
   'an offer that acknowledges unsent bytes': (channel) => channel.send({ ...offer, epoch: 1, received: 800 }),
   'an abort that acknowledges unsent bytes': (channel) =>
     channel.send({ type: 'abort', code: '', reason: '', received: 800 }),
-  'an unsealed message': (channel) => channel.write(RecordKind.plain, Buffer.from('{"type":"goodbye"}')),
-  'a wrong seal': (channel) => channel.write(RecordKind.sealed, Buffer.alloc(50)),
+  'a record of no known kind': (channel) => channel.write(9, Buffer.alloc(50)),
   'a chunk that was not granted': (channel) => channel.write(RecordKind.chunk, Buffer.alloc(8)),
-  'an oversized record': (channel) => channel.socket.write(recordHeader(RecordKind.packet, 2 ** 24 - 1)),
+  'an oversized record': (channel) => channel.write(RecordKind.packet, Buffer.alloc(2 ** 20)),
 })) {
   test(`${fault} ends that connection with PROTOCOL, and the server goes on`, async (t) => {
     const { server, port, assertServing } = await listening(t);

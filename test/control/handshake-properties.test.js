@@ -1,16 +1,14 @@
 // The decoders of the TCP socket, on truncated, reordered and random input.
 import assert from 'node:assert/strict';
-import { EventEmitter } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import fc from 'fast-check';
-import { Handshake } from '../../dist/control/handshake.js';
+import { RELEASE } from '../../dist/common/release.js';
+import { greeting, parseGreeting } from '../../dist/wire/greeting.js';
 import { parseMessage } from '../../dist/wire/messages.js';
-import { MAGIC, RecordReader, recordHeader } from '../../dist/wire/records.js';
-import { MAX_HANDSHAKE_RECORD, ControlSocket } from '../../dist/control/control-socket.js';
-import { readSettings } from '../../dist/api/options.js';
+import { RecordReader, recordHeader } from '../../dist/wire/records.js';
 
-const { messages } = JSON.parse(readFileSync(new URL('../protocol/fixtures/wire-1.json', import.meta.url)));
+const { messages } = JSON.parse(readFileSync(new URL('../protocol/fixtures/wire.json', import.meta.url)));
 const check = (...parts) => fc.assert(fc.property(...parts), { seed: 4, numRuns: 400 });
 const bytes = (maxLength) => fc.uint8Array({ maxLength, size: 'max' }).map((array) => Buffer.from(array));
 const cuts = fc.array(fc.integer({ min: 1, max: 40 }), { minLength: 1 });
@@ -44,10 +42,10 @@ function watchAllocations(t) {
 
 test('records come out whole however the bytes are cut, and a truncated one never does', () => {
   check(records, cuts, fc.nat(), (sent, sizes, cut) => {
-    const stream = Buffer.concat([MAGIC, ...sent.map(encode)]);
+    const stream = Buffer.concat(sent.map(encode));
     assert.deepEqual(readRecords(stream, sizes), sent);
-    const length = cut % stream.length;
-    let end = MAGIC.length;
+    const length = cut % (stream.length + 1);
+    let end = 0;
     const whole = sent.filter((record) => (end += encode(record).length) <= length);
     assert.deepEqual(readRecords(stream.subarray(0, length), sizes), whole);
   });
@@ -56,7 +54,7 @@ test('records come out whole however the bytes are cut, and a truncated one neve
 test('random bytes give records or PROTOCOL, and no large allocation', (t) => {
   const largest = watchAllocations(t);
   check(records, bytes(60), cuts, (sent, noise, sizes) => {
-    attempt(() => readRecords(Buffer.concat([MAGIC, ...sent.map(encode), noise]), sizes));
+    attempt(() => readRecords(Buffer.concat([...sent.map(encode), noise]), sizes));
   });
   assert.ok(largest() > 0 && largest() <= 4096);
 });
@@ -81,72 +79,14 @@ test('truncated, random and deeply nested messages are refused', () => {
   for (const type of ['__proto__', 'constructor']) refuse(JSON.stringify({ type }));
 });
 
-/** One end of a handshake, on a socket that only collects what is written, a record at a time. */
-function handshakeEnd(role) {
-  const end = { written: [], outcomes: [] };
-  let pieces;
-  const socket = Object.assign(new EventEmitter(), {
-    writable: true,
-    setNoDelay() {},
-    cork: () => (pieces = []),
-    write: (piece) => pieces.push(piece),
-    uncork: () => end.written.push(Buffer.concat(pieces)),
+test('a greeting is read however it is cut, and an altered one is refused or names a release', () => {
+  const whole = greeting();
+  for (let length = 1; length < whole.length; length++)
+    assert.equal(parseGreeting(whole.subarray(0, length)), undefined);
+  assert.equal(parseGreeting(whole), RELEASE);
+  check(fc.nat(whole.length - 1), fc.integer({ min: 1, max: 255 }), (at, mask) => {
+    const altered = Buffer.from(whole);
+    altered[at] ^= mask;
+    assert.match(attempt(() => parseGreeting(altered)) ?? '0.0.0', /^\d+\.\d+\.\d[\w.+-]*$/);
   });
-  const channel = new ControlSocket(socket);
-  const settle = (outcome) => {
-    end.outcomes.push(outcome);
-    channel.listener = undefined;
-  };
-  new Handshake(channel, role, readSettings(), Buffer.from('shared'), {
-    agreed: () => settle('agreed'),
-    failed: (cause) => settle(cause === undefined ? 'hung up' : cause.code),
-  });
-  return Object.assign(end, { socket });
-}
-
-/** Runs a handshake in which `alter` changes the `nth` of the three records for `victim`. Gives how that end fared. */
-function alteredHandshake(victim, nth, alter) {
-  const ends = { dialer: handshakeEnd('dialer'), listener: handshakeEnd('listener') };
-  const history = [];
-  for (let round = 0; round < 4; round++) {
-    for (const [from, to] of [
-      ['dialer', 'listener'],
-      ['listener', 'dialer'],
-    ]) {
-      for (const record of ends[from].written.splice(0)) {
-        const chosen = to === victim && nth-- === 0;
-        ends[to].socket.emit('data', chosen ? alter(Buffer.from(record), history) : record);
-        history.push(record);
-      }
-    }
-  }
-  ends[victim].socket.emit('end');
-  assert.equal(ends[victim].outcomes.length, 1);
-  return ends[victim].outcomes[0];
-}
-
-test('a handshake that is truncated, reordered or altered anywhere is never agreed', (t) => {
-  const largest = watchAllocations(t);
-  const alterations = fc.oneof(
-    fc.nat().map((cut) => (record) => record.subarray(0, cut % record.length)),
-    fc.tuple(fc.nat(), fc.integer({ min: 1, max: 255 })).map(([at, mask]) => (record) => {
-      record[at % record.length] ^= mask;
-      return record;
-    }),
-    // Twice, because both ends begin with the same record, so one copy of it would be no change.
-    fc.nat().map((pick) => (record, history) => {
-      const earlier = history[pick % history.length] ?? record;
-      return Buffer.concat([earlier, earlier, record]);
-    }),
-    bytes(300).map((noise) => () => noise),
-  );
-  check(fc.constantFrom('dialer', 'listener'), fc.nat(2), alterations, (victim, nth, alter) => {
-    assert.match(alteredHandshake(victim, nth, alter), /^(ERR_RDMA_PROTOCOL|ERR_RDMA_AUTH|hung up)$/);
-  });
-  assert.ok(largest() <= MAX_HANDSHAKE_RECORD);
-  for (const victim of ['dialer', 'listener'])
-    assert.equal(
-      alteredHandshake(victim, 0, (same) => same),
-      'agreed',
-    );
 });

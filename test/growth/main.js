@@ -3,6 +3,7 @@
 import { command } from '../../scripts/shell.js';
 import { ensureSetUp } from '../../scripts/ensure-set-up.js';
 import { createFabric } from '../model/fabric.js';
+import '../runner/private-secret.js';
 import { plain } from '../model/profiles.js';
 
 const MAX_GROWTH = 15;

@@ -6,6 +6,7 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { root, systemPath, temporaryFolder } from '../../scripts/shell.js';
+import '../runner/private-secret.js';
 import { prepareKernel } from './kernel.js';
 import { guestAddress, guestMtu, otherHost } from './network.js';
 
@@ -19,7 +20,15 @@ const shellWord = (text) => `'${String(text).replaceAll("'", `'\\''`)}'`;
 const qemuValue = (text) => text.replaceAll(',', ',,');
 
 function writeJob(job, { command, environment, shares, settings }) {
-  const variables = { PATH: systemPath, HOME: process.env.HOME ?? '/', TMPDIR: '/.tmp', ...environment };
+  const { HOME = '/', PINDOWN_SECRET } = process.env;
+  const variables = {
+    PATH: systemPath,
+    HOME,
+    TMPDIR: '/.tmp',
+    XDG_CONFIG_HOME: '/.tmp',
+    PINDOWN_SECRET,
+    ...environment,
+  };
   const lines = [
     ...Object.entries(variables).map(([name, value]) => `export ${name}=${shellWord(value)}`),
     ...Object.entries(settings).map(([name, value]) => `${name}=${shellWord(value)}`),

@@ -26,11 +26,12 @@ function start(file, fabric) {
   const faults = file.endsWith('.faults.test.js');
   const env = {
     ...process.env,
+    NODE_DEBUG: [process.env.NODE_DEBUG, 'pindown:assert'].filter(Boolean).join(),
     ...(faults && { LD_PRELOAD: [process.env.LD_PRELOAD, faultLibrary].filter(Boolean).join(':') }),
     ...fabric?.host.env({ faults }),
   };
   // Node 20 parses these at every start, and only the tests that install packages can need them.
-  if (/^test\/(unit|model)\//.test(file)) delete env.NODE_EXTRA_CA_CERTS;
+  if (!/^test\/(package|versions)\//.test(file)) delete env.NODE_EXTRA_CA_CERTS;
   // Its own process group, so that its children end with it.
   return spawn(process.execPath, [...flags, file], {
     env,

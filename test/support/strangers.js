@@ -1,8 +1,11 @@
 // Peers on loopback that are not quite pindown.
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { createContext } from 'pindown';
-import { Handshake } from '../../dist/control/handshake.js';
+import { defaultSecret } from '../../dist/common/secret.js';
+import { shakeHands } from '../../dist/control/handshake.js';
+import { keyOf } from '../../dist/control/tls.js';
 import { ControlSocket } from '../../dist/control/control-socket.js';
 import { readSettings } from '../../dist/api/options.js';
 import { host } from './connected.js';
@@ -27,6 +30,21 @@ export async function listening(t, secret) {
   return { context, server, port, assertServing };
 }
 
+export async function closedPort(t) {
+  const { server, port } = await listening(t);
+  await server.close();
+  return port;
+}
+
+/** Collects the reasons for which this process's servers turn dialers away. */
+export function refusals(t) {
+  const messages = [];
+  const listener = ({ error }) => messages.push(error.message);
+  subscribe('pindown:refuse', listener);
+  t.after(() => unsubscribe('pindown:refuse', listener));
+  return messages;
+}
+
 /** A plain TCP server that ends with the test. Resolves to its port. */
 export async function plainServer(t, onSocket) {
   const server = createServer((socket) => {
@@ -44,21 +62,32 @@ export function plainSocket(port) {
   return Object.assign(socket.resume(), { ended: new Promise((resolve) => socket.once('close', resolve)) });
 }
 
-/** Passes the handshake, and then says only what the test sends on `channel`. `heard` is complete once `ended`. */
-export function authenticatedPeer(port) {
-  const channel = new ControlSocket(connect({ host, port }));
-  const heard = [];
-  return new Promise((resolve, reject) => {
-    new Handshake(channel, 'dialer', readSettings({ transport: 'tcp' }), new Uint8Array(), {
-      agreed() {
-        channel.listener = {
-          message: (each) => heard.push(each),
-          data() {},
-          ended: () => channel.close(false),
-        };
-        resolve({ channel, heard, ended: channel.closed });
-      },
-      failed: reject,
-    });
+/** Stands between a dialer and the port `target`, and keeps each end's reads in `said`. `alter` may change one in place. */
+export async function relay(t, target, alter = () => {}) {
+  const said = { dialer: [], listener: [] };
+  const port = await plainServer(t, (dialer) => {
+    const listener = plainSocket(target);
+    for (const [role, from, to] of [
+      ['dialer', dialer, listener],
+      ['listener', listener, dialer],
+    ]) {
+      from.setNoDelay().on('close', () => to.end());
+      from.on('data', (data) => {
+        alter(data, role);
+        said[role].push(data);
+        to.write(data);
+      });
+    }
   });
+  return { port, said };
+}
+
+/** Passes the handshake, and then says only what the test sends on `channel`. `heard` is complete once `ended`. */
+export async function authenticatedPeer(port) {
+  const introduction = { role: 'dialer', key: await keyOf(defaultSecret()), peer: `${host}:${port}` };
+  const channel = new ControlSocket(connect({ host, port }));
+  await shakeHands(channel, readSettings({ transport: 'tcp' }), introduction);
+  const heard = [];
+  channel.listener = { message: (each) => heard.push(each), data() {}, ended: () => channel.close(false) };
+  return { channel, heard, ended: channel.closed };
 }

@@ -1,4 +1,3 @@
-import { codeOf } from '../../api/errors.js';
 import { greet } from '../../files/protocol/greeting.js';
 import { type Connection, RdmaError } from '../../index.js';
 import { BENCH_PROTOCOL, PAGES_NAME, type Round, buffersFor, keepOutstanding } from './rounds.js';
@@ -9,7 +8,7 @@ export interface Measurement {
   latencyMicroseconds: { p50: number; p99: number };
   messagesPerSecond: number;
   bytesPerSecond: number;
-  /** Absent if the server is too old to expose memory, and for size 0. */
+  /** Absent for size 0. */
   reads?: { bytesPerSecond: number; oneSided: boolean };
 }
 
@@ -60,12 +59,6 @@ async function stream(connection: Connection, buffers: Buffer[], size: number, c
   return { elapsed: performance.now() - start };
 }
 
-/** A released server would fail on a round that it does not know, so it is asked by way of the library. */
-async function canExpose(connection: Connection): Promise<boolean> {
-  const refusal = await connection.open(PAGES_NAME).then(() => undefined, codeOf);
-  return refusal !== 'ERR_RDMA_UNSUPPORTED';
-}
-
 /** Each call reads one page into each buffer. */
 async function read(connection: Connection, buffers: Buffer[], size: number, duration: number) {
   await begin(connection, { kind: 'expose', size, count: 0 });
@@ -86,7 +79,6 @@ export async function* measure(
   duration: number,
 ): AsyncGenerator<Measurement> {
   await greet(connection, { ...BENCH_PROTOCOL, counterpart: 'pindown bench' });
-  const exposes = await canExpose(connection);
   for (const size of sizes) {
     const buffers = buffersFor(size);
     const { roundTrips } = await longEnough(duration, (count) =>
@@ -103,7 +95,7 @@ export async function* measure(
       latencyMicroseconds: { p50: percentile(0.5), p99: percentile(0.99) },
       messagesPerSecond,
       bytesPerSecond: messagesPerSecond * size,
-      ...(exposes && size > 0 && { reads: await read(connection, buffers, size, duration) }),
+      ...(size > 0 && { reads: await read(connection, buffers, size, duration) }),
     };
   }
 }

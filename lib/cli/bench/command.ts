@@ -122,7 +122,7 @@ export const bench: Command = {
   summary: 'measure latency and bandwidth between two hosts',
   details: `Without HOST it is the server. With HOST it is the client, and prints verified
 latency and bandwidth by message size, and the bandwidth of one-sided reads.
-A secret is used only if one is given.`,
+Both ends need the same secret.`,
   options: [...SERVER_OPTIONS, ...CLIENT_OPTIONS, 'secret-file'],
 
   async run(options, [target, ...extra], signal) {
@@ -134,7 +134,7 @@ A secret is used only if one is given.`,
       secret,
       // Two at once would measure each other.
       peersAtOnce: 1,
-      invitation: (here) => `${secret ? 'PINDOWN_SECRET=... ' : ''}pindown bench ${here}`,
+      invitation: (here) => `pindown bench ${here}`,
       handle: (connection, context) => answerClient(connection, context, options, signal),
     });
   },

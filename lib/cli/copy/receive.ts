@@ -4,7 +4,7 @@ import { receiveFiles } from '../../files/receive/receiver.js';
 import { describeTransport, peerOf } from '../address.js';
 import { type Command, UsageError } from '../command-line.js';
 import { FOR_COPYING, serve } from '../endpoint.js';
-import { givenSecret, makeSecret } from '../secret.js';
+import { givenSecret } from '../secret.js';
 import { reportTransfer } from './transfer.js';
 
 const SENDERS_AT_ONCE = 16;
@@ -15,8 +15,8 @@ export const receive: Command = {
   operands: 'DIR',
   summary: 'take files from senders into DIR',
   details: `Takes files from "pindown send" into DIR, which is made if it is missing. A file
-gets its name only when it is whole, verified and synced. Without a secret in
-PINDOWN_SECRET or a file, it makes one and prints it.`,
+gets its name only when it is whole, verified and synced. Both ends need the
+same secret.`,
   options: ['host', 'port', 'once', 'overwrite', 'secret-file'],
 
   async run(options, [directory, ...extra], signal) {
@@ -24,8 +24,7 @@ PINDOWN_SECRET or a file, it makes one and prints it.`,
     const openFolder = () =>
       openReceivingFolder(directory, { existing: options.overwrite ? 'replace' : 'keep' });
     const open = async () => ({ root: await openFolder() });
-    const secret = (await givenSecret(options)) ?? makeSecret();
-    const shownSecret = typeof secret === 'string' ? secret : '...';
+    const secret = await givenSecret(options);
     setMaxListeners(SENDERS_AT_ONCE + 1, signal);
     return serve(options, signal, {
       secret,
@@ -33,7 +32,7 @@ PINDOWN_SECRET or a file, it makes one and prints it.`,
       peersAtOnce: SENDERS_AT_ONCE,
       // Find out now, and not when the first sender comes, if the folder is unusable.
       prepare: async () => (await openFolder()).close(),
-      invitation: (target) => `PINDOWN_SECRET=${shownSecret} pindown send ${target} PATH...`,
+      invitation: (target) => `pindown send ${target} PATH...`,
       handle(connection) {
         const heading = `Received from ${peerOf(connection)} over ${describeTransport(connection)}`;
         return reportTransfer(connection, { ...options, heading }, (report) =>

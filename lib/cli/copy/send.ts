@@ -14,7 +14,7 @@ export const send: Command = {
   summary: 'copy files and folders to a receiver',
   details: `Copies each PATH to "pindown receive" on HOST, where it lands under its last
 component. HOST is a name, an IPv4 address, or an IPv6 address in brackets. The
-default port is ${DEFAULT_PORT}. The receiver's secret must be in PINDOWN_SECRET or a file.`,
+default port is ${DEFAULT_PORT}. Both ends need the same secret.`,
   options: ['copy-links', 'secret-file'],
 
   async run(options, [target, ...paths], signal) {
@@ -22,11 +22,6 @@ default port is ${DEFAULT_PORT}. The receiver's secret must be in PINDOWN_SECRET
       throw new UsageError('"pindown send" needs a host and at least one path.');
     const address = parseAddress(target.toString());
     const secret = await givenSecret(options);
-    if (!secret) {
-      throw new UsageError(
-        'There is no secret. Set PINDOWN_SECRET to the one that "pindown receive" uses or printed, or give --secret-file.',
-      );
-    }
     const copyLinks = options['copy-links'] ?? false;
     const tree = new DiskTree(await sourcesToSend(paths, copyLinks), copyLinks);
     return withCopyingContext(options, async (context) => {

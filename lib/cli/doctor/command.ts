@@ -30,12 +30,7 @@ between the two hosts instead, and says which work.`,
     if (target && settings.transport === 'tcp')
       throw new UsageError('"pindown doctor HOST" tries RDMA ports, so the transport cannot be tcp.');
     const report = target
-      ? await checkPaths(
-          parseAddress(target.toString()),
-          settings,
-          (await givenSecret(options)) ?? Buffer.alloc(0),
-          signal,
-        )
+      ? await checkPaths(parseAddress(target.toString()), settings, await givenSecret(options), signal)
       : { findings: await examine(host, chosen, signal) };
     const setting = host.setting(process.env);
     const ok = report.findings.every(({ status }) => status !== 'problem');

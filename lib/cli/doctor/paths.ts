@@ -5,6 +5,7 @@ import type { Trial } from '../../transport/rdma/path/survey.js';
 import { surveyHost } from '../../control/survey-host.js';
 import { codeOf, messageOf } from '../../api/errors.js';
 import type { Settings } from '../../api/options.js';
+import type { Secret } from '../../common/secret.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const TIMEOUT_SECONDS = 60;
@@ -64,7 +65,7 @@ function judge(offers: Offers, trials: readonly Trial[]): Finding[] {
 export async function checkPaths(
   address: { host: string; port: number },
   settings: Settings,
-  secret: Uint8Array,
+  secret: Secret,
   interrupt: AbortSignal,
 ): Promise<{ findings: Finding[]; paths: PathResult[] }> {
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);
@@ -88,7 +89,7 @@ export async function checkPaths(
     const fix =
       codeOf(error) === 'ERR_RDMA_NO_DEVICE'
         ? { advice: 'Check this host first:', lines: ['pindown doctor'] }
-        : { advice: 'On that host, with the same secret or none, run:', lines: ['pindown bench'] };
+        : { advice: 'On that host, with the same secret, run:', lines: ['pindown bench'] };
     const message = `The paths to ${address.host} port ${address.port} could not be tried: ${reason}`;
     return { findings: [problem(message, [fix])], paths: [] };
   }

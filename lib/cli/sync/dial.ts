@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf, messageOf } from '../../api/errors.js';
 import { onAbort } from '../../common/abort.js';
 import { type Connection, type Context, RdmaError } from '../../index.js';
-import { formatAddress } from '../address.js';
+import { formatAddress } from '../../common/address.js';
 import { type Options, transportOf } from '../command-line.js';
 import { type Contact, networkIdentity } from './bootstrap.js';
 

@@ -3,7 +3,7 @@ import { FULL_MEMBER } from '../../../binding/ports.js';
 import { protocolError } from '../../../api/errors.js';
 import type { PathName } from '../../../wire/messages.js';
 import type { OfferedGid, OfferedPort } from '../../../wire/ports.js';
-import type { Role } from '../../../wire/seal.js';
+import type { Role } from '../../../wire/terms.js';
 import type { Offers } from '../../transport.js';
 import { isMappedIPv4 } from './offers.js';
 
