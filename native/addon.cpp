@@ -10,7 +10,9 @@
 #include "checksum/block_checksums.h"
 #include "checksum/checksum.h"
 #include "crypto/gcm.h"
+#include "files/accounts.h"
 #include "files/file_batches.h"
+#include "files/writers.h"
 #include "napi/call.h"
 #include "napi/loans.h"
 #include "napi/thread_state.h"
@@ -108,6 +110,9 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<statFiles>("statFiles"),
       function<readFiles>("readFiles"),
       function<writeFiles>("writeFiles"),
+      function<findWriter>("findWriter"),
+      function<findUser>("findUser"),
+      function<findGroup>("findGroup"),
       function<tuneSocket>("tuneSocket"),
       function<socketActivity>("socketActivity"),
   });

@@ -210,6 +210,11 @@ export interface Addon extends Platform {
   /** Lets any other thread that is ready to run on this processor go first. */
   yieldProcessor(): void;
 
+  /** By name or number. Undefined if this host has no such account. */
+  findUser(key: string | number): { name: string; id: number; home?: string } | undefined;
+  findGroup(key: string | number): { name: string; id: number } | undefined;
+  /** Whether any process has this file open for writing, if the kernel will say. It waits out a write that is under way. */
+  findWriter(descriptor: number): Promise<boolean | undefined>;
   // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/fs/batches.ts describes them.
   statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
   readFiles(...batch: [...FileBatch, followsLinks: boolean, content: Uint8Array]): Promise<Float64Array>;

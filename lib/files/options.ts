@@ -22,7 +22,8 @@ export const checkCopyOptions = shape({
   links: flag,
   copyLinks: flag,
   hardLinks: flag,
-  oneFileSystem: flag,
+  /** At 1 another file system is not entered, and at 2 the folder where it is mounted is left out too. */
+  oneFileSystem: oneOf(0, 1, 2),
   pruneEmptyFolders: flag,
   minSize: amount,
   maxSize: amount,
@@ -66,7 +67,7 @@ export type CopyOptions = ReturnType<typeof checkCopyOptions>;
 /** A copy as `rsync -rlpt` makes it. */
 export const DEFAULT_OPTIONS: Readonly<CopyOptions> = {
   ...{ rules: [], recursive: true, relative: false, links: true, copyLinks: false, hardLinks: false },
-  ...{ oneFileSystem: false, pruneEmptyFolders: false },
+  ...{ oneFileSystem: 0, pruneEmptyFolders: false },
   ...{ checksum: false, sizeOnly: false, update: false, existing: false, ignoreExisting: false },
   ...{ perms: true, chmod: [], times: true, owner: false, group: false, numericIds: false },
   ...{ deleteExcluded: false, removeSources: false, makePath: false, dryRun: false, listsChanges: false },

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "files/writers.h"
 #include "napi/background_job.h"
 #include "napi/held_bytes.h"
 
@@ -130,16 +131,26 @@ void statAll(Batch& batch) {
   }
 }
 
+// A write through a mapping need not move the file's times, but it makes two readings differ.
+bool readsTheSame(int descriptor, const uint8_t* bytes, size_t length) {
+  std::vector<uint8_t> again(length);
+  return pread(descriptor, again.data(), length, 0) == static_cast<ssize_t>(length) &&
+         std::equal(again.begin(), again.end(), bytes);
+}
+
 // Succeeds if the file has the expected size, and nothing wrote to it meanwhile.
 bool readWhole(int descriptor, File& file, uint8_t* into) {
   const auto size = static_cast<ssize_t>(file.size);
   struct stat before {};
   struct stat after {};
   if (fstat(descriptor, &before) != 0 || !describe(before, file) || before.st_size != size) return false;
+  const Writer writer = writerOf(descriptor, before);
+  if (writer == Writer::some) return false;
   // Files such as those in /proc claim to be empty and are not.
   uint8_t surplus = 0;
-  if ((size > 0 ? read(descriptor, into, file.length()) : read(descriptor, &surplus, 1)) != size)
+  if ((size > 0 ? pread(descriptor, into, file.length(), 0) : pread(descriptor, &surplus, 1, 0)) != size)
     return false;
+  if (writer == Writer::unknown && !readsTheSame(descriptor, into, file.length())) return false;
   return fstat(descriptor, &after) == 0 && after.st_size == size &&
          isSameTime(after.st_mtim, before.st_mtim) && isSameTime(after.st_ctim, before.st_ctim);
 }

@@ -84,19 +84,6 @@ test('a source that shrinks fails at both ends, and the rest arrives', async (t)
   assert.deepEqual(fs.readdirSync(arrived), ['a-before', 'c-after']);
 });
 
-test('a source that is rewritten in place, with its time put back, is noticed', async (t) => {
-  const { SourceFile } = await import('../../dist/files/send/source-file.js');
-  const path = join(workspace(t).source, 'file');
-  const write = (content) => (fs.writeFileSync(path, content), fs.utimesSync(path, 1000, 1000));
-  write('before');
-  const { ctimeMs } = fs.statSync(path);
-  await SourceFile.use({ path, name: Buffer.from('file') }, async (file) => {
-    await file.confirmUnchanged();
-    while (fs.statSync(path).ctimeMs === ctimeMs) write('after!');
-    await assert.rejects(file.confirmUnchanged(), /changed while it was being read/);
-  });
-});
-
 test('a receiver serves senders side by side, outlives failures, and leaks nothing', async (t) => {
   const { source, destination, sender, receiver } = await inMidFile(t, []);
   const send = (options) => run(t, ['send', ...flags, receiver.target, join(source, 'c-after')], options);

@@ -2,14 +2,16 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addon } from '../../dist/binding/addon.js';
 import { readFiles, statFiles } from '../../dist/files/fs/batches.js';
 import { identityOf } from '../../dist/files/fs/file-system.js';
 import { withHeadStart } from '../../dist/files/send/head-start.js';
-import { DiskTree, oneByOne } from '../../dist/files/send/walk.js';
+import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
+import { filesOf } from '../../dist/files/send/tree.js';
+import { DiskTree } from '../../dist/files/send/walk.js';
 import { fileCallFaults } from '../faults/paths.js';
 import { assertSameTree, assertStatus, workspace, writeFiles } from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
@@ -90,11 +92,13 @@ test('a batch takes only regular files that are what was expected', async (t) =>
     ['pipe', 0],
     ['/proc/version', 0],
   ];
-  const files = expected.map(([name, size]) => ({
-    path: Buffer.from(name.startsWith('/') ? name : join(source, name)),
-    record: { size },
-  }));
-  const contents = (await readFiles(files, false)).map((file) => file?.content.toString());
+  const files = expected.map(([name, size]) => ({ name: resolve(source, name), size }));
+  const { table, content } = await readFiles('', files, false, Buffer.alloc(100));
+  let end = 0;
+  const contents = files.map(({ size }, row) => {
+    end += size;
+    return table.has(row) ? content.toString('utf8', end - size, end) : undefined;
+  });
   assert.deepEqual(contents, [undefined, 'abc', undefined, '', undefined, undefined, undefined]);
 });
 
@@ -113,22 +117,22 @@ for (const folder of ['a', 'z']) {
   test(`a walk with a head start leaves out the destination, ${folder === 'a' ? 'met' : 'not met'} by then`, async (t) => {
     const { source } = workspace(t);
     writeFiles(source, { 'a/file': '', 'z/file': '' });
+    // The walk looks two runs of a folder's entries ahead, so `z` must lie beyond those.
+    for (let index = 0; index < 600; index++) fs.writeFileSync(join(source, `m${index}`), '');
+    const disk = new DiskTree([{ folder: `${source}/`, paths: [''] }], DEFAULT_OPTIONS);
     const stop = new AbortController();
-    const stopInFirstFolder = (path) => path === 'a/file' && Boolean(stop.abort());
-    const disk = new DiskTree([{ path: Buffer.from(source) }], false, stopInFirstFolder);
-    // The walk looks at a folder's entries a run at a time, so `z` must lie beyond the first run.
-    for (let index = 0; index < 300; index++) fs.writeFileSync(join(source, `m${index}`), '');
+    const walk = disk.walk.bind(disk);
+    disk.walk = (test) => walk((identity) => (stop.abort(), test(identity)));
     const tree = withHeadStart(disk, stop.signal);
     while (!stop.signal.aborted) await sleep(1);
 
     const destination = identityOf(fs.statSync(join(source, folder), { bigint: true }));
     const found = [];
-    for await (const group of tree.walk((identity) => identity === destination))
-      found.push(...group.flatMap(oneByOne));
-    const paths = (kind) =>
-      found.filter(({ record }) => record.kind === kind).map(({ path }) => String(path));
-    assert.deepEqual(paths('omitted'), [join(source, folder)]);
-    assert.deepEqual(paths('folder'), [join(source, folder === 'a' ? 'z' : 'a')]);
-    assert.equal(paths('file').length, 301);
+    for await (const group of tree.walk((identity) => identity === destination)) found.push(...group);
+    const names = (kind) =>
+      found.filter(({ record }) => record.kind === kind).map(({ record }) => String(record.name));
+    assert.deepEqual(names('omitted'), [folder]);
+    assert.deepEqual(names('folder'), [folder === 'a' ? 'z' : 'a']);
+    assert.equal(found.flatMap((each) => filesOf(each)?.names ?? []).length, 601);
   });
 }

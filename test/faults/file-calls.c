@@ -64,10 +64,10 @@ ssize_t write(int fd, const void* bytes, size_t size) {
   return NEXT(write)(fd, bytes, size == MARKED_SIZE && fires("short-write") ? size / 2 : size);
 }
 
-// A writer changes the file's first byte just after it has been read.
-ssize_t read(int fd, void* into, size_t size) {
-  const ssize_t count = NEXT(read)(fd, into, size);
-  if (size != MARKED_SIZE || !fires("rewritten")) return count;
+// A writer changes the file's first byte just after it has first been read.
+ssize_t pread64(int fd, void* into, size_t size, off64_t position) {
+  const ssize_t count = NEXT(pread64)(fd, into, size, position);
+  if (size != MARKED_SIZE || *(char*)into == '!' || !fires("rewritten")) return count;
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
   const int writer = open(path, O_WRONLY);

@@ -1,3 +1,4 @@
+import { DEFAULT_OPTIONS } from '../../files/options.js';
 import { sendFiles } from '../../files/send/sender.js';
 import { sourcesToSend } from '../../files/send/sources.js';
 import { DiskTree } from '../../files/send/walk.js';
@@ -23,7 +24,7 @@ default port is ${DEFAULT_PORT}. Both ends need the same secret.`,
     const address = parseAddress(target.toString());
     const secret = await givenSecret(options);
     const copyLinks = options['copy-links'] ?? false;
-    const tree = new DiskTree(await sourcesToSend(paths, copyLinks), copyLinks);
+    const tree = new DiskTree(await sourcesToSend(paths, copyLinks), { ...DEFAULT_OPTIONS, copyLinks });
     return withCopyingContext(options, async (context) => {
       const connection = await context.connect({ ...address, secret, signal });
       const heading = `Sent to ${peerOf(connection)} over ${describeTransport(connection)}`;

@@ -77,9 +77,9 @@ export function summarize(
 }
 
 /** The exit status of a transfer that has run to its end. */
-export function statusOf({ problemCounts: { kept, skipped, failed } }: Report): number {
+export function statusOf({ problemCounts: { kept, skipped, vanished, failed } }: Report): number {
   if (failed > 0) return ExitStatus.failure;
-  return kept + skipped > 0 ? ExitStatus.incomplete : ExitStatus.success;
+  return kept + skipped + vanished > 0 ? ExitStatus.incomplete : ExitStatus.success;
 }
 
 /**

@@ -5,7 +5,7 @@ import type { Options } from '../command-line.js';
 import { withContext, withCopyingContext } from '../endpoint.js';
 import { makeSecret } from '../secret.js';
 import { type Presentation, reportTransfer } from '../copy/transfer.js';
-import type { Settings } from './flags.js';
+import type { SyncSettings } from './flags.js';
 import { type End, receivingEnd, sendingEnd } from './job.js';
 import type { Route } from './locations.js';
 import { reachFarEnd } from './near-end.js';
@@ -32,7 +32,7 @@ export async function copyAlong(
   route: Route,
   shell: RemoteShell | undefined,
   options: Options,
-  { copy: job, display }: Settings,
+  { copy: job, display }: SyncSettings,
   signal: AbortSignal,
 ): Promise<number> {
   const { sources, destination, remote } = route;

@@ -6,7 +6,7 @@ import { Turns } from '../../files/relay/place.js';
 import type { Context } from '../../index.js';
 import type { Options } from '../command-line.js';
 import { withCopyingContext } from '../endpoint.js';
-import type { Settings } from './flags.js';
+import type { SyncSettings } from './flags.js';
 import { type HostCopy, HostsDisplay } from './hosts-display.js';
 import type { Login } from './hosts.js';
 import { type End, sendingEnd } from './job.js';
@@ -109,7 +109,7 @@ export async function copyToHosts(
   logins: Login[],
   shells: ShellSettings,
   options: Options,
-  { copy: job, display: style }: Settings,
+  { copy: job, display: style }: SyncSettings,
   signal: AbortSignal,
 ): Promise<number> {
   const send = await sendingEnd(job, sources);

@@ -2,13 +2,12 @@ import { once } from 'node:events';
 import { placeOf } from '../../files/relay/place.js';
 import { Relay } from '../../files/relay/relay.js';
 import { Report } from '../../files/report.js';
-import { expandHome } from '../../files/send/sources.js';
 import { isOwnAddress, listenAddress, reachableAddresses } from '../address.js';
 import type { Options } from '../command-line.js';
 import { withCopyingContext } from '../endpoint.js';
 import { type Contact, checkContact, networkIdentity, readLine } from './bootstrap.js';
 import { dialFarEnd } from './dial.js';
-import { farEnd } from './job.js';
+import { farDestination, farEnd } from './job.js';
 
 /** Milliseconds to wait for the near end to connect. It gives up far sooner, unless its host has died. */
 const PATIENCE = 120_000;
@@ -32,7 +31,7 @@ export async function serveRequest(line: string, say: (answer: object) => void, 
   if (role !== 'relay' && request.network && request.network === networkIdentity())
     options.host ??= '127.0.0.1';
   const run = await farEnd(role === 'sender' ? role : 'receiver', job, paths);
-  const place = role === 'relay' ? await placeOf(expandHome(paths[0] ?? Buffer.from('.'))) : undefined;
+  const place = role === 'relay' ? await placeOf(await farDestination(paths)) : undefined;
   await withCopyingContext(options, async (context) => {
     const server = await context.listen({ ...listenAddress(options), secret });
     say({ listening: describeListener(server.address(), options), place });

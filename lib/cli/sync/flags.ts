@@ -19,7 +19,7 @@ export interface Display {
 }
 
 /** What the flags say. */
-export interface Settings {
+export interface SyncSettings {
   copy: CopyOptions;
   display: Display;
 }
@@ -101,7 +101,10 @@ const FLAGS: Record<string, Flag> = {
     sets: () => ({ recursive: true }),
   },
   relative: { short: 'R', help: 'keep the folders of each path, from any /./', toggles: 'relative' },
-  'one-file-system': { short: 'x', help: 'do not enter other file systems', toggles: 'oneFileSystem' },
+  'one-file-system': {
+    ...{ short: 'x', help: 'do not enter other file systems' },
+    sets: (_, { oneFileSystem }) => ({ oneFileSystem: oneFileSystem ? 2 : 1 }),
+  },
   'prune-empty-dirs': { short: 'm', help: 'leave out folders with no files', toggles: 'pruneEmptyFolders' },
   'max-size': {
     ...{ value: 'SIZE', help: 'skip larger files' },
@@ -194,7 +197,7 @@ export const ALTERNATIVES: Readonly<Record<string, string>> = {
 };
 
 /** Applies the flags in the order given, and reads the lists that they name. Throws a UsageError. */
-export function readFlags(flags: readonly GivenOption[]): Settings {
+export function readFlags(flags: readonly GivenOption[]): SyncSettings {
   const draft: Draft = {
     ...{ ...DEFAULT_OPTIONS, rules: [], recursive: undefined, relative: undefined },
     ...{ itemizes: false, stats: false, humanReadable: 0 },

@@ -1,5 +1,5 @@
 import { addon } from '../../binding/addon.js';
-import { asLatin1, fromLatin1 } from './file-system.js';
+import { fromLatin1 } from './file-system.js';
 import { type FileFacts, FileTable } from '../protocol/file-table.js';
 
 // For a small file, Node's own calls cost several times what the kernel does. These make the calls for many
@@ -8,6 +8,7 @@ import { type FileFacts, FileTable } from '../protocol/file-table.js';
 
 /** Files in one trip. Several trips run at once, which hides a network file system's round trips. */
 const STATS_IN_TRIP = 128;
+const READS_IN_TRIP = 64;
 export const FILES_IN_TRIP = 16;
 
 /** A small file in memory. */
@@ -41,25 +42,33 @@ export async function statFiles(folder: number | string, names: readonly string[
   return table;
 }
 
-/** Reads each file that still has its size, and does not change meanwhile. */
+/** Small files in memory. Each has its place in `content`, even one that `table` lacks. */
+export interface LoadedFiles {
+  table: FileTable;
+  content: Buffer;
+}
+
+/** Reads each file that still has its size, and that nothing is writing to. `into` has a byte to spare. */
 export async function readFiles(
-  files: readonly { path: Buffer; record: FileFacts }[],
+  folder: string,
+  files: readonly { name: string; size: number }[],
   followsLinks: boolean,
-) {
-  const trips = await inTrips(files, FILES_IN_TRIP, async (some): Promise<(LoadedFile | undefined)[]> => {
-    const paths = pack(some.map(({ path }) => asLatin1(path)));
-    const expected = some.map(({ record }) => record);
-    // The addon cannot hold an empty buffer.
-    const content = Buffer.allocUnsafeSlow(expected.reduce((sum, { size }) => sum + size, 1));
-    const { cells } = FileTable.of(expected);
-    const read = new FileTable(await addon().readFiles(paths, cells, undefined, followsLinks, content));
-    let end = 0;
-    return expected.map(({ size }, row) => {
-      end += size;
-      return read.has(row) ? { facts: read.at(row), content: content.subarray(end - size, end) } : undefined;
-    });
+  into: Buffer,
+): Promise<LoadedFiles> {
+  const table = FileTable.ofLength(files.length);
+  let end = 0;
+  await inTrips(files, READS_IN_TRIP, async (some, start) => {
+    const room = into.subarray(end);
+    const expected = FileTable.ofLength(some.length);
+    some.forEach(({ size }, row) => expected.setSize(row, size));
+    end += expected.totalSize();
+    const paths = pack(some.map(({ name }) => folder + name));
+    table.put(
+      start,
+      new FileTable(await addon().readFiles(paths, expected.cells, undefined, followsLinks, room)),
+    );
   });
-  return trips.flat();
+  return { table, content: into.subarray(0, end) };
 }
 
 /**

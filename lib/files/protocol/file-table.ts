@@ -99,6 +99,10 @@ export class FileTable {
     return this.#cell(row, Cell.size);
   }
 
+  setSize(row: number, size: number): void {
+    this.cells[row * CELLS + Cell.size] = size;
+  }
+
   modeAt(row: number): number {
     return this.#cell(row, Cell.mode);
   }

@@ -1,11 +1,12 @@
-import type { DestinationTest, DiskTree, Found, Tree } from './walk.js';
+import type { DestinationTest, Found, Tree } from './tree.js';
+import type { DiskTree } from './walk.js';
 
 /** Bytes of listing that may be held, and roughly what an entry takes besides its names and facts. */
 const MAX_HELD = 2 * 2 ** 20;
 const ENTRY_SIZE = 500;
 
 const sizeOf = ({ record }: Found) =>
-  ENTRY_SIZE + (record.kind === 'files' ? record.names.length + record.facts.length : 0);
+  ENTRY_SIZE + (record.kind === 'files' ? 2 * (record.names.length + record.facts.length) : 0);
 
 /** The same tree, whose first walk begins now, while the connection is still being made. `signal` ends that. */
 export function withHeadStart(tree: DiskTree, signal: AbortSignal): Tree {
@@ -45,7 +46,7 @@ export function withHeadStart(tree: DiskTree, signal: AbortSignal): Tree {
 
   return {
     sources: tree.sources,
-    copyLinks: tree.copyLinks,
+    options: tree.options,
     outline: () => tree.outline(),
     walk: (test) => (isTaken ? tree.walk(test) : takeOver(test)),
   };

@@ -1,36 +1,31 @@
 import { type Readable, addAbortSignal } from 'node:stream';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { protocolError } from '../../api/errors.js';
-import { type LoadedFile, readFiles } from '../fs/batches.js';
-import type { FileChannel } from '../protocol/channel.js';
 import { Handoff } from '../concurrency.js';
-import { readBuffer, sumOf } from '../fs/file-system.js';
-import { FileTable } from '../protocol/file-table.js';
+import type { LoadedFiles } from '../fs/batches.js';
+import { fromLatin1, readBuffer, sumOf } from '../fs/file-system.js';
+import type { CopyOptions } from '../options.js';
+import type { FileChannel } from '../protocol/channel.js';
 import { RecordStreamWriter } from '../protocol/record-streams.js';
-import {
-  MAX_BUNDLED,
-  PIECE_SIZE,
-  type FilePiece,
-  SMALL_FILE,
-  Tag,
-  type TransferRecord,
-  problem,
-} from '../protocol/records.js';
+import { PIECE_SIZE, type FilePiece, SMALL_FILE, Tag, type TransferRecord } from '../protocol/records.js';
 import type { Report } from '../report.js';
-import { SourceError, SourceFile } from './source-file.js';
-import { whyUnreadable } from './walk.js';
+import type { Offer, Wanted } from './offers.js';
+import { ReadAhead } from './read-ahead.js';
+import { SourceFile } from './source-file.js';
+import { SourceError, sourceProblem, unreadable } from './source-folder.js';
+import { Throttle } from './throttle.js';
 
 /** The smallest hole, which is a block of most file systems. */
 const ZERO_BLOCK = Buffer.alloc(4096);
+/**
+ * Milliseconds from the end of a pipe until its data counts as whole. When a pipeline is stopped, the program that
+ * feeds the pipe may die a moment before the signal gets here.
+ */
+const PIPE_GRACE = 250;
 
-/** A file that the receiver wants, and on what terms. */
-export interface WantedFile extends Omit<TransferRecord<'want'>, 'kind'> {
-  path: Buffer;
-  record: TransferRecord<'file'>;
-  stream?: Readable | undefined;
-}
+type Terms = TransferRecord<'want'>;
 
-const isSmallFile = ({ record, stream, resumes }: WantedFile) =>
-  record.size <= SMALL_FILE && !stream && !resumes;
+const pathOf = ({ folder, names }: Offer, row: number) => folder?.shownPathOf(names[row]) ?? Buffer.from('-');
 
 /** Splits a piece into its runs of data and of zeros. */
 function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
@@ -48,70 +43,113 @@ function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
 /** The sender's side of the content stream: sends each wanted file, or what is needed of it. */
 export class Outgoing {
   readonly stream: RecordStreamWriter;
+  /** The most bytes of small files to send together. */
+  readonly batchSize: number;
   /** The receiver has no use for the rest of this file. */
   unwantedFileNumber = 0;
   readonly #channel: FileChannel;
   readonly #report: Report;
-  readonly #copyLinks: boolean;
-  readonly #buffers = [readBuffer(PIECE_SIZE), readBuffer(PIECE_SIZE)];
+  readonly #options: CopyOptions;
+  readonly #queue: Handoff<Wanted>;
+  readonly #readAhead: ReadAhead;
+  readonly #throttle: Throttle | undefined;
+  #buffers: Buffer[] | undefined;
   /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
   #sums: { queue: Handoff<string>; maxLeft: number } | undefined;
 
-  constructor(channel: FileChannel, report: Report, copyLinks: boolean) {
+  constructor(channel: FileChannel, report: Report, options: CopyOptions) {
     this.stream = new RecordStreamWriter(channel, Tag.content);
     this.#channel = channel;
     this.#report = report;
-    this.#copyLinks = copyLinks;
+    this.#options = options;
+    this.#queue = new Handoff(channel.stopped);
+    this.#readAhead = new ReadAhead(options.copyLinks);
+    this.#throttle = options.bytesPerSecond
+      ? new Throttle(options.bytesPerSecond, channel.stopped)
+      : undefined;
+    this.batchSize = Math.min(PIECE_SIZE, this.#throttle?.burst ?? Infinity);
   }
 
-  /** Sends the files in turn. The small ones are read first, all at once. */
-  async sendAll(items: WantedFile[]): Promise<void> {
-    const small = items.filter(isSmallFile);
-    const contents = await readFiles(small, this.#copyLinks);
-    const loaded = new Map<unknown, LoadedFile | undefined>(
-      small.map((file, index) => [file, contents[index]]),
-    );
-    // One file alone may be going to a pipe, which takes no bundle.
-    const bundles = small.length > 1;
-    const bundle: LoadedFile[] = [];
-    for (const item of items) {
-      const file = loaded.get(item);
-      const joins = bundles && file && !item.unlessSum;
-      if (bundle.length === MAX_BUNDLED / 8 || (!joins && bundle.length > 0))
-        await this.#sendBundle(bundle.splice(0));
-      if (!joins) await this.#send(item, file);
-      else if (bundle.push(file) === 1) this.#report.currentPath = item.path;
+  add(wanted: Wanted): void {
+    this.#readAhead.add(wanted);
+    this.#queue.push(wanted);
+  }
+
+  /** Nothing more will be added. */
+  end(): void {
+    this.#queue.end();
+  }
+
+  /** Sends what is added, in turn, until the end. It tells `onSent` how many files it has dealt with. */
+  async run(onSent: (count: number) => void): Promise<void> {
+    for (let batches; (batches = await this.#queue.take(Infinity)).length > 0;) {
+      for (const wanted of batches) {
+        const {
+          offer,
+          rows: [row = 0],
+          terms,
+        } = wanted;
+        const loaded = await this.#readAhead.take(wanted);
+        this.#report.currentPath = pathOf(offer, row);
+        if (terms) await this.#send(offer, row, terms, loaded);
+        else await this.#sendBatch(wanted, loaded);
+        this.#readAhead.release(wanted);
+        onSent(wanted.rows.length);
+      }
     }
-    if (bundle.length > 0) await this.#sendBundle(bundle);
   }
 
-  async #sendBundle(files: LoadedFile[]): Promise<void> {
-    const facts = FileTable.of(files.map((file) => file.facts)).toBytes(0, files.length);
-    const content = Buffer.concat(files.map((file) => file.content));
-    await this.stream.write({ kind: 'bundle', facts });
-    if (content.length > 0) await this.#sendPiece(content);
-    this.#report.progress.files += files.length;
+  /** The files that have been loaded go as bundles, and each other one by itself. */
+  async #sendBatch({ offer, rows }: Wanted, loaded: LoadedFiles | undefined): Promise<void> {
+    const sizeAt = (index: number) => offer.table.sizeAt(rows[index] ?? 0);
+    for (let start = 0, end = 0, offset = 0; start < rows.length; start = end) {
+      const first = offset;
+      while (loaded?.table.has(end)) offset += sizeAt(end++);
+      if (loaded && end > start) {
+        await this.#throttle?.admit(offset - first);
+        await this.stream.write({ kind: 'bundle', facts: loaded.table.toBytes(start, end) });
+        if (offset > first) await this.#write(loaded.content.subarray(first, offset));
+        this.#report.progress.files += end - start;
+      } else {
+        const row = rows[start] ?? 0;
+        await this.#send(offer, row, { kind: 'want', fileNumber: offer.firstNumber + row }, undefined);
+        offset += sizeAt(end++);
+      }
+    }
   }
 
   /** A file that could not be read ahead is read now, and a fault is reported. */
-  async #send(wanted: WantedFile, preloaded: LoadedFile | undefined): Promise<void> {
+  async #send(offer: Offer, row: number, terms: Terms, loaded: LoadedFiles | undefined): Promise<void> {
+    const { folder, record, stream, names, table } = offer;
+    const name = names[row] ?? '';
+    const { stopped } = this.#channel;
     const { progress } = this.#report;
     const bytesBefore = progress.bytes;
-    this.#report.currentPath = wanted.path;
     try {
-      if (preloaded) await this.#sendSmall(wanted, preloaded);
-      else if (wanted.stream) await this.#sendStream(wanted.record, wanted.stream);
-      else await this.#sendFromDisk(wanted);
+      if (loaded?.table.has(0)) {
+        await this.#sendSmall(
+          terms,
+          { kind: 'file', name: fromLatin1(name), ...loaded.table.at(0) },
+          loaded.content,
+        );
+      } else if (folder) {
+        await SourceFile.use({ folder, name }, this.#options, stopped, async (file) => {
+          if (file.record.size > SMALL_FILE || terms.resumes) await this.#sendLarge(terms, file);
+          else await this.#sendSmall(terms, file.record, await file.load());
+        });
+      } else if (stream) {
+        await this.#sendStream(record, stream);
+      }
     } catch (error) {
-      this.#channel.stopped.throwIfAborted();
+      stopped.throwIfAborted();
       if (!(error instanceof SourceError)) throw error;
       await this.stream.write({ kind: 'abandoned' });
-      const fault = problem('failed', wanted.path, error.message);
+      const fault = sourceProblem(pathOf(offer, row), error);
       this.#report.add(fault);
       await this.stream.write(fault);
     }
     progress.files++;
-    progress.bytes = Math.max(progress.bytes, bytesBefore + wanted.record.size);
+    progress.bytes = Math.max(progress.bytes, bytesBefore + table.sizeAt(row));
   }
 
   /** Takes the receiver's next sum. One that is empty is the last. */
@@ -122,48 +160,50 @@ export class Outgoing {
     this.#sums = undefined;
   }
 
-  #sendFromDisk(wanted: WantedFile): Promise<void> {
-    const source = { path: wanted.path, name: wanted.record.name, copyLinks: this.#copyLinks };
-    return SourceFile.use(source, async (file) => {
-      if (file.record.size > SMALL_FILE || wanted.resumes) return this.#sendLarge(wanted, file);
-      return this.#sendSmall(wanted, { facts: file.record, content: await file.load() });
-    });
-  }
-
   /** Answers a receiver that only wanted to compare, or has the same bytes, and says whether it did. */
-  async #answerComparison(isSame: boolean, { compareOnly }: WantedFile): Promise<boolean> {
+  async #answerComparison(isSame: boolean, { compareOnly }: Terms): Promise<boolean> {
     if (!isSame && !compareOnly) return false;
     await this.stream.write({ kind: isSame ? 'same' : 'differs' });
     return true;
   }
 
-  #sendPiece(piece: FilePiece): Promise<void> {
+  #write(piece: FilePiece): Promise<void> {
     if (Buffer.isBuffer(piece)) this.#report.bytesSent += piece.length;
     this.#report.progress.bytes += piece.length;
     return this.stream.write(piece);
   }
 
-  async #sendSmall(wanted: WantedFile, { facts, content }: LoadedFile): Promise<void> {
-    const { unlessSum } = wanted;
-    if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, wanted))) return;
-    await this.stream.write({ kind: 'file', ...facts, name: wanted.record.name });
+  async #sendPiece(piece: FilePiece): Promise<void> {
+    const throttle = this.#throttle;
+    if (!throttle || !Buffer.isBuffer(piece)) return this.#write(piece);
+    for (let at = 0; at < piece.length; at += throttle.burst) {
+      const burst = piece.subarray(at, at + throttle.burst);
+      await throttle.admit(burst.length);
+      await this.#write(burst);
+    }
+  }
+
+  async #sendSmall(terms: Terms, record: TransferRecord<'file'>, content: Buffer): Promise<void> {
+    const { unlessSum } = terms;
+    if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, terms))) return;
+    await this.stream.write(record);
     if (content.length > 0) await this.#sendPiece(content);
     await this.stream.write({ kind: 'whole' });
   }
 
-  async #sendLarge(wanted: WantedFile, file: SourceFile): Promise<void> {
+  async #sendLarge(terms: Terms, file: SourceFile): Promise<void> {
     const { stopped } = this.#channel;
-    const { unlessSum } = wanted;
-    if (unlessSum && (await this.#answerComparison((await file.sum(stopped)) === unlessSum, wanted))) return;
-    let sums = wanted.resumes ? new Handoff<string>(stopped) : undefined;
+    const { unlessSum } = terms;
+    if (unlessSum && (await this.#answerComparison((await file.sum()) === unlessSum, terms))) return;
+    let sums = terms.resumes ? new Handoff<string>(stopped) : undefined;
     if (sums) this.#sums = { queue: sums, maxLeft: Math.ceil(file.record.size / PIECE_SIZE) };
     await this.stream.write(file.record);
     // What goes as it is, in large messages, is read straight into the stream. The rest takes turns in two buffers.
-    const goesAsItIs = !sums && !file.isSparse;
-    const room = () => (goesAsItIs ? this.stream.lend() : (this.#buffers.reverse()[0] as Buffer));
+    const goesAsItIs = !sums && !file.isSparse && !this.#throttle;
+    const room = () => (goesAsItIs ? this.stream.lend() : this.#nextBuffer());
     try {
-      for await (const piece of file.pieces(room, stopped)) {
-        if (this.unwantedFileNumber === wanted.fileNumber)
+      for await (const piece of file.pieces(room)) {
+        if (this.unwantedFileNumber === terms.fileNumber)
           return await this.stream.write({ kind: 'abandoned' });
         const [theirs] = (await sums?.take(1)) ?? [];
         if (theirs === undefined) sums = undefined;
@@ -178,7 +218,12 @@ export class Outgoing {
     }
   }
 
-  async #sendStream(record: TransferRecord<'file'>, stream: Readable): Promise<void> {
+  #nextBuffer(): Buffer {
+    this.#buffers ??= [readBuffer(PIECE_SIZE), readBuffer(PIECE_SIZE)];
+    return this.#buffers.reverse()[0] as Buffer;
+  }
+
+  async #sendStream(record: TransferRecord, stream: Readable): Promise<void> {
     await this.stream.write(record);
     try {
       for await (const chunk of addAbortSignal(this.#channel.stopped, stream) as AsyncIterable<Buffer>) {
@@ -187,8 +232,11 @@ export class Outgoing {
           await this.#sendPiece(chunk.subarray(at, at + PIECE_SIZE));
       }
     } catch (cause) {
-      throw new SourceError(whyUnreadable(cause), { cause });
+      throw unreadable(cause);
     }
+    await sleep(PIPE_GRACE, undefined, { signal: this.#channel.stopped });
+    // If this process was held up, the timer may have come before a signal that was waiting.
+    await nextTurn();
     await this.stream.write({ kind: 'whole' });
   }
 }

@@ -1,17 +1,18 @@
 import { hostname } from 'node:os';
 import type { Connection } from '../../index.js';
+import { Semaphore } from '../concurrency.js';
+import { asLatin1, bootId } from '../fs/file-system.js';
+import { OwnerNames } from '../owners.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
-import { Handoff, Semaphore } from '../concurrency.js';
-import { FileRun } from '../protocol/file-run.js';
-import { bootId } from '../fs/file-system.js';
 import { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
-import { Outgoing, type WantedFile } from './outgoing.js';
 import { FILES_LISTED_AHEAD, Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
 import type { Report, Totals } from '../report.js';
+import { Offers } from './offers.js';
+import { Outgoing } from './outgoing.js';
+import { Removal } from './removal.js';
 import { StrayLinks } from './stray-links.js';
-import { type DestinationTest, type Found, type Tree, foundIn, oneByOne } from './walk.js';
+import { type DestinationTest, type Files, type Tree, filesOf } from './tree.js';
 
-const FILES_READ_AT_ONCE = 64;
 /**
  * After this many bytes the listing waits for its files. It would otherwise fill what the connection holds
  * unreceived, and shut out the content that the receiver is waiting for before it reads on.
@@ -20,11 +21,18 @@ const LISTING_STRETCH = 4 * 2 ** 20;
 /** Milliseconds after which a copy is long enough for its progress to be worth a second walk. */
 const COUNT_AFTER = 3000;
 
-/** Files that have been listed together. Most are never wanted, so the rest is worked out only on demand. */
-interface Offer {
-  firstNumber: number;
-  sizeAt(row: number): number;
-  find(row: number): Pick<WantedFile, 'record' | 'path' | 'stream'>;
+/** Transfers of one tree count it once. Undefined where the count was given up. */
+const counts = new WeakMap<Tree, Promise<Totals | undefined>>();
+
+/** What the sending end takes. */
+export interface SendOptions extends TransferOptions {
+  /** Where sources are removed, whether this one may go now that this receiver has stored it. */
+  mayRemove?: (path: Buffer) => boolean;
+}
+
+function addUp(totals: Totals, { table }: Files): void {
+  totals.files += table.length;
+  totals.bytes += table.totalSize();
 }
 
 function isThisHost(ready: TransferRecord<'ready'>): boolean {
@@ -42,46 +50,89 @@ class TreeSender {
   readonly #outgoing: Outgoing;
   /** Bounds what has been listed and not yet dealt with. */
   readonly #window: Semaphore;
-  readonly #unanswered = new Map<number, Offer>();
-  readonly #toSend: Handoff<WantedFile>;
-  readonly #listed: Totals = { files: 0, bytes: 0 };
+  readonly #offers = new Offers();
+  readonly #owners: OwnerNames;
+  readonly #removal: Removal | undefined;
+  readonly #mayRemove: SendOptions['mayRemove'];
   #state: 'listing' | 'listed' | 'done' = 'listing';
 
-  constructor(channel: FileChannel, tree: Tree, report: Report) {
+  constructor(channel: FileChannel, tree: Tree, { report, mayRemove }: SendOptions) {
+    const { options } = tree;
     this.#channel = channel;
     this.#tree = tree;
     this.#report = report;
     this.#replies = new RecordStreamReader(channel, Tag.replies);
     this.#listing = new RecordStreamWriter(channel, Tag.listing);
-    this.#outgoing = new Outgoing(channel, report, tree.copyLinks);
+    this.#outgoing = new Outgoing(channel, report, options);
     this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
-    this.#toSend = new Handoff(channel.stopped);
+    this.#owners = new OwnerNames(options);
+    this.#removal =
+      options.removeSources && !options.dryRun
+        ? new Removal(options, (fault) => report.add(fault))
+        : undefined;
+    this.#mayRemove = mayRemove;
   }
 
   async run(): Promise<void> {
-    await this.#listing.write(await this.#tree.outline());
+    const outline = await this.#tree.outline();
+    const { deletes } = this.#tree.options;
+    const surveys = outline.holds !== 'stream' && (deletes === 'before' || deletes === 'during');
+    await this.#listing.write({ ...outline, surveys });
     const ready = await this.#replies.next();
     if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
     const destination = isThisHost(ready) ? ready.folder : undefined;
     const isDestination = (identity: string) => identity === destination;
+    const list = async () => {
+      if (outline.top)
+        for (const owner of this.#owners.introduce(outline.top)) await this.#listing.write(owner);
+      if (surveys) await this.#survey(isDestination);
+      const totals = await this.#list(isDestination);
+      this.#state = 'listed';
+      // A pipe's size is never known.
+      if (outline.holds !== 'stream') await this.#announce(totals);
+      this.#endIfAnswered();
+    };
     const count = () => void this.#count(isDestination).catch((error: unknown) => this.#channel.stop(error));
     const timer = setTimeout(count, COUNT_AFTER);
     try {
-      await Promise.all([this.#list(isDestination), this.#sendAll(), this.#readReplies()]);
+      await Promise.all([list(), this.#sendAll(), this.#readReplies()]);
     } finally {
       clearTimeout(timer);
     }
+    await this.#removal?.finish();
   }
 
-  async #list(isDestination: DestinationTest): Promise<void> {
+  /** A first listing, from which the receiver deletes before it needs the room. The second tells of the faults. */
+  async #survey(isDestination: DestinationTest): Promise<void> {
+    let isComplete = true;
+    for await (const group of this.#tree.walk(isDestination)) {
+      for (const { record } of group) {
+        if (record.kind !== 'problem') await this.#listing.write(record);
+        else if (record.outcome === 'failed') isComplete = false;
+      }
+    }
+    await this.#listing.write({ kind: 'surveyed', isComplete });
+  }
+
+  async #list(isDestination: DestinationTest): Promise<Totals> {
+    const totals = { files: 0, bytes: 0 };
     const strayLinks = new StrayLinks(this.#tree.sources);
-    let stretchEnd = LISTING_STRETCH;
+    let stretchEnd = this.#listing.bytesSent + LISTING_STRETCH;
     for await (const group of this.#tree.walk(isDestination)) {
       for (const found of group) {
-        const { record } = found;
+        const { record, folder } = found;
         if (record.kind === 'problem') this.#report.add(record);
-        else if (record.kind === 'link') strayLinks.consider(found.path, record.target);
-        await this.#enqueue(found);
+        if (record.kind === 'link' && folder)
+          strayLinks.consider(folder.shownPathOf(asLatin1(record.name)), record.target);
+        this.#removal?.follow(found);
+        const files = filesOf(found);
+        const owned = files?.table ?? ('user' in record ? record : undefined);
+        if (owned) for (const owner of this.#owners.introduce(owned)) await this.#listing.write(owner);
+        if (files) {
+          await this.#window.take(files.names.length);
+          this.#offers.add(found, files);
+          addUp(totals, files);
+        }
         await this.#listing.write(record);
         if (this.#listing.bytesSent < stretchEnd) continue;
         stretchEnd = this.#listing.bytesSent + LISTING_STRETCH;
@@ -95,109 +146,74 @@ class TreeSender {
       await this.#listing.write(warning);
     }
     await this.#listing.write({ kind: 'done' });
-    await this.#announce(this.#listed);
-    this.#state = 'listed';
-    this.#endIfAnswered();
-  }
-
-  async #enqueue({ record, path, stream }: Found): Promise<void> {
-    if (record.kind === 'files') {
-      const run = new FileRun(record);
-      await this.#offer(
-        run.names.length,
-        (row) => run.table.sizeAt(row),
-        (row) => foundIn(path, run, row),
-      );
-    } else if (record.kind === 'file') {
-      await this.#offer(
-        1,
-        () => record.size,
-        () => ({ record, path, stream }),
-      );
-    }
-  }
-
-  async #offer(count: number, sizeAt: Offer['sizeAt'], find: Offer['find']): Promise<void> {
-    await this.#window.take(count);
-    const offer = { firstNumber: this.#listed.files + 1, sizeAt, find };
-    for (let row = 0; row < count; row++) {
-      const fileNumber = ++this.#listed.files;
-      this.#listed.bytes += sizeAt(row);
-      this.#unanswered.set(fileNumber, offer);
-    }
+    return totals;
   }
 
   /** A second walk, ahead of the first, so that the copy starts at once and no list of the tree is held. */
   async #count(isDestination: DestinationTest): Promise<void> {
-    const totals = { files: 0, bytes: 0 };
-    if (this.#state !== 'listing') return;
-    for await (const group of this.#tree.walk(isDestination)) {
-      if (this.#state !== 'listing' || this.#channel.stopped.aborted) return;
-      for (const { record } of group.flatMap(oneByOne)) {
-        if (record.kind !== 'file') continue;
-        totals.files++;
-        totals.bytes += record.size;
+    const isOfUse = () => this.#state === 'listing' && !this.#channel.stopped.aborted;
+    const walk = async () => {
+      const totals = { files: 0, bytes: 0 };
+      for await (const group of this.#tree.walk(isDestination)) {
+        if (!isOfUse()) return undefined;
+        for (const files of group.map(filesOf)) if (files) addUp(totals, files);
       }
-    }
-    if (this.#state === 'listing') await this.#announce(totals);
+      return totals;
+    };
+    // Sources that have been removed by now would be missed.
+    if (!isOfUse() || this.#removal) return;
+    if (!counts.has(this.#tree)) counts.set(this.#tree, walk());
+    const totals = await counts.get(this.#tree);
+    if (totals && isOfUse()) await this.#announce(totals);
   }
 
-  async #announce(totals: Totals): Promise<void> {
-    // A pipe's size is never known.
-    if (this.#tree.sources.length === 0) return;
+  #announce(totals: Totals): Promise<void> {
     this.#report.totals = totals;
-    await this.#outgoing.stream.write({ kind: 'totals', ...totals });
+    return this.#outgoing.stream.write({ kind: 'totals', ...totals });
   }
 
   #endIfAnswered(): void {
-    if (this.#state === 'listed' && this.#unanswered.size === 0) this.#toSend.end();
+    if (this.#state === 'listed' && this.#offers.isEmpty) this.#outgoing.end();
   }
 
   async #sendAll(): Promise<void> {
-    const outgoing = this.#outgoing;
-    for (let group; (group = await this.#toSend.take(FILES_READ_AT_ONCE)).length > 0;) {
-      await outgoing.sendAll(group);
-      this.#window.give(group.length);
-    }
+    await this.#outgoing.run((count) => this.#window.give(count));
     this.#state = 'done';
-    await outgoing.stream.write({ kind: 'done' });
+    await this.#outgoing.stream.write({ kind: 'done' });
   }
 
   async #readReplies(): Promise<void> {
     for (;;) {
       const reply = await this.#replies.next();
       if (Buffer.isBuffer(reply)) throw outOfTurn(reply);
-      if (reply.kind === 'skip' || reply.kind === 'wants')
-        for (const each of reply.fileNumbers) this.#takeAnswer(each, reply);
-      else if (reply.kind === 'want') this.#takeAnswer(reply.fileNumber, reply);
+      if (reply.kind === 'skip' || reply.kind === 'want' || reply.kind === 'wants') this.#takeAnswer(reply);
       else if (reply.kind === 'sum') this.#outgoing.addSum(reply);
       else if (reply.kind === 'unwanted') this.#outgoing.unwantedFileNumber = reply.fileNumber;
       else if (reply.kind === 'problem' || reply.kind === 'warning' || reply.kind === 'change')
         this.#report.add(reply);
+      else if (reply.kind === 'stored' && this.#removal)
+        await this.#removal.stored(asLatin1(reply.path), this.#mayRemove?.(reply.path) ?? true);
       else if (reply.kind === 'arrived' && this.#state === 'done') return void (this.#report.arrived = reply);
       else throw outOfTurn(reply);
     }
   }
 
-  /** The receiver names a file by its number, so it can ask for nothing that was not listed. */
-  #takeAnswer(fileNumber: number, answer: TransferRecord<'skip' | 'want' | 'wants'>): void {
-    const offer = this.#unanswered.get(fileNumber);
-    if (!offer) throw outOfTurn(answer);
-    this.#unanswered.delete(fileNumber);
-    if (answer.kind !== 'skip') {
-      const { unlessSum, compareOnly, resumes }: Partial<WantedFile> = answer.kind === 'want' ? answer : {};
-      const { record, path, stream } = offer.find(fileNumber - offer.firstNumber);
-      this.#toSend.push({ fileNumber, record, path, stream, unlessSum, compareOnly, resumes });
+  #takeAnswer(answer: TransferRecord<'skip' | 'want' | 'wants'>): void {
+    const outgoing = this.#outgoing;
+    if (answer.kind === 'skip') {
+      for (const size of this.#offers.skip(answer)) this.#report.spare(size);
+      this.#window.give(answer.fileNumbers.length);
+    } else if (answer.kind === 'want') {
+      outgoing.add(this.#offers.want(answer));
     } else {
-      this.#report.spare(offer.sizeAt(fileNumber - offer.firstNumber));
-      this.#window.give();
+      for (const wanted of this.#offers.wantAll(answer, outgoing.batchSize)) outgoing.add(wanted);
     }
     this.#endIfAnswered();
   }
 }
 
 /** Resolves once the receiver has accounted for everything. Faults of single entries go to the report. */
-export async function sendFiles(connection: Connection, tree: Tree, options: TransferOptions): Promise<void> {
+export async function sendFiles(connection: Connection, tree: Tree, options: SendOptions): Promise<void> {
   const channel = new FileChannel(connection, 'sender', options);
-  await channel.run(() => new TreeSender(channel, tree, options.report).run());
+  await channel.run(() => new TreeSender(channel, tree, options).run());
 }

@@ -1,65 +1,89 @@
-import { createHash } from 'node:crypto';
 import { type BigIntStats, constants } from 'node:fs';
-import { readFile } from 'node:fs/promises';
-import { READ_NO_LINK, readExactly, sumOfFile } from '../fs/file-system.js';
-import { SMALL_FILE, type TransferRecord } from '../protocol/records.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { codeOf } from '../../api/errors.js';
+import { addon } from '../../binding/addon.js';
+import { READ_NO_LINK, factsOf, fromLatin1, readBuffer, readExactly, sumOfFile } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
-import { fileRecord, whyUnreadable } from './walk.js';
+import type { CopyOptions } from '../options.js';
+import { PIECE_SIZE, type TransferRecord } from '../protocol/records.js';
+import { SourceError, type SourceFolder, Vanished, isMissing, unreadable } from './source-folder.js';
 
-/** Milliseconds for which a look at the host's mappings is reused. */
-const MAPPINGS_LIFETIME = 10_000;
-
-/** A fault of one source file, which the rest of the transfer survives. */
-export class SourceError extends Error {}
+/** Milliseconds. The kernel ends another program's lease 45 s after asking for it back, by default. */
+const LEASE_PATIENCE = 60_000;
+const LEASE_RETRY = 20;
+/** Milliseconds after a change of its time in which a file can change again without another. */
+const RECENT = 60_000;
+/** Seconds. More than the step of any file system's times. */
+const BACKDATING = 3;
 
 const changed = () =>
   new SourceError('it changed while it was being read; send it again once nothing writes to it');
 
 function cannotRead(cause: unknown): never {
-  throw new SourceError(whyUnreadable(cause), { cause });
+  throw unreadable(cause);
 }
 
-let mappings: { inodes: Set<string>; expires: number } | undefined;
-
-/** Whether a process that this user may inspect has a file with this inode mapped for writing. */
-async function isMappedForWriting({ ino }: BigIntStats): Promise<boolean> {
-  if (!mappings || performance.now() > mappings.expires) {
-    const inodes = new Set<string>();
-    const processes = (await system.readdir(Buffer.from('/proc')).catch(() => [])).filter(Number);
-    const scan = async () => {
-      for (let pid; (pid = processes.pop());) {
-        const maps = await readFile(`/proc/${pid}/maps`, 'latin1').catch(() => '');
-        for (const [, inode = ''] of maps.matchAll(/^\S+ .w.s \S+ \S+ (\d+)/gm)) inodes.add(inode);
-      }
-    };
-    await Promise.all([scan(), scan(), scan(), scan()]);
-    mappings = { inodes, expires: performance.now() + MAPPINGS_LIFETIME };
+/** Opens without waiting for a writer, in case the name has become a pipe's. That does not wait for a lease either. */
+async function open(path: Buffer, followsLinks: boolean, signal: AbortSignal): Promise<number> {
+  const flags = followsLinks ? READ_NO_LINK & ~constants.O_NOFOLLOW : READ_NO_LINK;
+  for (let waited = 0; ; waited += LEASE_RETRY) {
+    try {
+      return await system.open(path, flags);
+    } catch (error) {
+      if (codeOf(error) !== 'EAGAIN' || waited > LEASE_PATIENCE) throw error;
+    }
+    await sleep(LEASE_RETRY, undefined, { signal });
   }
-  return mappings.inodes.has(String(ino));
 }
 
-/** A file being read, which notices if it is written to meanwhile. Every fault of it is a SourceError. */
+const isRecent = ({ mtimeMs }: BigIntStats) => Math.abs(Date.now() - Number(mtimeMs)) < RECENT;
+
+/**
+ * A file being read, as far as it reached when it was opened. If there is any sign of a writer, that part is read
+ * a second time, and must be the same. So a log that only grows arrives. Every fault of it is a SourceError.
+ */
 export class SourceFile {
   readonly record: TransferRecord<'file'>;
   readonly #fd: number;
   readonly #before: BigIntStats;
+  /** Whether it was open for writing, if the kernel would say. */
+  readonly #hadWriter: boolean | undefined;
+  readonly #signal: AbortSignal;
 
-  private constructor(name: Buffer, fd: number, stats: BigIntStats) {
-    this.record = fileRecord(name, stats);
+  private constructor(
+    record: TransferRecord<'file'>,
+    fd: number,
+    stats: BigIntStats,
+    hadWriter: boolean | undefined,
+    signal: AbortSignal,
+  ) {
+    this.record = record;
     this.#fd = fd;
     this.#before = stats;
+    this.#hadWriter = hadWriter;
+    this.#signal = signal;
   }
 
+  /** `name` is in Latin-1. */
   static async use<Result>(
-    { path, name, copyLinks }: { path: Buffer; name: Buffer; copyLinks?: boolean },
+    { folder, name }: { folder: SourceFolder; name: string },
+    { copyLinks, modifyWindow = 0 }: CopyOptions,
+    signal: AbortSignal,
     work: (file: SourceFile) => Promise<Result>,
   ): Promise<Result> {
-    const flags = copyLinks ? READ_NO_LINK & ~constants.O_NOFOLLOW : READ_NO_LINK;
-    const fd = await system.open(path, flags).catch(cannotRead);
+    const fd = await open(folder.pathOf(name), copyLinks, signal).catch(async (error: unknown) => {
+      await folder.confirm().catch(cannotRead);
+      throw isMissing(error) ? new Vanished() : unreadable(error);
+    });
     try {
+      await folder.confirm().catch(cannotRead);
       const stats = await system.fstat(fd).catch(cannotRead);
       if (!stats.isFile()) throw changed();
-      return await work(new SourceFile(name, fd, stats));
+      const hasWriter = await addon().findWriter(fd);
+      const record = { kind: 'file' as const, name: fromLatin1(name), ...factsOf(stats) };
+      // Its writer may yet change it and leave its time as it is. An older time makes the next run look again.
+      if (hasWriter && isRecent(stats)) record.modified -= (BACKDATING + modifyWindow) * 1e6;
+      return await work(new SourceFile(record, fd, stats, hasWriter, signal));
     } finally {
       // Nothing was written, so nothing can have been lost.
       await system.close(fd).catch(() => undefined);
@@ -73,28 +97,28 @@ export class SourceFile {
 
   /** All of a small file. */
   async load(): Promise<Buffer> {
-    const content = await this.#read(Buffer.allocUnsafe(this.record.size), 0);
-    await this.confirmUnchanged();
+    const content = await this.read(Buffer.allocUnsafe(this.record.size), 0);
+    await this.#confirm(async () => content.equals(await this.read(Buffer.allocUnsafe(content.length), 0)));
     return content;
   }
 
-  async sum(signal: AbortSignal): Promise<string> {
-    const sum = await sumOfFile(this.#fd, this.record.size, signal).catch(cannotRead);
-    await this.confirmUnchanged();
+  async sum(): Promise<string> {
+    const readSum = () => sumOfFile(this.#fd, this.record.size, this.#signal).catch(cannotRead);
+    const sum = await readSum();
     if (sum === undefined) throw changed();
+    await this.#confirm(async () => sum === (await readSum()));
     return sum;
   }
 
-  /** The content, read one piece ahead, each into a buffer from `room`. It ends only if nothing changed. */
-  async *pieces(room: () => Buffer, signal: AbortSignal): AsyncGenerator<Buffer> {
+  /** The content, read one piece ahead, each into a buffer from `room`. It ends only if it is of one version. */
+  async *pieces(room: () => Buffer): AsyncGenerator<Buffer> {
     const { size } = this.record;
-    // A write through a mapping need not move the file's times, so only a second reading shows it.
-    const hash = size > SMALL_FILE && (await isMappedForWriting(this.#before)) && createHash('sha256');
     let position = 0;
+    let checksum = 0n;
     const readNext = () => {
       if (position >= size) return undefined;
       const into = room().subarray(0, size - position);
-      const piece = this.#read(into, position);
+      const piece = this.read(into, position);
       position += into.length;
       piece.catch(() => undefined);
       return piece;
@@ -103,31 +127,62 @@ export class SourceFile {
     try {
       while (ahead) {
         const piece: Buffer = await ahead;
+        const start = position - piece.length;
         ahead = readNext();
-        if (hash) hash.update(piece);
+        checksum ^= checksumAt(start, piece);
         yield piece;
       }
     } finally {
       await ahead?.catch(() => undefined);
     }
-    if (hash && hash.digest('base64') !== (await this.sum(signal))) throw changed();
-    await this.confirmUnchanged();
+    await this.#confirm(async () => checksum === (await this.#checksum()));
   }
 
-  async confirmUnchanged(): Promise<void> {
-    const before = this.#before;
-    const after = await system.fstat(this.#fd).catch(cannotRead);
-    if (after.size !== before.size || after.mtimeNs !== before.mtimeNs || after.ctimeNs !== before.ctimeNs) {
-      throw changed();
-    }
-    // Files such as those in /proc claim to be empty and are not.
-    if (before.size === 0n && (await readExactly(this.#fd, Buffer.alloc(1), 0).catch(cannotRead))) {
-      throw new SourceError('it holds more than its size says; copy it to an ordinary file first');
-    }
-  }
-
-  async #read(into: Buffer, position: number): Promise<Buffer> {
+  /** Fills `into`. */
+  async read(into: Buffer, position: number): Promise<Buffer> {
     if (!(await readExactly(this.#fd, into, position).catch(cannotRead))) throw changed();
     return into;
   }
+
+  async #checksum(): Promise<bigint> {
+    const { size } = this.record;
+    const buffer = readBuffer(PIECE_SIZE);
+    let checksum = 0n;
+    for (let position = 0; position < size; position += PIECE_SIZE) {
+      this.#signal.throwIfAborted();
+      checksum ^= checksumAt(position, await this.read(buffer.subarray(0, size - position), position));
+    }
+    return checksum;
+  }
+
+  /** Throws unless what has been read is a state that the file really had. */
+  async #confirm(readsTheSame: () => Promise<boolean>): Promise<void> {
+    const before = this.#before;
+    const hasWriter = await addon().findWriter(this.#fd);
+    // Files such as those in /proc claim to be empty and are not.
+    const hasMore = before.size === 0n && (await readExactly(this.#fd, Buffer.alloc(1), 0).catch(cannotRead));
+    const after = await system.fstat(this.#fd).catch(cannotRead);
+    if (hasMore && after.size === 0n)
+      throw new SourceError('it holds more than its size says; copy it to an ordinary file first');
+    const hasGrown = after.size > before.size;
+    if (!hasGrown && (after.size !== before.size || after.mtimeNs !== before.mtimeNs)) throw changed();
+    // A write through a mapping need not move the file's times. A recall from tape moves only its ctime.
+    const mayBeWritten = this.#hadWriter === true || (hasWriter ?? isRecent(after));
+    if ((hasGrown || mayBeWritten || after.ctimeNs !== before.ctimeNs) && !(await readsTheSame()))
+      throw changed();
+  }
+}
+
+/** What these bytes add to a file's checksum. It is the same wherever the file is cut between pieces. */
+function checksumAt(position: number, bytes: Buffer): bigint {
+  let checksum = 0n;
+  for (let start = 0; start < bytes.length; start += PIECE_SIZE)
+    checksum ^= addon().checksum(
+      bytes,
+      start,
+      Math.min(start + PIECE_SIZE, bytes.length),
+      0,
+      position + start,
+    );
+  return checksum;
 }

@@ -6,16 +6,20 @@ import type { SourcePath } from './sources.js';
 /** Counts the links that lead out of what is copied, as those of a model cache do: their data stays behind. */
 export class StrayLinks {
   readonly #workingFolder = asLatin1(Buffer.from(safeWorkingFolder()));
-  readonly #sources: ReadonlySet<string>;
+  readonly #named: Iterable<SourcePath>;
+  #sources: ReadonlySet<string> | undefined;
   #count = 0;
   #example = '';
 
-  constructor(sources: readonly SourcePath[]) {
-    this.#sources = new Set(sources.map(({ path }) => resolve(this.#workingFolder, asLatin1(path))));
+  constructor(sources: Iterable<SourcePath>) {
+    this.#named = sources;
   }
 
   consider(path: Buffer, target: Buffer): void {
     if (!isAbsolute(asLatin1(target))) {
+      this.#sources ??= new Set(
+        Array.from(this.#named, (each) => resolve(this.#workingFolder, asLatin1(each.path))),
+      );
       let end = resolve(this.#workingFolder, dirname(asLatin1(path)), asLatin1(target));
       while (end !== '/' && !this.#sources.has(end)) end = dirname(end);
       if (this.#sources.has(end)) return;
