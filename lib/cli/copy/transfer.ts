@@ -10,6 +10,7 @@ import { formatBytes, formatCount, formatNumber } from '../terminal/format.js';
 import { describeError, note, print, printError } from '../terminal/output.js';
 import { printable, printablePath } from '../terminal/printable.js';
 import { ProgressDisplay } from '../terminal/progress.js';
+import { describeChange, itemize, statistics } from './rsync-output.js';
 
 const display = new ProgressDisplay();
 
@@ -22,14 +23,28 @@ export interface Presentation extends Pick<Options, 'json' | 'quiet'>, Partial<D
   outputIsData?: boolean;
 }
 
+/** Lines of text go to standard output, unless that is for JSON or a file's content. */
+const outputOf = ({ json, outputIsData }: Presentation) => (json || outputIsData ? note : print);
+
+/** Prints what --stats asks for, if it was given. `prefix` names the host, where there are several. */
+export function showStatistics(
+  { arrived, bytesSent }: Report,
+  presentation: Presentation,
+  prefix = '',
+): void {
+  if (!presentation.stats || !arrived) return;
+  for (const line of statistics(arrived, bytesSent, presentation.humanReadable))
+    outputOf(presentation)(prefix + line);
+}
+
 /** Prints a notice. `prefix` names its host, where there are several. */
-export function show(notice: Notice, { json, quiet, outputIsData }: Presentation, prefix = ''): void {
+export function show(notice: Notice, presentation: Presentation, prefix = ''): void {
+  const { quiet, itemizes, isPush = false } = presentation;
   if (notice.kind === 'problem') {
     note(`pindown: ${prefix}${notice.outcome} "${printablePath(notice.path)}": ${printable(notice.reason)}`);
   } else if (notice.kind === 'change') {
-    (json || outputIsData ? note : print)(
-      `${prefix}${notice.action === 'delete' ? 'deleting ' : ''}${printablePath(notice.path)}${notice.type === 'folder' ? '/' : ''}`,
-    );
+    const line = itemizes ? itemize(notice, isPush) : describeChange(notice);
+    if (line) outputOf(presentation)(prefix + line);
   } else if (!quiet) {
     note(`pindown: ${prefix}warning: ${printable(notice.text)}`);
   }
@@ -105,6 +120,7 @@ export async function reportTransfer(
     printError(`The ${peer ? `transfer with ${peer}` : 'copy'} did not finish. ${message}`);
   }
   const seconds = (performance.now() - start) / 1000;
+  showStatistics(report, presentation);
   const output = presentation.outputIsData ? note : print;
   if (presentation.json) {
     const result = {
@@ -114,7 +130,8 @@ export async function reportTransfer(
     };
     output(printable(JSON.stringify(result)));
   } else if (report.arrived && !error && !presentation.quiet) {
-    output(summarize(presentation, report.arrived, report, seconds));
+    // Scripts take any output of -i to mean that something changed.
+    (presentation.itemizes ? note : output)(summarize(presentation, report.arrived, report, seconds));
   }
   return status;
 }

@@ -58,6 +58,7 @@ The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
     const route = await parseRoute(operands, options['hosts-file']);
     const settings = readFlags(flags);
     fitToRoute(settings.copy, route, flags);
+    settings.display.isPush = route.hosts !== undefined || route.remote?.role === 'receiver';
     if (options.quiet) settings.copy.listsChanges = settings.display.stats = false;
     // Wrong usage is found here, and not by the far end.
     contextOptions(options);

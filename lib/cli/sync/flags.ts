@@ -13,6 +13,8 @@ import {
 export interface Display {
   /** Changes are listed as rsync's -i lists them. */
   itemizes: boolean;
+  /** Which way -i shows that a file went. */
+  isPush?: boolean;
   stats: boolean;
   /** How often -h was given. */
   humanReadable: number;

@@ -2,7 +2,7 @@ import { messageOf } from '../../api/errors.js';
 import { type Notice, Report } from '../../files/report.js';
 import type { Connection } from '../../index.js';
 import { describeTransport } from '../address.js';
-import { type Presentation, describeTransfer, show, statusOf } from '../copy/transfer.js';
+import { type Presentation, describeTransfer, show, showStatistics, statusOf } from '../copy/transfer.js';
 import { ExitStatus, statusOfFailure } from '../exit-status.js';
 import { formatBytes, formatCount, formatNumber } from '../terminal/format.js';
 import { describeError, note, print, printError, printJson } from '../terminal/output.js';
@@ -86,8 +86,9 @@ export class HostsDisplay {
     const statuses = new Set(hosts.map(statusOfHost));
     const worst = statuses.has(ExitStatus.failure) ? ExitStatus.failure : Math.max(...statuses);
     const status = interrupt ? statusOfFailure(interrupt) : worst;
-    const { json, quiet } = this.#presentation;
-    if (!json && !quiet && failed.length < hosts.length) print(this.#summary(bytesSent));
+    const { json, quiet, itemizes } = this.#presentation;
+    for (const { name, report } of hosts) showStatistics(report, this.#presentation, `${printable(name)}: `);
+    if (!json && !quiet && failed.length < hosts.length) (itemizes ? note : print)(this.#summary(bytesSent));
     const tally = `${formatNumber(failed.length)} of ${formatCount(hosts.length, 'host')}`;
     if (interrupt) printError(`${messageOf(interrupt)} ${tally} did not finish.`);
     else if (failed.length > 0)
