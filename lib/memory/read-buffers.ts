@@ -7,7 +7,7 @@ const KiB = 1024;
 
 /** Each is used while connections, pins and exposures stay within this part of the budget. Sizes are multiples of 4 KiB. */
 const LAYOUTS: readonly (SlotLayout & { stagingSize: number; upTo: number })[] = [
-  { slots: 8, tableRoom: 16 * KiB, blockRoom: 64 * KiB, requests: 128, stagingSize: 64 * KiB, upTo: 1 / 16 },
+  { slots: 8, tableRoom: 24 * KiB, blockRoom: 64 * KiB, requests: 128, stagingSize: 64 * KiB, upTo: 1 / 16 },
   { slots: 4, tableRoom: 4 * KiB, blockRoom: 16 * KiB, requests: 32, stagingSize: 16 * KiB, upTo: 1 / 2 },
   { slots: 2, tableRoom: 4 * KiB, blockRoom: 4 * KiB, requests: 16, stagingSize: 4 * KiB, upTo: 7 / 8 },
 ];

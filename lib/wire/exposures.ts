@@ -14,8 +14,8 @@ import {
 
 /** Exposed memory is published and verified in blocks of this many bytes. */
 export const BLOCK_SIZE = 4096;
-/** The bytes of one block's checksum in the table. */
-export const ENTRY_SIZE = 8;
+/** A block's entry in the table: its checksum, and a count of its publications, so that no entry ever comes back. */
+export const ENTRY_SIZE = 12;
 /** The longest name of an exposure. */
 export const MAX_NAME_LENGTH = MAX_TEXT;
 /** Identities are below this, so that a number holds one exactly. */
@@ -56,13 +56,13 @@ const keys = shape({
   tableKey: key,
 });
 
-const suspect = shape({ generation: integer(0), block: position, checksum: matching(/^[0-9a-f]{16}$/) });
+const suspect = shape({ generation: integer(0), block: position, entry: matching(/^[0-9a-f]{24}$/) });
 
 /** One end of a read pair. `depth` is how many reads may be under way at once. */
 export type PairEnd = ReturnType<typeof pairEnd>;
 /** Where one device finds an exposure and its table. `generation` tells one registration from the next. */
 export type RemoteKeys = ReturnType<typeof keys>;
-/** A block that did not match the checksum that was read with it. */
+/** A block that did not match the entry that was read before it. */
 export type Suspect = ReturnType<typeof suspect>;
 
 /** What a reader sends. */

@@ -14,7 +14,8 @@ namespace {
 
 // As in lib/wire/exposures.ts.
 constexpr size_t blockSize = 4096;
-constexpr size_t entrySize = sizeof(uint64_t);
+constexpr size_t checksumSize = sizeof(uint64_t);
+constexpr size_t entrySize = checksumSize + sizeof(uint32_t);
 
 constexpr size_t cacheLine = 64;
 
@@ -26,13 +27,18 @@ class Blocks {
  public:
   Blocks(Span<uint8_t> bytes, Span<uint8_t> table, uint64_t identity, uint64_t offset)
       : bytes_(bytes), table_(table.data), identity_(identity), offset_(offset) {
-    if (table.length / entrySize < count()) throw RangeError("The table needs 8 bytes for each block.");
+    if (table.length / entrySize < count()) throw RangeError("The table needs 12 bytes for each block.");
   }
 
   void hash() const {
     for (size_t block = 0; block < count(); block++) {
-      const uint64_t entry = entryOf(block);
-      std::memcpy(table_ + block * entrySize, &entry, entrySize);
+      uint8_t* entry = table_ + block * entrySize;
+      const uint64_t checksum = checksumAt(block);
+      uint32_t publications = 0;
+      std::memcpy(&publications, entry + checksumSize, sizeof publications);
+      publications++;
+      std::memcpy(entry + checksumSize, &publications, sizeof publications);
+      std::memcpy(entry, &checksum, checksumSize);
     }
   }
 
@@ -45,8 +51,9 @@ class Blocks {
   // -1 if every block matches its entry.
   [[nodiscard]] double firstMismatch() const {
     for (size_t block = 0; block < count(); block++) {
-      const uint64_t entry = entryOf(block);
-      if (std::memcmp(table_ + block * entrySize, &entry, entrySize) != 0) return static_cast<double>(block);
+      const uint64_t checksum = checksumAt(block);
+      if (std::memcmp(table_ + block * entrySize, &checksum, checksumSize) != 0)
+        return static_cast<double>(block);
     }
     return -1;
   }
@@ -54,7 +61,7 @@ class Blocks {
  private:
   [[nodiscard]] size_t count() const { return (bytes_.length + blockSize - 1) / blockSize; }
 
-  [[nodiscard]] uint64_t entryOf(size_t block) const {
+  [[nodiscard]] uint64_t checksumAt(size_t block) const {
     const size_t start = block * blockSize;
     const size_t length = std::min(blockSize, bytes_.length - start);
     return htole64(checksumOf(bytes_.data + start, length, identity_, offset_ + start));

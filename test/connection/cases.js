@@ -5,15 +5,19 @@ import { withPair } from '../support/connected.js';
 import { endingCases } from './endings.js';
 import { messageCases } from './messages.js';
 import { observingCases } from './observing.js';
+import { obviousCases } from './obvious.js';
 import { readCases } from './reads.js';
 import { requestCases } from './requests.js';
+import { serviceCases } from './services.js';
 import { streamCases } from './streams.js';
 import { suspensionCases } from './suspension.js';
 
 const defaultGroups = [
   messageCases,
   endingCases,
+  obviousCases,
   requestCases,
+  serviceCases,
   readCases,
   observingCases,
   streamCases,

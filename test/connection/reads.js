@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
 import { seeded } from '../simulation/random.js';
-import { KiB, MiB, coded, transfer, until } from '../support/connected.js';
+import { KiB, MiB, coded, host, stillPending, transfer, until } from '../support/connected.js';
 import { BLOCK, assertRead, readAll, share, stamp, stampsOf } from '../support/exposed.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 
@@ -62,6 +62,36 @@ export function readCases(pairTest) {
     for (const [at, bytes] of (await Promise.all(reads)).entries()) assertPattern(bytes, MiB, at < 2 ? 1 : 2);
     assert.equal(near.stats().pending.reads, 0);
     assert.equal((await readAll(await far.open('nothing'))).length, 0);
+  });
+
+  pairTest(
+    'exposed memory is closed until a connection is accepted, and to a server that was only dialled',
+    async ({ nearContext, farContext, server }) => {
+      await Promise.all([nearContext, farContext].map((context) => context.expose('bytes', pattern(BLOCK))));
+      const dialled = await nearContext.connect({ host, port: server.address().port });
+      const opening = dialled.open('bytes');
+      assert.ok(await stillPending(opening, 100));
+      const accepted = await server.accept();
+      assertPattern(await readAll(await opening), BLOCK);
+      await assert.rejects(accepted.open('bytes'), coded('NOT_EXPOSED', { message: /allowReads/ }));
+      for (const { reads } of [dialled.stats(), nearContext.stats()])
+        assert.deepEqual(reads, { calls: 1, bytes: BLOCK });
+    },
+  );
+
+  pairTest('a read is not starved by an owner that is always in the middle of a change', async (pair) => {
+    const bytes = Buffer.alloc(BLOCK);
+    const { exposure, remote } = await share(pair, bytes);
+    let publications = 0;
+    const update = setInterval(() => {
+      bytes.writeUInt32LE(++publications, 4);
+      void exposure.publish();
+      bytes.writeUInt32LE(publications + 1, 0);
+    }, 2);
+    bytes.writeUInt32LE(1, 0);
+    const read = await readAll(remote).finally(() => clearInterval(update));
+    assert.ok(read.readUInt32LE(0) > 0 && read.readUInt32LE(0) === read.readUInt32LE(4));
+    assert.equal(pair.nearContext.stats().verification.mismatches, 0);
   });
 
   pairTest('a change is refused until it is published, and only in its own block', async (pair) => {

@@ -76,8 +76,8 @@ peerTest(
 
 peerTest('a peer that cries stale has an exposure registered again once a second at most', async (peer) => {
   const { call, reader, identity } = peer;
-  const checksum = Buffer.alloc(8);
-  reader.session.platform.hashBlocks(pattern(BLOCK), checksum, identity, 0);
+  const entry = Buffer.alloc(12);
+  reader.session.platform.hashBlocks(pattern(BLOCK), entry, identity, 0);
   const generations = new Set();
   const started = performance.now();
   for (let round = 0; round < 20; round++) {
@@ -87,7 +87,7 @@ peerTest('a peer that cries stale has an exposure registered again once a second
       await call('fetch', {
         identity,
         ranges: [],
-        suspect: { generation, block, checksum: checksum.toString('hex') },
+        suspect: { generation, block, entry: entry.toString('hex') },
       });
   }
   assert.ok(generations.size >= 2 && generations.size <= 2 + (performance.now() - started) / 1000);

@@ -35,6 +35,16 @@ export async function withPair(options, body, farOptions = options) {
   }
 }
 
+/** Runs `body` with one more context, and disposes of it however that ends. */
+export async function withContext(transport, body) {
+  const context = createContext({ transport });
+  try {
+    return await body(context);
+  } finally {
+    await context[Symbol.asyncDispose]();
+  }
+}
+
 /** Sends `data` and resolves to the message that it arrives as. */
 export async function transfer(from, to, data, receiveOptions, sendOptions) {
   const [message] = await Promise.all([to.receive(receiveOptions), from.send(data, sendOptions)]);

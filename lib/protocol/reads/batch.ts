@@ -52,6 +52,7 @@ export class Batch {
   #tableUsed: number;
   #blocksUsed: number;
   #requests = 0;
+  #isRetry = false;
 
   constructor(lane: ReadLane, slot: number, source: ReadSource) {
     const { tableRoom, blockRoom } = lane.layout;
@@ -92,23 +93,23 @@ export class Batch {
     return true;
   }
 
-  /** The checksums go first, so a block is never older than the checksum that it is compared with. */
+  /**
+   * A first try reads the entries before the blocks, and a second after them. If both find the same entry, then no
+   * publication came between the two reads of that block.
+   */
   post(): void {
     const lane = this.#lane;
-    const { address, regionSize, regionKeys, tableAddress, tableKey } = this.#source.keys;
+    const { address, regionSize, regionKeys } = this.#source.keys;
+    const isRetry = (this.#isRetry = this.#steps.some(({ piece }) => piece.suspect !== undefined));
     // If the slot's own pages were stale, the checksums of an earlier read would vouch for old bytes.
     lane.scratch.fill(0, this.#tableStart, this.#tableUsed);
-    for (const { first, end, at } of this.#spans)
-      lane.read(at, (end - first) * ENTRY_SIZE, tableKey, tableAddress + first * ENTRY_SIZE, false);
+    if (!isRetry) this.#postEntries(false);
     let left = this.#steps.length;
-    for (const { start, end, into } of this.#steps)
-      lane.read(
-        into,
-        end - start,
-        regionKeys[Math.floor(start / regionSize)] ?? 0,
-        address + start,
-        --left === 0,
-      );
+    for (const { start, end, into } of this.#steps) {
+      const key = regionKeys[Math.floor(start / regionSize)] ?? 0;
+      lane.read(into, end - start, key, address + start, --left === 0 && !isRetry);
+    }
+    if (isRetry) this.#postEntries(true);
   }
 
   /** Delivers the pieces that match, and adds the others to `failed`. Throws if a buffer has gone. */
@@ -129,7 +130,8 @@ export class Batch {
       const matching = checker.mismatchIn(run++);
       if (matching >= 0) {
         const block = blockOf(start) + matching;
-        piece.suspect = { generation: keys.generation, block, checksum: this.#checksumOf(step, block) };
+        if (!this.#isRetry)
+          piece.suspect = { generation: keys.generation, block, entry: this.#entryOf(step, block) };
         failed.push(piece);
         continue;
       }
@@ -139,8 +141,8 @@ export class Batch {
         counters.bytesCopied += piece.length;
       }
       const { suspect } = piece;
-      if (suspect !== undefined && suspect.checksum === this.#checksumOf(step, suspect.block)) {
-        // The checksum was right the first time too, so no publication is to blame.
+      if (suspect !== undefined && suspect.entry === this.#entryOf(step, suspect.block)) {
+        // The entry was the same the first time, so no publication is to blame.
         reportRepair(counters, this.#source, suspect.block);
         this.#lane.forget(piece.target.bytes);
       }
@@ -155,6 +157,19 @@ export class Batch {
   /** Follows once the lane is done with its memory. */
   release(): void {
     for (const { into } of this.#steps) if (typeof into !== 'number') into.release();
+  }
+
+  #postEntries(endsBatch: boolean): void {
+    const { tableAddress, tableKey } = this.#source.keys;
+    let left = this.#spans.length;
+    for (const { first, end, at } of this.#spans)
+      this.#lane.read(
+        at,
+        (end - first) * ENTRY_SIZE,
+        tableKey,
+        tableAddress + first * ENTRY_SIZE,
+        --left === 0 && endsBatch,
+      );
   }
 
   /** Whole blocks go straight into the caller's buffer. Those that it wants only a part of go through the scratch. */
@@ -183,7 +198,7 @@ export class Batch {
   }
 
   /** Empty for a block that is not the step's. */
-  #checksumOf({ start, end, entry }: Step, block: number): string {
+  #entryOf({ start, end, entry }: Step, block: number): string {
     if (block < blockOf(start) || block >= blocksBefore(end)) return '';
     const at = entry + (block - blockOf(start)) * ENTRY_SIZE;
     return this.#lane.scratch.toString('hex', at, at + ENTRY_SIZE);

@@ -1,3 +1,4 @@
+import type { Clock } from '../../common/clock.js';
 import type { Platform } from '../../common/platform.js';
 import { setImmediate } from 'node:timers/promises';
 import { isResizable } from '../../common/arguments.js';
@@ -9,6 +10,8 @@ import { BlockChecker } from './blocks.js';
 const MAX_HASHED_AT_ONCE = 256 * 1024;
 /** A thread of the pool is held for this much, so that the application's files get their turns. */
 const BACKGROUND_STEP = 16 * 2 ** 20;
+/** For this many milliseconds a changed block may be about to be published. */
+const PATIENCE = 500;
 
 /** A range of memory, which may be longer than one view can span. */
 export interface Extent {
@@ -63,7 +66,12 @@ export class ExposedBytes {
     if (length === 0) return;
     const start = blockOf(offset) * BLOCK_SIZE;
     const end = Math.min(this.size, blocksBefore(offset + length) * BLOCK_SIZE);
-    if (this.#publishing === 0 && end - start <= MAX_HASHED_AT_ONCE) return this.#hash(start, end);
+    if (this.#publishing === 0 && end - start <= MAX_HASHED_AT_ONCE) {
+      // So little is hashed before the call returns.
+      const hashed = this.#hash(start, end);
+      for (const watcher of this.#watchers) watcher();
+      return hashed;
+    }
     this.#publishing++;
     const published = this.#latest
       .then(() => this.#hash(start, end))
@@ -75,37 +83,45 @@ export class ExposedBytes {
     await published;
   }
 
-  /** Whether the block has this checksum, both in the table and as the processor sees its bytes. */
-  isPublishedAs(block: number, checksum: string): boolean {
+  /** Whether the block has this entry in the table, and its bytes match that as the processor sees them. */
+  isPublishedAs(block: number, expected: string): boolean {
     const [start, entry] = [block * BLOCK_SIZE, block * ENTRY_SIZE];
-    if (start >= this.size || this.table.toString('hex', entry, entry + ENTRY_SIZE) !== checksum)
+    if (start >= this.size || this.table.toString('hex', entry, entry + ENTRY_SIZE) !== expected)
       return false;
     const bytes = this.view(start, Math.min(this.size, start + BLOCK_SIZE));
     return bytes !== undefined && this.#checker.firstMismatch(bytes, 0, start, this.table, entry) < 0;
   }
 
   /**
-   * Fills each target with the whole blocks at its offset, as they were published. A block that has changed waits for
-   * the publications under way. Resolves to false if those do not account for it.
+   * Fills each target with the whole blocks at its offset, as they were published. A block that has changed is copied as
+   * its publication ends, however soon it changes again. Resolves to false if none comes.
    */
-  copyPublished(copies: readonly { offset: number; target: Uint8Array }[]): Promise<boolean> {
+  copyPublished(copies: readonly { offset: number; target: Uint8Array }[], clock: Clock): Promise<boolean> {
     let left = copies;
-    let chances = this.#publishing;
+    let chances = Infinity;
+    let cancel: (() => void) | undefined;
     return new Promise((resolve) => {
       const attempt = () => {
         left = left.flatMap(({ offset, target }) => this.#copy(offset, target));
-        if (left.length > 0 && chances-- > 0) return;
+        if (left.length > 0 && !this.closed && chances-- > 0) return;
+        cancel?.();
         this.#watchers.delete(attempt);
         resolve(left.length === 0);
       };
       this.#watchers.add(attempt);
       attempt();
+      if (!this.#watchers.has(attempt)) return;
+      cancel = clock.after(PATIENCE, () => {
+        chances = this.#publishing;
+        attempt();
+      });
     });
   }
 
   /** Resolves once neither a peer nor another thread reads the bytes. */
   async close(): Promise<void> {
     this.closed = true;
+    for (const watcher of this.#watchers) watcher();
     await Promise.all([this.#latest, ...Array.from(this.registrations, (each) => each.release())]);
   }
 

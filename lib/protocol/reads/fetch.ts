@@ -1,5 +1,3 @@
-import { abortable } from '../../common/abort.js';
-import { Deferred } from '../../common/deferred.js';
 import { RdmaError, protocolError } from '../../api/errors.js';
 import {
   BLOCK_SIZE,
@@ -18,14 +16,22 @@ import type { ReadPiece } from './piece.js';
 
 /** How many requests of one read are out at a time. */
 const OUTSTANDING = 4;
-/** Changed bytes may be about to be published, so they are asked for again after each of these pauses, in ms. */
-const PAUSES = [1, 4, 16, 64, 256];
 
 /** The error for a name that the peer has not exposed, or no longer does. */
 export function notExposed(name: string): RdmaError {
   return new RdmaError(
     'ERR_RDMA_NOT_EXPOSED',
     `The peer does not expose "${name}", or has closed that exposure. Open it once the peer's expose() has resolved.`,
+  );
+}
+
+function unpublished(name: string, { ranges }: Question<'fetch'>): RdmaError {
+  const start = Math.min(...ranges.map(({ offset }) => offset));
+  const end = Math.max(...ranges.map(({ offset, length }) => offset + length));
+  return new RdmaError(
+    'ERR_RDMA_BUFFER_CHANGED',
+    `The peer has changed "${name}" in a block between offsets ${start} and ${end}, and has not published that. ` +
+      'It must call publish() after each change, and must not detach or shrink the buffer.',
   );
 }
 
@@ -87,48 +93,29 @@ export class Fetch {
       ranges: group.map(({ offset, length }) => ({ offset, length })),
       suspect: group.find(({ suspect }) => suspect)?.suspect,
     };
+    const signal = this.#signal;
+    signal?.throwIfAborted();
     const views = [encodeFields(question)];
-    for (let tries = 0; this.#failure === undefined; tries++) {
-      this.#signal?.throwIfAborted();
-      const reply = await requests.call(
-        Channel.exposures,
-        views,
-        ExposureMethod.fetch,
-        undefined,
-        size + 1,
-        this.#signal,
-      );
-      this.#signal?.throwIfAborted();
-      const status = reply.at(-1);
-      if (status === FetchStatus.closed) throw notExposed(name);
-      if (status === FetchStatus.changed) {
-        await this.#pause(PAUSES[tries], question);
-        continue;
-      }
-      if (reply.length !== size + 1 || (status !== FetchStatus.ok && status !== FetchStatus.repaired))
-        throw protocolError(`it answered a read of ${size} bytes with a reply of ${reply.length}`);
-      let at = 0;
-      for (const piece of group) {
-        piece.fill(reply, at, platform);
-        at += piece.length;
-      }
-      counters.bytesCopied += size;
-      if (status === FetchStatus.repaired) this.repaired ??= question.suspect;
-      return;
+    const reply = await requests.call(
+      Channel.exposures,
+      views,
+      ExposureMethod.fetch,
+      undefined,
+      size + 1,
+      signal,
+    );
+    signal?.throwIfAborted();
+    const status = reply.at(-1);
+    if (status === FetchStatus.closed) throw notExposed(name);
+    if (status === FetchStatus.changed) throw unpublished(name, question);
+    if (reply.length !== size + 1 || (status !== FetchStatus.ok && status !== FetchStatus.repaired))
+      throw protocolError(`it answered a read of ${size} bytes with a reply of ${reply.length}`);
+    let at = 0;
+    for (const piece of group) {
+      piece.fill(reply, at, platform);
+      at += piece.length;
     }
-  }
-
-  async #pause(milliseconds: number | undefined, { ranges }: Question<'fetch'>): Promise<void> {
-    if (milliseconds === undefined) {
-      const start = Math.min(...ranges.map(({ offset }) => offset));
-      const end = Math.max(...ranges.map(({ offset, length }) => offset + length));
-      throw new RdmaError(
-        'ERR_RDMA_BUFFER_CHANGED',
-        `The peer has changed "${this.#exposure.name}" in a block between offsets ${start} and ${end}, and has not published that. ` +
-          'It must call publish() after each change, and must not detach or shrink the buffer.',
-      );
-    }
-    const over = new Deferred<void>();
-    await abortable(over.promise, this.#signal, this.#session.clock.after(milliseconds, over.resolve));
+    counters.bytesCopied += size;
+    if (status === FetchStatus.repaired) this.repaired ??= question.suspect;
   }
 }

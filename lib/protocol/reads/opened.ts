@@ -100,9 +100,9 @@ export class OpenedExposure {
     const pipeline = this.#pipeline;
     const fetch = new Fetch(session, this, pieces, signal);
     await fetch.run();
-    // A checksum of zeros is one that never arrived.
+    // An entry of zeros is one that never arrived.
     const repaired =
-      fetch.repaired ?? pieces.find(({ suspect }) => /^0+$/.test(suspect?.checksum ?? ''))?.suspect;
+      fetch.repaired ?? pieces.find(({ suspect }) => /^0+$/.test(suspect?.entry ?? ''))?.suspect;
     if (repaired === undefined) return;
     reportRepair(session.counters, this, repaired.block);
     // The stale pages may also be those that this end copies through, so both ends start afresh.

@@ -91,12 +91,13 @@ class Owner implements Serving {
     if (total > MAX_FETCH_BLOCKS * BLOCK_SIZE) throw protocolError('it asked for too many blocks at once');
 
     // The reader had the right checksum and other bytes than the processor sees, so the adapter's pages are stale.
-    const stale = suspect !== undefined && exposed.isPublishedAs(suspect.block, suspect.checksum);
+    const stale = suspect !== undefined && exposed.isPublishedAs(suspect.block, suspect.entry);
     if (stale) this.#session.link?.reads?.distrust(exposed, suspect.generation);
 
     const reply = Buffer.allocUnsafeSlow(total + 1);
     const published = await exposed.copyPublished(
       spans.map(({ start, end, at }) => ({ offset: start, target: reply.subarray(at, at + end - start) })),
+      this.#session.clock,
     );
     if (!published) return Uint8Array.of(exposed.closed ? FetchStatus.closed : FetchStatus.changed);
     let size = 0;
