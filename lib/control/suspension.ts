@@ -1,4 +1,4 @@
-import { setTimeout } from 'node:timers/promises';
+import { setImmediate, setTimeout } from 'node:timers/promises';
 import { Deferred } from '../common/deferred.js';
 import { RdmaError } from '../api/errors.js';
 import type { Adapters } from '../transport/rdma/device/adapters.js';
@@ -37,6 +37,8 @@ export class Suspension {
       for (const { supervisor } of this.#peers) supervisor.setSuspended('local', timeout);
       this.#adapters.close();
       await this.#adapters.closed();
+      // TLS passes on one write in each turn of the event loop, and the peers must hear before this process stops.
+      await setImmediate();
     });
   }
 

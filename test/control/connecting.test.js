@@ -4,11 +4,12 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { TLSSocket } from 'node:tls';
 import { RELEASE } from '../../dist/common/release.js';
 import { greeting } from '../../dist/wire/greeting.js';
 import { RecordKind, recordHeader } from '../../dist/wire/records.js';
 import { addon } from '../../dist/binding/addon.js';
-import { coded, connected, host, stillPending } from '../support/connected.js';
+import { coded, connected, host, stillPending, withPair } from '../support/connected.js';
 import {
   authenticatedPeer,
   closedPort,
@@ -249,3 +250,11 @@ test('closing a server ends its iteration and unaccepted connections, but not ac
   assert.equal((await unaccepted.closed).code, 'ERR_RDMA_PEER_LOST');
   await bothWays({ near, far }, [1]);
 });
+
+test('suspend resolves only once its word has left TLS, so that a checkpoint may follow at once', (t) =>
+  withPair({ transport: 'tcp' }, async ({ near, nearContext }) => {
+    const { mock } = t.mock.method(TLSSocket.prototype, 'uncork');
+    await near.send(Buffer.alloc(1));
+    await nearContext.suspend();
+    assert.deepEqual([mock.callCount() >= 2, mock.calls[0].this.writableLength], [true, 0]);
+  }));

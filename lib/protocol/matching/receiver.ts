@@ -2,7 +2,7 @@ import { Claim } from '../../common/claims.js';
 import { NumberMap } from '../../common/number-map.js';
 import { onAbort } from '../../common/abort.js';
 import { bufferChanged, stillHas } from '../../common/watched-bytes.js';
-import { protocolError, type RdmaError } from '../../api/errors.js';
+import { concerning, protocolError, type RdmaError } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
 import { Channel, FrameType, MAX_FAILURE_SIZE, isSuccess, type AnnounceFrame } from '../../wire/frames.js';
 import type { Span } from '../../wire/span.js';
@@ -351,7 +351,7 @@ export class Receiver {
     } catch (error) {
       // Nobody could ask for a request or a reply a second time.
       if (channel !== Channel.messages) this.#decide(message, false);
-      receive.reject(error);
+      receive.reject(concerning(this.#session.terms.peer, error));
       return channel !== Channel.messages;
     }
   }

@@ -1,5 +1,5 @@
 import { abortable } from '../../common/abort.js';
-import { RdmaError, protocolError } from '../../api/errors.js';
+import { RdmaError, concerning, protocolError } from '../../api/errors.js';
 import { BLOCK_SIZE } from '../../wire/exposures.js';
 import type { Link } from '../link.js';
 import type { ReadSource } from './batch.js';
@@ -33,12 +33,13 @@ export class OpenedExposure {
 
   /** Resolves once reads need nothing more of the owner, where that can be had. */
   static async open(reader: Reader, name: string, signal?: AbortSignal): Promise<OpenedExposure> {
+    const { peer } = reader.session.terms;
     const { exposure, forbidden } = await reader.ask('open', { name }, signal);
     if (forbidden !== undefined) {
       const text = `The peer dialled this end, so "${name}" is closed to it. The peer must connect() with allowReads: true.`;
-      throw new RdmaError('ERR_RDMA_NOT_EXPOSED', text);
+      throw concerning(peer, new RdmaError('ERR_RDMA_NOT_EXPOSED', text));
     }
-    if (exposure === undefined) throw notExposed(name);
+    if (exposure === undefined) throw concerning(peer, notExposed(name));
     const opened = new OpenedExposure(reader, name, exposure);
     await opened.#prepare(signal);
     return opened;
@@ -78,6 +79,8 @@ export class OpenedExposure {
       if (missing.length > 0) await this.#fetch(missing, signal);
       for (const piece of pieces) piece.checkTarget();
       this.#reader.session.traffic.read(size);
+    } catch (error) {
+      throw error === signal?.reason ? error : concerning(this.#reader.session.terms.peer, error);
     } finally {
       this.#reader.pending--;
     }

@@ -1,7 +1,7 @@
 import { onAbort } from '../../common/abort.js';
 import { Claim } from '../../common/claims.js';
 import { Deferred } from '../../common/deferred.js';
-import { RdmaError, codeOf } from '../../api/errors.js';
+import { RdmaError, codeOf, concerning } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
 import { Channel, FrameType, REQUEST_IDS, type RequestChannel } from '../../wire/frames.js';
 import { Receive } from '../matching/receive.js';
@@ -19,7 +19,9 @@ export interface RequestParts extends SessionState {
 
 /** The same error, for a request that certainly reached no handler. */
 function retryable(error: RdmaError): RdmaError {
-  return new RdmaError(error.code, error.message, { ...error, cause: error.cause, retryable: true });
+  return Object.assign(new RdmaError(error.code, error.message, { cause: error.cause }), error, {
+    retryable: true,
+  });
 }
 
 /** The calling end of requests: pairs each with its reply, and tells the peer of those that are given up. */
@@ -79,7 +81,7 @@ export class Requests {
         try {
           settle({ reply: openReply(reply, size, session.platform) });
         } catch (reason) {
-          settle({ reason });
+          settle({ reason: concerning(session.terms.peer, reason) });
         }
       };
       const failed = (reason: unknown) => {

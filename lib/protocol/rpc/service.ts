@@ -1,5 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
-import { RdmaError, codeOf } from '../../api/errors.js';
+import { RdmaError, codeOf, concerning } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
 import { onAbort } from '../../common/abort.js';
 import { Deferred } from '../../common/deferred.js';
@@ -95,7 +95,14 @@ export class RequestService implements TurnTaker {
   cancelled(id: number): void {
     const job = this.#wanted.get(id);
     if (job === undefined) this.#session.receiver.discard(this.#channel, id);
-    else this.#abandon(job, new RdmaError('ERR_RDMA_CANCELLED', 'The peer has given up this request.'));
+    else
+      this.#abandon(
+        job,
+        concerning(
+          this.#session.terms.peer,
+          new RdmaError('ERR_RDMA_CANCELLED', 'The peer has given up this request.'),
+        ),
+      );
     this.wake(true);
   }
 

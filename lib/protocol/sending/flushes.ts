@@ -2,7 +2,7 @@ import { abortable } from '../../common/abort.js';
 import { NO_BYTES_YET } from '../../common/counters.js';
 import { Deferred } from '../../common/deferred.js';
 import { List } from '../../common/list.js';
-import { RdmaError } from '../../api/errors.js';
+import { RdmaError, concerning } from '../../api/errors.js';
 import type { SessionState } from '../session-state.js';
 
 /** The sends that were made between one flush and the next. */
@@ -27,11 +27,10 @@ class Flush extends Deferred<void> {
   dataEnd = 0;
 }
 
-function droppedAtClose(): RdmaError {
-  return new RdmaError(
-    'ERR_RDMA_CLOSED',
-    'The peer had begun to close, and dropped messages that were sent after that. Connect again to send them.',
-  );
+function droppedAtClose({ terms }: SessionState): RdmaError {
+  const text =
+    'The peer had begun to close, and dropped messages that were sent after that. Connect again to send them.';
+  return concerning(terms.peer, new RdmaError('ERR_RDMA_CLOSED', text));
 }
 
 /** Knows which messages the peer has. A flush waits for earlier sends to settle, and then for their acknowledgement. */
@@ -61,7 +60,7 @@ export class Flushes {
 
   /** The error to give if the peer has dropped a message whose send had resolved. */
   get dropped(): RdmaError | undefined {
-    return this.dataEnd > this.#session.closing.peerTook ? droppedAtClose() : undefined;
+    return this.dataEnd > this.#session.closing.peerTook ? droppedAtClose(this.#session) : undefined;
   }
 
   /** `allWritten` says that no send is waiting its turn. */
@@ -96,7 +95,10 @@ export class Flushes {
         this.#session.packets.requestAcknowledgement(position);
         return;
       }
-      this.#settle(flush, flush.dataEnd > this.#session.closing.peerTook ? droppedAtClose() : undefined);
+      this.#settle(
+        flush,
+        flush.dataEnd > this.#session.closing.peerTook ? droppedAtClose(this.#session) : undefined,
+      );
     }
   }
 

@@ -3,7 +3,7 @@ import { NumberMap } from '../../common/number-map.js';
 import { onAbort } from '../../common/abort.js';
 import { List } from '../../common/list.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
-import { RdmaError, protocolError } from '../../api/errors.js';
+import { RdmaError, concerning, protocolError } from '../../api/errors.js';
 import { Channel, FrameType, MESSAGE_OVERHEAD, type WindowFrame } from '../../wire/frames.js';
 import { watchAbort } from '../aborts.js';
 import { ByteList } from '../rendezvous/byte-list.js';
@@ -235,7 +235,7 @@ export class Sender implements ChunkSenderOwner {
     if (send.source === undefined) {
       this.#unanswered--;
     } else if (verdict !== 'done') {
-      this.#settle(send, undelivered(send, verdict));
+      this.#settle(send, concerning(this.#session.terms.peer, undelivered(send, verdict)));
     } else {
       if (send.channel === Channel.messages) {
         this.#session.counters.rendezvous++;
@@ -247,7 +247,7 @@ export class Sender implements ChunkSenderOwner {
 
   /** The peer takes no more messages. It answers those that are announced itself. */
   declineWaiting(): void {
-    this.#rejectWaiting((send) => undelivered(send, 'declined'));
+    this.#rejectWaiting((send) => concerning(this.#session.terms.peer, undelivered(send, 'declined')));
   }
 
   /** Without an error, the connection has ended cleanly. */
