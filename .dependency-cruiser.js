@@ -3,7 +3,7 @@
 /** Any part may also import itself and `leaf`. */
 export const mayImport = {
   cli: ['doctor', 'files', 'index', 'binding'],
-  doctor: ['cli', 'index', 'verbs', 'control', 'transport', 'memory', 'binding'],
+  doctor: ['cli', 'index', 'group', 'verbs', 'control', 'transport', 'memory', 'binding'],
   files: ['index', 'binding'],
   index: ['api'],
   api: ['group', 'stream', 'control', 'transport', 'memory', 'protocol', 'wire', 'binding'],

@@ -10,6 +10,8 @@ export type {
   ContextOptions,
   DeviceInfo,
   Exposure,
+  Group,
+  JoinOptions,
   Message,
   RdmaStream,
   RemoteBuffer,

@@ -16,8 +16,10 @@
 #include "napi/call.h"
 #include "napi/loans.h"
 #include "napi/thread_state.h"
+#include "process/launcher.h"
 #include "process/process_memory.h"
 #include "process/socket.h"
+#include "reduce/reduce.h"
 #include "verbs/completion_queue.h"
 #include "verbs/device.h"
 #include "verbs/memory_region.h"
@@ -90,6 +92,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exportVerbs(env, exports);
   exports.Set(ChecksumThreads::className, ChecksumThreads::define(env));
   exports.Set(Loans::className, Loans::define(env));
+  exports.Set(Pmix::className, Pmix::define(env));
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
   if (hasGcm()) exports.DefineProperty(function<gcmInBackground>("gcmInBackground"));
   exports.DefineProperties({
@@ -113,6 +116,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<findWriter>("findWriter"),
       function<findUser>("findUser"),
       function<findGroup>("findGroup"),
+      function<reduce>("reduce"),
+      function<copyDescriptor>("copyDescriptor"),
       function<tuneSocket>("tuneSocket"),
       function<socketActivity>("socketActivity"),
   });

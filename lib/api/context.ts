@@ -14,6 +14,7 @@ import { SessionConnection } from './connection.js';
 import { Counters } from '../common/counters.js';
 import { RdmaError, codeOf } from './errors.js';
 import { Exposures } from './exposures.js';
+import { Groups } from './group.js';
 import { Adapters } from '../transport/rdma/device/adapters.js';
 import { RdmaTransport } from '../transport/rdma/rdma-transport.js';
 import { systemClock } from '../common/clock.js';
@@ -32,7 +33,7 @@ import { ChunkHasher } from '../protocol/rendezvous/hasher.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './options.js';
 import { readStats } from './stats.js';
-import type { Connection, Context, ContextOptions, Exposure, Server, Stats } from './types.js';
+import type { Connection, Context, ContextOptions, Exposure, Group, Server, Stats } from './types.js';
 import { addon } from '../binding/addon.js';
 
 const CONNECT_TIMEOUT = 10_000;
@@ -51,6 +52,7 @@ class OwningContext implements Context {
   readonly #pending = new Set<PendingConnection>();
   readonly #peers = new Set<Peer>();
   readonly #services: ContextServices;
+  readonly #groups: Groups;
   readonly #exposures = new Exposures(async (exposed) => {
     // With several devices, each registers it when its first reader comes.
     if (this.#settings.transport !== 'tcp' && !this.#suspension.resumed)
@@ -65,6 +67,7 @@ class OwningContext implements Context {
     const settings = (this.#settings = readSettings(options));
     this.#adapters = new Adapters(settings, this.#counters);
     this.#suspension = new Suspension(this.#peers, this.#adapters);
+    this.#groups = new Groups(this, () => new OwningContext({ transport: 'tcp' }), settings.maxMessageSize);
     this.#services = {
       settings,
       counters: this.#counters,
@@ -136,6 +139,11 @@ class OwningContext implements Context {
     return SessionConnection.share(connection, allowReads ? this.#exposures : undefined);
   }
 
+  async join(options?: unknown): Promise<Group> {
+    this.#checkOpen();
+    return this.#groups.join(options);
+  }
+
   async pin(bytes: unknown): Promise<Disposable> {
     const views = checkByteViews(bytes, 'bytes');
     if (isResizable(views[0].buffer)) {
@@ -184,7 +192,7 @@ class OwningContext implements Context {
     const drains = checkBoolean(drain, 'drain');
     if (signal instanceof AbortSignal && signal.aborted) await this[Symbol.asyncDispose]();
     const checked = checkSignal(signal);
-    const stop = onAbort(checked, () => this.#destroyConnections());
+    const stop = onAbort(checked, () => void this[Symbol.asyncDispose]());
     try {
       await (this.#closing ??= this.#closeAll(drains));
     } finally {
@@ -194,6 +202,7 @@ class OwningContext implements Context {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#groups.any) await this.#groups.endAll(contextClosed(), (group) => group[Symbol.asyncDispose]());
     this.#destroyConnections();
     await Promise.allSettled([(this.#closing ??= this.#closeAll(false))]);
   }
@@ -208,6 +217,10 @@ class OwningContext implements Context {
     // A handler may still need any of the other connections.
     const handlers =
       drain && Promise.all(Array.from(this.#peers, ({ session }) => session.closing.finishHandlers()));
+    // Connections need their links to flush.
+    this.#suspension.resume().catch(() => this.#destroyConnections());
+    const closeGroup = (group: Group) => (handlers ? handlers.then(() => group.close()) : group.close());
+    const groups = this.#groups.any ? await this.#groups.endAll(contextClosed(), closeGroup) : [];
     const closes = Promise.allSettled(
       Array.from(this.#peers, async ({ session, control, supervisor }) => {
         // One that is still connecting has been cancelled, and has nothing to deliver.
@@ -216,10 +229,8 @@ class OwningContext implements Context {
         return session.close(drain).finally(() => control.closed);
       }),
     );
-    // Connections need their links to flush.
-    this.#suspension.resume().catch(() => this.#destroyConnections());
     await Promise.allSettled(unfinished);
-    const failure = (await closes).find((result) => result.status === 'rejected');
+    const failure = [...groups, ...(await closes)].find((result) => result.status === 'rejected');
     await this.#exposures.closeAll();
     this.#suspension.end();
     this.#services.hasher.close();

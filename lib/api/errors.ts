@@ -14,6 +14,7 @@ export type RdmaErrorCode =
   | 'ERR_RDMA_UNREGISTERED'
   | 'ERR_RDMA_VERBS'
   | 'ERR_RDMA_NOT_EXPOSED'
+  | 'ERR_RDMA_MISMATCH'
   | 'ERR_RDMA_REMOTE';
 
 interface ErrorDetails {

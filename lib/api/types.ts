@@ -71,6 +71,8 @@ export interface Context extends AsyncDisposable {
       allowReads?: boolean | undefined;
     } & Abortable,
   ): Promise<Connection>;
+  /** Finds the other processes that a launcher has started with this one. With no launcher, the group is of one. */
+  join(options?: JoinOptions): Promise<Group>;
   /** Registers ahead of use and holds until disposed. Rejects rather than waits. */
   pin(bytes: Bytes): Promise<Disposable>;
   /** Lets accepted peers, and those dialled with `allowReads`, `open` this name and read these bytes. */
@@ -85,6 +87,57 @@ export interface Context extends AsyncDisposable {
   stats(): Stats;
   /** Closes its servers and its open connections, and rejects if one of those has lost a message. */
   close(options?: { drain?: boolean | undefined } & Abortable): Promise<void>;
+}
+
+/** The options of `join`. Under a launcher none is needed, and each outranks what the launcher says. */
+export interface JoinOptions extends Abortable {
+  /** This process's number, from 0. */
+  rank?: number | undefined;
+  /** How many processes there are. */
+  size?: number | undefined;
+  /** The host of rank 0. */
+  host?: string | undefined;
+  /** A port on which rank 0 can listen. */
+  port?: number | undefined;
+  secret?: Secret | undefined;
+  /** Milliseconds to wait for the other ranks. Default 60,000. */
+  timeout?: number | undefined;
+}
+
+/**
+ * The processes of one job. All must call the same collectives in the same order, or each gets ERR_RDMA_MISMATCH.
+ * When a rank dies or aborts a call, the group ends with an error that names it. `await using` leaves it.
+ */
+export interface Group extends AsyncDisposable {
+  /** This process's number, from 0 to `size - 1`. */
+  readonly rank: number;
+  readonly size: number;
+  /** The application's own connection with another rank, which gets its end in the same way. Always the same object. */
+  peer(rank: number, options?: Abortable): Promise<Connection>;
+  /** Resolves once every rank has called it. */
+  barrier(options?: Abortable): Promise<void>;
+  /** Fills `bytes` with those of the rank `root` (0). */
+  broadcast(bytes: Bytes, options?: { root?: number | undefined } & Abortable): Promise<void>;
+  /** Resolves to every rank's bytes, by rank. Their sizes may differ. */
+  allGather(bytes: Bytes, options?: Abortable): Promise<Buffer[]>;
+  /** Replaces each element with its sum, least or greatest over all ranks. Every rank gets the same bits. */
+  allReduce(
+    array:
+      | Int8Array
+      | Uint8Array
+      | Uint8ClampedArray
+      | Int16Array
+      | Uint16Array
+      | Int32Array
+      | Uint32Array
+      | Float32Array
+      | Float64Array
+      | BigInt64Array
+      | BigUint64Array,
+    options?: { op?: 'sum' | 'min' | 'max' | undefined } & Abortable,
+  ): Promise<void>;
+  /** Closes the connections from `peer`, and resolves once every rank has called it. */
+  close(options?: Abortable): Promise<void>;
 }
 
 /** Bytes that peers can read. `await using` closes it. */

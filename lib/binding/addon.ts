@@ -230,6 +230,17 @@ export interface Addon extends Platform {
     encrypts: boolean,
   ) => Promise<boolean>;
 
+  /** Combines `source` into `target`, which is as long. reduction.ts lists the types and the reductions. */
+  reduce(target: Uint8Array, source: Uint8Array, type: number, reduction: number): void;
+  /** A copy of another process's descriptor. */
+  copyDescriptor(pid: number, descriptor: number): number;
+  /** A session with Open MPI's daemon, through the libpmix at `path`. Each call blocks until that answers. */
+  Pmix: new (path: string) => {
+    publish(name: string, text: string): void;
+    lookUp(name: string): string | undefined;
+    close(): void;
+  };
+
   /** Sets TCP keepalive, probing each second after `idleSeconds`, and TCP_USER_TIMEOUT (0 for none). */
   tuneSocket(descriptor: number, idleSeconds: number, userTimeout: number): void;
   /** Milliseconds since the peer's kernel last acknowledged anything, and the segments received so far. */

@@ -34,7 +34,7 @@ const suites = [
     place: 'host',
     timeout: 300,
     atOnce: 3,
-    heavyFiles: ['profiles-connection', 'sync-memory'],
+    heavyFiles: ['launchers-matrix', 'group-counts', 'profiles-connection', 'sync-memory'],
   },
   {
     name: 'rxe',
@@ -47,7 +47,7 @@ const suites = [
     name: 'pair',
     place: 'pair',
     timeout: 400,
-    heavyFiles: ['cli', 'network', 'rails', 'rig', 'sync', 'verbs'],
+    heavyFiles: ['cli', 'group', 'network', 'rails', 'rig', 'sync', 'verbs'],
   },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },

@@ -5,7 +5,7 @@ import { startChild } from '../support/child.js';
 
 const outputs = {
   'first-message': /^16777216 verified bytes with tag 1, over \w+\n$/,
-  'all-reduce': /^(rank \d has only 10\n){4}$/,
+  'all-reduce': /^rank 0 of 1 has 1\n$/,
   checkpoint: /^suspended, with 0 bytes pinned\nresumed, and the message is exact\n$/,
 };
 

@@ -57,7 +57,13 @@ export async function startCluster(count = 3) {
     hosts,
     remoteShell,
     /** What every program in it gets, besides this process's variables. */
-    env: { HOME: home, XDG_CONFIG_HOME: join(home, '.config'), TMPDIR: folder, PATH: systemPath },
+    env: {
+      PINDOWN_SECRET: undefined,
+      HOME: home,
+      XDG_CONFIG_HOME: join(home, '.config'),
+      TMPDIR: folder,
+      PATH: systemPath,
+    },
 
     /** Runs a command on a host, by default the first. Resolves to `{ status, signal, stdout, stderr }`. */
     async run(words, { host = hosts[0], env } = {}) {

@@ -5,6 +5,9 @@ import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 
+/** One more node, in the partition "aliases", whose name is no host's. */
+const ALIAS = 'alias';
+
 function configuration(folder, hosts) {
   const { username } = userInfo();
   return `ClusterName=pretend
@@ -25,7 +28,9 @@ SlurmdParameters=config_overrides
 MessageTimeout=100
 MpiDefault=none
 ${hosts.map((host, index) => `NodeName=${host} Port=${7001 + index} CPUs=32`).join('\n')}
-PartitionName=all Nodes=ALL Default=YES
+NodeName=${ALIAS} NodeHostname=${hosts.at(-1)} Port=7000 CPUs=32
+PartitionName=all Nodes=${hosts.join()} Default=YES
+PartitionName=aliases Nodes=${ALIAS}
 `;
 }
 
@@ -34,7 +39,8 @@ export async function startSlurm(cluster) {
   const folder = join(cluster.folder, 'slurm');
   mkdirSync(folder);
   const path = (name) => join(folder, name);
-  for (const host of cluster.hosts) mkdirSync(path(host));
+  const nodes = [...cluster.hosts, ALIAS];
+  for (const node of nodes) mkdirSync(path(node));
   writeFileSync(path('munge.key'), randomBytes(32), { mode: 0o600 });
   writeFileSync(path('cgroup.conf'), 'CgroupPlugin=cgroup/v1\n');
   writeFileSync(path('slurm.conf'), configuration(folder, cluster.hosts));
@@ -55,9 +61,9 @@ export async function startSlurm(cluster) {
   await until(() => existsSync(path('munge.socket')));
   startDaemon(['slurmctld', '-D']);
   await until(() => existsSync(path('state/clustername')));
-  for (const host of cluster.hosts) startDaemon(['slurmd', '-D', '-N', host], host);
+  for (const node of nodes) startDaemon(['slurmd', '-D', '-N', node], node);
   await until(async () => {
     const { stdout } = await cluster.run(['sinfo', '--noheader', '--format=%D %t']);
-    return stdout === `${cluster.hosts.length} idle\n`;
+    return stdout === `${nodes.length} idle\n`;
   });
 }

@@ -72,6 +72,24 @@ async function read(connection: Connection, buffers: Buffer[], size: number, dur
   return { bytesPerSecond: (count * ranges.length * size * 1000) / elapsed, oneSided: remote.oneSided };
 }
 
+/** Bytes a second for each size, one way. */
+export async function measureBandwidth(
+  connection: Connection,
+  sizes: readonly number[],
+  duration: number,
+): Promise<number[]> {
+  await greet(connection, { ...BENCH_PROTOCOL, counterpart: 'pindown bench' });
+  const rates = [];
+  for (const size of sizes) {
+    const buffers = buffersFor(size);
+    const { count, elapsed } = await longEnough(duration, (count) =>
+      stream(connection, buffers, size, count),
+    );
+    rates.push((count * size * 1000) / elapsed);
+  }
+  return rates;
+}
+
 /** Measures each size in turn, for about `duration` milliseconds each of latency, bandwidth and reads. */
 export async function* measure(
   connection: Connection,

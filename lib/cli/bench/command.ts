@@ -1,6 +1,7 @@
 import type { Connection, Context } from '../../index.js';
 import { describeTransport, parseAddress, peerOf } from '../address.js';
 import { type Command, type OptionName, type Options, UsageError } from '../command-line.js';
+import { checkAllocation, isOneOfSeveral } from '../doctor/allocation.js';
 import { serve, withContext } from '../endpoint.js';
 import { ExitStatus, statusOfFailure } from '../exit-status.js';
 import { formatBytes, formatNumber } from '../terminal/format.js';
@@ -33,6 +34,10 @@ function parseSeconds(text: string): number {
   const seconds = Number(text);
   if (seconds > 0 && seconds <= 3600) return seconds;
   throw new UsageError(`--seconds must be above 0 and at most 3600, not "${text}".`);
+}
+
+function workloadOf({ sizes, seconds = '0.5' }: Options, defaultSizes: string) {
+  return { sizes: (sizes ?? defaultSizes).split(',').map(parseSize), duration: 1000 * parseSeconds(seconds) };
 }
 
 const row = (cells: string[]) => cells.map((cell, column) => cell.padStart(column === 0 ? 9 : 15)).join('');
@@ -72,8 +77,7 @@ async function untilInterrupted(connection: Connection, signal: AbortSignal, wor
 async function runClient(options: Options, target: string, signal: AbortSignal): Promise<number> {
   refuse(options, SERVER_OPTIONS, 'server; the client takes HOST[:PORT]');
   const address = parseAddress(target);
-  const sizes = (options.sizes ?? DEFAULT_SIZES).split(',').map(parseSize);
-  const duration = 1000 * parseSeconds(options.seconds ?? '0.5');
+  const { sizes, duration } = workloadOf(options, DEFAULT_SIZES);
   const secret = await givenSecret(options);
   await withContext(options, async (context) => {
     const connection = await context.connect({ ...address, secret, signal });
@@ -122,12 +126,15 @@ export const bench: Command = {
   summary: 'measure latency and bandwidth between two hosts',
   details: `Without HOST it is the server. With HOST it is the client, and prints verified
 latency and bandwidth by message size, and the bandwidth of one-sided reads.
+Under srun, mpirun or torchrun, it prints the bandwidth between the job's hosts.
 Both ends need the same secret.`,
   options: [...SERVER_OPTIONS, ...CLIENT_OPTIONS, 'secret-file'],
 
   async run(options, [target, ...extra], signal) {
     if (extra.length > 0) throw new UsageError('"pindown bench" takes one host at most.');
     if (target) return runClient(options, target.toString(), signal);
+    if (!SERVER_OPTIONS.some((name) => name in options) && isOneOfSeveral())
+      return checkAllocation(options, workloadOf(options, '1M'), ({ status }) => status !== 'ok', signal);
     refuse(options, CLIENT_OPTIONS, 'client, which also needs a HOST');
     const secret = await givenSecret(options);
     return serve(options, signal, {

@@ -27,7 +27,8 @@ export interface Finding {
     | 'mlx4'
     | 'fork'
     | 'loopback'
-    | 'paths';
+    | 'paths'
+    | 'bandwidth';
   /** A problem stops pindown from working; a warning slows it. */
   status: 'ok' | 'warning' | 'problem' | 'skipped';
   message: string;
