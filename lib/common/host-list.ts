@@ -4,7 +4,7 @@ const MAX_NAME = 1024;
 /** Up to the next comma outside brackets. */
 const ITEM = /(?:^|,)((?:\[[^[\]]*\]|[^,])*)/g;
 /** Brackets that begin a name hold an IPv6 address. */
-const ADDRESS = /^((?:[^[\]]*@)?)\[([^[\]]*)\]$/;
+const ADDRESS = /^((?:[^[\]]*@)?)\[([^[\]:]*:[^[\]]*)\]$/;
 const NAME = /^[^[\]\s](?:[^[\]\s]|\[[^[\]]*\])*$/;
 const RANGE = /^(\d{1,15})(?:-(\d{1,15}))?$/;
 

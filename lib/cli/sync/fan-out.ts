@@ -36,6 +36,8 @@ class FanOut {
   readonly #distribution: Distribution;
   readonly #turns = new Turns();
   readonly #shells = new Map<HostCopy, RemoteShell>();
+  /** For --remove-source-files: how many hosts have stored each file. Unset once a host has been lost. */
+  #stored: Map<string, number> | undefined = new Map();
   readonly #feeds = new Map<HostCopy, Feed>();
 
   constructor(context: Context, job: Job, display: HostsDisplay) {
@@ -71,6 +73,14 @@ class FanOut {
     await Promise.all([...this.#shells.values()].map((shell) => shell.close()));
   }
 
+  #isLastToStore(version: string): boolean {
+    const count = (this.#stored?.get(version) ?? 0) + 1;
+    const isLast = count === this.#display.hosts.length;
+    if (isLast) this.#stored?.delete(version);
+    else this.#stored?.set(version, count);
+    return isLast;
+  }
+
   async #reach(host: HostCopy) {
     const { shells, task, options, signal } = this.#job;
     signal.throwIfAborted();
@@ -81,6 +91,7 @@ class FanOut {
 
   async #copy(host: HostCopy, reached: ReturnType<typeof reachFarEnd>, allStarted: Promise<void>) {
     const fail = (error: unknown) => {
+      this.#stored = undefined;
       this.#display.end(host, error);
       void this.#shells.get(host)?.close();
       return undefined;
@@ -96,7 +107,12 @@ class FanOut {
       this.#feeds.set(host, feed);
       host.state = 'copying';
       await this.#job
-        .send(connection, { report: host.report, signal, key })
+        .send(connection, {
+          report: host.report,
+          signal,
+          key,
+          mayRemove: (version) => this.#isLastToStore(version),
+        })
         .then(() => this.#display.end(host), fail);
       return host.error === undefined;
     });

@@ -152,6 +152,8 @@ const RECORDS = {
   /** Answers several `want`s with whole small files, whose bytes follow as one piece. */
   bundle: shape({ facts: base64Bytes }),
   data: shape({ length: integer(1, MAX_CONTENT) }),
+  /** Stands for a `data`, whose bytes the receiver has from its `Relay`. */
+  relayed: shape({ length: pieceLength }),
   hole: shape({ length: pieceLength }),
   keep: shape({ length: pieceLength }),
   whole: shape({}),

@@ -25,8 +25,8 @@ export interface Shared<Details> {
   sum: string;
   details: Details;
   /** Tells the host where to fetch it. `extents` are read only if no other host can supply it. */
-  announce(extents: readonly FileExtent[]): Promise<void>;
-  /** Call in place of `announce` if the host does not need it. */
+  announce(extents: () => FileExtent[]): Promise<void>;
+  /** Call when done with it, whether it was announced or not. */
   discard(): void;
 }
 
@@ -119,7 +119,7 @@ export class Feed {
   readonly #ending = new AbortController();
   readonly #window = new Semaphore(WINDOW, this.#ending.signal);
   /** What has been announced and not yet taken, oldest first. */
-  readonly #announced: { piece: RelayedPiece; extents: readonly FileExtent[] }[] = [];
+  readonly #announced: { piece: RelayedPiece; extents: () => FileExtent[] }[] = [];
   /** The pieces that were read for this host and may still be in memory. */
   readonly #ours = new Set<RelayedPiece>();
   readonly #introduced = new Set<Feed>();
@@ -138,21 +138,29 @@ export class Feed {
     });
   }
 
-  /** Several may be under way, and each is then announced or discarded, in the order of the content stream. */
+  /** Several may be under way, and each is then announced, or not, in the order of the content stream. */
   async share<Details>(content: Readable<Details>): Promise<Shared<Details>> {
     const { reading, isOurs } = this.#distribution.lookUp(content);
-    const known = await reading;
+    const known = await reading.catch((error: unknown) => {
+      if (isOurs) throw error;
+    });
+    // What failed may have been the other host's copy, and not the file.
+    if (!known) return this.share(content);
     const { piece, details } = known;
     if (isOurs) this.#ours.add(piece);
     if (this.#ending.signal.aborted || piece.length === 0) this.#letGo(piece);
+    let isAnnounced = false;
     return {
       ...{ length: piece.length, sum: piece.sum, details },
-      announce: (extents) => this.#announce(known, extents),
-      discard: () => this.#letGo(piece),
+      announce: (extents) => {
+        isAnnounced = true;
+        return this.#announce(known, extents);
+      },
+      discard: () => isAnnounced || this.#letGo(piece),
     };
   }
 
-  async #announce(known: Known, extents: readonly FileExtent[]): Promise<void> {
+  async #announce(known: Known, extents: () => FileExtent[]): Promise<void> {
     const { piece } = known;
     if (piece.length === 0) return;
     await this.#window.take();
@@ -169,7 +177,7 @@ export class Feed {
   }
 
   async #lend(number: number) {
-    const { piece, extents = [] } = this.#announced[number - this.#taken] ?? {};
+    const { piece, extents = () => [] } = this.#announced[number - this.#taken] ?? {};
     const block = await piece?.lend(this.#distribution.pool, extents);
     if (!piece || !block) return undefined;
     // The hosts pass it on from here.

@@ -1,5 +1,6 @@
 import { subtle } from 'node:crypto';
-import { READ_NO_LINK, readExactly } from '../fs/file-system.js';
+import { constants } from 'node:fs';
+import { readExactly } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { PieceBuffer, PieceBuffers } from './blocks.js';
 
@@ -17,7 +18,7 @@ export interface FileExtent {
 
 async function readExtent({ paths, offset }: FileExtent, into: Buffer): Promise<boolean> {
   for (const path of paths) {
-    const fd = await system.open(path, READ_NO_LINK).catch(() => undefined);
+    const fd = await system.open(path, constants.O_RDONLY | constants.O_NONBLOCK).catch(() => undefined);
     if (fd !== undefined) return readExactly(fd, into, offset).finally(() => system.close(fd));
   }
   return false;
@@ -47,10 +48,10 @@ export class RelayedPiece {
    * Its bytes, in a block for the caller to release. What is read back from `extents` must have its sum, so
    * nothing but this copy's bytes is ever lent, whatever has happened to the files.
    */
-  async lend(pool: PieceBuffers, extents: readonly FileExtent[]): Promise<PieceBuffer | undefined> {
+  async lend(pool: PieceBuffers, extents: () => readonly FileExtent[]): Promise<PieceBuffer | undefined> {
     if (this.#block) return this.#block.hold();
     const block = await pool.take();
-    if (await this.#readBack(extents, block.bytes).catch(() => false)) return block;
+    if (await this.#readBack(extents(), block.bytes).catch(() => false)) return block;
     block.release();
     return undefined;
   }

@@ -78,7 +78,7 @@ export class Relay {
       lend: async (number) => {
         const entry = await this.#entryOf(number);
         const { piece } = (await entry?.arrival) ?? {};
-        const block = entry && (await piece?.lend(this.#pool, entry.extents));
+        const block = entry && (await piece?.lend(this.#pool, () => entry.extents));
         return block && { block, length: entry.length };
       },
     });

@@ -2,21 +2,21 @@ import { type Readable, addAbortSignal } from 'node:stream';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { protocolError } from '../../api/errors.js';
 import { Handoff } from '../concurrency.js';
-import type { LoadedFiles } from '../fs/batches.js';
 import { fromLatin1, readBuffer, sumOf } from '../fs/file-system.js';
 import type { CopyOptions } from '../options.js';
 import type { FileChannel } from '../protocol/channel.js';
 import { RecordStreamWriter } from '../protocol/record-streams.js';
 import { PIECE_SIZE, type FilePiece, SMALL_FILE, Tag, type TransferRecord } from '../protocol/records.js';
+import type { Feed } from '../relay/distribution.js';
 import type { Report } from '../report.js';
+import { splitAtHoles } from './holes.js';
 import type { Offer, Wanted } from './offers.js';
-import { ReadAhead } from './read-ahead.js';
+import { type Batch, ReadAhead } from './read-ahead.js';
+import { sharedPieces, sharedSum } from './shared-content.js';
 import { SourceFile } from './source-file.js';
 import { SourceError, sourceProblem, unreadable } from './source-folder.js';
 import { Throttle } from './throttle.js';
 
-/** The smallest hole, which is a block of most file systems. */
-const ZERO_BLOCK = Buffer.alloc(4096);
 /**
  * Milliseconds from the end of a pipe until its data counts as whole. When a pipeline is stopped, the program that
  * feeds the pipe may die a moment before the signal gets here.
@@ -24,21 +24,17 @@ const ZERO_BLOCK = Buffer.alloc(4096);
 const PIPE_GRACE = 250;
 
 type Terms = TransferRecord<'want'>;
+/** Bytes, or the record that stands for them in a copy to many hosts. */
+type Data = Buffer | TransferRecord<'relayed'>;
+
+const isData = (piece: FilePiece | Data): piece is Data => Buffer.isBuffer(piece) || piece.kind === 'relayed';
+
+const cut = (data: { length: number }, start: number, end: number): Data =>
+  Buffer.isBuffer(data)
+    ? data.subarray(start, end)
+    : { kind: 'relayed', length: Math.min(end, data.length) - start };
 
 const pathOf = ({ folder, names }: Offer, row: number) => folder?.shownPathOf(names[row]) ?? Buffer.from('-');
-
-/** Splits a piece into its runs of data and of zeros. */
-function* splitAtHoles(piece: Buffer): Generator<FilePiece> {
-  const { length } = ZERO_BLOCK;
-  const isZero = (at: number) =>
-    at + length <= piece.length && ZERO_BLOCK.compare(piece, at, at + length) === 0;
-  for (let start = 0, end = 0; start < piece.length; start = end) {
-    const isHole = isZero(start);
-    do end = Math.min(end + length, piece.length);
-    while (end < piece.length && isZero(end) === isHole);
-    yield isHole ? { kind: 'hole', length: end - start } : piece.subarray(start, end);
-  }
-}
 
 /** The sender's side of the content stream: sends each wanted file, or what is needed of it. */
 export class Outgoing {
@@ -50,6 +46,7 @@ export class Outgoing {
   readonly #channel: FileChannel;
   readonly #report: Report;
   readonly #options: CopyOptions;
+  readonly #feed: Feed | undefined;
   readonly #queue: Handoff<Wanted>;
   readonly #readAhead: ReadAhead;
   readonly #throttle: Throttle | undefined;
@@ -57,13 +54,14 @@ export class Outgoing {
   /** The sums of the partial file that is being resumed, until the receiver has sent the last. */
   #sums: { queue: Handoff<string>; maxLeft: number } | undefined;
 
-  constructor(channel: FileChannel, report: Report, options: CopyOptions) {
+  constructor(channel: FileChannel, report: Report, options: CopyOptions, feed: Feed | undefined) {
     this.stream = new RecordStreamWriter(channel, Tag.content);
     this.#channel = channel;
     this.#report = report;
     this.#options = options;
+    this.#feed = feed;
     this.#queue = new Handoff(channel.stopped);
-    this.#readAhead = new ReadAhead(options.copyLinks);
+    this.#readAhead = new ReadAhead(options.copyLinks, feed);
     this.#throttle = options.bytesPerSecond
       ? new Throttle(options.bytesPerSecond, channel.stopped)
       : undefined;
@@ -91,8 +89,9 @@ export class Outgoing {
         } = wanted;
         const loaded = await this.#readAhead.take(wanted);
         this.#report.currentPath = pathOf(offer, row);
-        if (terms) await this.#send(offer, row, terms, loaded);
+        if (terms) await this.#send(offer, row, terms, loaded, this.#feed);
         else await this.#sendBatch(wanted, loaded);
+        if (loaded && !Buffer.isBuffer(loaded.content)) loaded.content.discard();
         this.#readAhead.release(wanted);
         onSent(wanted.rows.length);
       }
@@ -100,26 +99,27 @@ export class Outgoing {
   }
 
   /** The files that have been loaded go as bundles, and each other one by itself. */
-  async #sendBatch({ offer, rows }: Wanted, loaded: LoadedFiles | undefined): Promise<void> {
+  async #sendBatch({ offer, rows }: Wanted, loaded: Batch | undefined): Promise<void> {
     const sizeAt = (index: number) => offer.table.sizeAt(rows[index] ?? 0);
+    if (loaded && !Buffer.isBuffer(loaded.content)) await loaded.content.announce();
     for (let start = 0, end = 0, offset = 0; start < rows.length; start = end) {
       const first = offset;
       while (loaded?.table.has(end)) offset += sizeAt(end++);
       if (loaded && end > start) {
         await this.#throttle?.admit(offset - first);
         await this.stream.write({ kind: 'bundle', facts: loaded.table.toBytes(start, end) });
-        if (offset > first) await this.#write(loaded.content.subarray(first, offset));
+        if (offset > first) await this.#write(cut(loaded.content, first, offset));
         this.#report.progress.files += end - start;
       } else {
-        const row = rows[start] ?? 0;
-        await this.#send(offer, row, { kind: 'want', fileNumber: offer.firstNumber + row }, undefined);
-        offset += sizeAt(end++);
+        const row = rows[end++] ?? 0;
+        // It is not relayed, since the receiver is still in the middle of the batch's piece.
+        await this.#send(offer, row, { kind: 'want', fileNumber: offer.firstNumber + row });
       }
     }
   }
 
   /** A file that could not be read ahead is read now, and a fault is reported. */
-  async #send(offer: Offer, row: number, terms: Terms, loaded: LoadedFiles | undefined): Promise<void> {
+  async #send(offer: Offer, row: number, terms: Terms, loaded?: Batch, feed?: Feed): Promise<void> {
     const { folder, record, stream, names, table } = offer;
     const name = names[row] ?? '';
     const { stopped } = this.#channel;
@@ -134,7 +134,7 @@ export class Outgoing {
         );
       } else if (folder) {
         await SourceFile.use({ folder, name }, this.#options, stopped, async (file) => {
-          if (file.record.size > SMALL_FILE || terms.resumes) await this.#sendLarge(terms, file);
+          if (file.record.size > SMALL_FILE || terms.resumes) await this.#sendLarge(terms, file, feed);
           else await this.#sendSmall(terms, file.record, await file.load());
         });
       } else if (stream) {
@@ -167,34 +167,37 @@ export class Outgoing {
     return true;
   }
 
-  #write(piece: FilePiece): Promise<void> {
-    if (Buffer.isBuffer(piece)) this.#report.bytesSent += piece.length;
+  #write(piece: FilePiece | Data): Promise<void> {
+    if (isData(piece)) this.#report.bytesSent += piece.length;
     this.#report.progress.bytes += piece.length;
     return this.stream.write(piece);
   }
 
-  async #sendPiece(piece: FilePiece): Promise<void> {
+  async #sendPiece(piece: FilePiece | Data): Promise<void> {
     const throttle = this.#throttle;
-    if (!throttle || !Buffer.isBuffer(piece)) return this.#write(piece);
+    if (!throttle || !isData(piece)) return this.#write(piece);
     for (let at = 0; at < piece.length; at += throttle.burst) {
-      const burst = piece.subarray(at, at + throttle.burst);
+      const burst = cut(piece, at, at + throttle.burst);
       await throttle.admit(burst.length);
       await this.#write(burst);
     }
   }
 
-  async #sendSmall(terms: Terms, record: TransferRecord<'file'>, content: Buffer): Promise<void> {
+  async #sendSmall(terms: Terms, record: TransferRecord<'file'>, content: Batch['content']): Promise<void> {
     const { unlessSum } = terms;
-    if (unlessSum && (await this.#answerComparison(sumOf(content) === unlessSum, terms))) return;
+    const sum = unlessSum && (Buffer.isBuffer(content) ? sumOf(content) : content.sum);
+    if (sum && (await this.#answerComparison(sum === unlessSum, terms))) return;
+    if (!Buffer.isBuffer(content)) await content.announce();
     await this.stream.write(record);
-    if (content.length > 0) await this.#sendPiece(content);
+    if (content.length > 0) await this.#sendPiece(cut(content, 0, content.length));
     await this.stream.write({ kind: 'whole' });
   }
 
-  async #sendLarge(terms: Terms, file: SourceFile): Promise<void> {
+  async #sendLarge(terms: Terms, file: SourceFile, feed: Feed | undefined): Promise<void> {
     const { stopped } = this.#channel;
     const { unlessSum } = terms;
-    if (unlessSum && (await this.#answerComparison((await file.sum()) === unlessSum, terms))) return;
+    const sum = unlessSum && (await (feed ? sharedSum(feed, file) : file.sum()));
+    if (sum && (await this.#answerComparison(sum === unlessSum, terms))) return;
     let sums = terms.resumes ? new Handoff<string>(stopped) : undefined;
     if (sums) this.#sums = { queue: sums, maxLeft: Math.ceil(file.record.size / PIECE_SIZE) };
     await this.stream.write(file.record);
@@ -202,12 +205,15 @@ export class Outgoing {
     const goesAsItIs = !sums && !file.isSparse && !this.#throttle;
     const room = () => (goesAsItIs ? this.stream.lend() : this.#nextBuffer());
     try {
-      for await (const piece of file.pieces(room)) {
+      for await (const piece of feed ? sharedPieces(feed, file) : file.pieces(room)) {
         if (this.unwantedFileNumber === terms.fileNumber)
           return await this.stream.write({ kind: 'abandoned' });
         const [theirs] = (await sums?.take(1)) ?? [];
         if (theirs === undefined) sums = undefined;
-        if (theirs && theirs === sumOf(piece)) await this.#sendPiece({ kind: 'keep', length: piece.length });
+        if (theirs && theirs === (Buffer.isBuffer(piece) ? sumOf(piece) : await piece.sum()))
+          await this.#sendPiece({ kind: 'keep', length: piece.length });
+        else if (!Buffer.isBuffer(piece))
+          for (const run of await piece.announce()) await this.#sendPiece(run);
         else if (file.isSparse) for (const run of splitAtHoles(piece)) await this.#sendPiece(run);
         else await this.#sendPiece(piece);
       }

@@ -54,11 +54,11 @@ export class Removal {
   }
 
   /** The receiver can have nothing removed that was not listed. Unless it `mayGo`, the source stays. */
-  async stored(path: string, mayGo: boolean): Promise<void> {
+  async stored(path: string, mayGo?: (version: string) => boolean): Promise<void> {
     const listed = this.#listed.get(path);
     if (!listed) throw protocolError('it claims to have stored something that was not listed');
     this.#listed.delete(path);
-    if (!mayGo) return;
+    if (mayGo?.(`${listed.size} ${listed.modified} ${path}`) === false) return;
     if (this.#options.hardLinks || this.#options.copyLinks) this.#deferred.push(listed);
     else await this.#remove(listed);
   }

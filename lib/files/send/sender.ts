@@ -6,6 +6,7 @@ import { OwnerNames } from '../owners.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
 import { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
 import { FILES_LISTED_AHEAD, Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
+import type { Feed } from '../relay/distribution.js';
 import type { Report, Totals } from '../report.js';
 import { Offers } from './offers.js';
 import { Outgoing } from './outgoing.js';
@@ -26,8 +27,10 @@ const counts = new WeakMap<Tree, Promise<Totals | undefined>>();
 
 /** What the sending end takes. */
 export interface SendOptions extends TransferOptions {
-  /** Where sources are removed, whether this one may go now that this receiver has stored it. */
-  mayRemove?: (path: Buffer) => boolean;
+  /** Where sources are removed, whether one may go now that this receiver has stored this version of it. */
+  mayRemove?: (version: string) => boolean;
+  /** Set where the receiver is one of many, and fetches its content from the others. */
+  feed?: Feed;
 }
 
 function addUp(totals: Totals, { table }: Files): void {
@@ -56,14 +59,14 @@ class TreeSender {
   readonly #mayRemove: SendOptions['mayRemove'];
   #state: 'listing' | 'listed' | 'done' = 'listing';
 
-  constructor(channel: FileChannel, tree: Tree, { report, mayRemove }: SendOptions) {
+  constructor(channel: FileChannel, tree: Tree, { report, mayRemove, feed }: SendOptions) {
     const { options } = tree;
     this.#channel = channel;
     this.#tree = tree;
     this.#report = report;
     this.#replies = new RecordStreamReader(channel, Tag.replies);
     this.#listing = new RecordStreamWriter(channel, Tag.listing);
-    this.#outgoing = new Outgoing(channel, report, options);
+    this.#outgoing = new Outgoing(channel, report, options, feed);
     this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
     this.#owners = new OwnerNames(options);
     this.#removal =
@@ -192,7 +195,7 @@ class TreeSender {
       else if (reply.kind === 'problem' || reply.kind === 'warning' || reply.kind === 'change')
         this.#report.add(reply);
       else if (reply.kind === 'stored' && this.#removal)
-        await this.#removal.stored(asLatin1(reply.path), this.#mayRemove?.(reply.path) ?? true);
+        await this.#removal.stored(asLatin1(reply.path), this.#mayRemove);
       else if (reply.kind === 'arrived' && this.#state === 'done') return void (this.#report.arrived = reply);
       else throw outOfTurn(reply);
     }

@@ -44,6 +44,9 @@ const isRecent = ({ mtimeMs }: BigIntStats) => Math.abs(Date.now() - Number(mtim
  */
 export class SourceFile {
   readonly record: TransferRecord<'file'>;
+  readonly path: Buffer;
+  /** Two openings with the same version may share what they read, if each confirms it. */
+  readonly version: string;
   readonly #fd: number;
   readonly #before: BigIntStats;
   /** Whether it was open for writing, if the kernel would say. */
@@ -52,12 +55,16 @@ export class SourceFile {
 
   private constructor(
     record: TransferRecord<'file'>,
+    path: Buffer,
     fd: number,
     stats: BigIntStats,
     hadWriter: boolean | undefined,
     signal: AbortSignal,
   ) {
     this.record = record;
+    this.path = path;
+    const { dev, ino, size, mtimeNs, ctimeNs } = stats;
+    this.version = [dev, ino, size, mtimeNs, ctimeNs, hadWriter ?? isRecent(stats)].join();
     this.#fd = fd;
     this.#before = stats;
     this.#hadWriter = hadWriter;
@@ -83,7 +90,7 @@ export class SourceFile {
       const record = { kind: 'file' as const, name: fromLatin1(name), ...factsOf(stats) };
       // Its writer may yet change it and leave its time as it is. An older time makes the next run look again.
       if (hasWriter && isRecent(stats)) record.modified -= (BACKDATING + modifyWindow) * 1e6;
-      return await work(new SourceFile(record, fd, stats, hasWriter, signal));
+      return await work(new SourceFile(record, folder.pathOf(name), fd, stats, hasWriter, signal));
     } finally {
       // Nothing was written, so nothing can have been lost.
       await system.close(fd).catch(() => undefined);
@@ -135,7 +142,12 @@ export class SourceFile {
     } finally {
       await ahead?.catch(() => undefined);
     }
-    await this.#confirm(async () => checksum === (await this.#checksum()));
+    await this.confirmChecksum(checksum);
+  }
+
+  /** Rejects unless the pieces for which `checksumAt` has given this in all are of one version. */
+  confirmChecksum(checksum: bigint): Promise<void> {
+    return this.#confirm(async () => checksum === (await this.#checksum()));
   }
 
   /** Fills `into`. */
@@ -174,7 +186,7 @@ export class SourceFile {
 }
 
 /** What these bytes add to a file's checksum. It is the same wherever the file is cut between pieces. */
-function checksumAt(position: number, bytes: Buffer): bigint {
+export function checksumAt(position: number, bytes: Buffer): bigint {
   let checksum = 0n;
   for (let start = 0; start < bytes.length; start += PIECE_SIZE)
     checksum ^= addon().checksum(
