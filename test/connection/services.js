@@ -140,20 +140,21 @@ export function serviceCases(pairTest) {
         errors.map(({ retryable }) => retryable),
         [undefined, true, true],
       );
-      assert.ok(errors.every(({ code }) => code === 'ERR_RDMA_CLOSED'));
+      assert.ok(errors.every(({ code, peer }) => code === 'ERR_RDMA_CLOSED' && peer.startsWith(host)));
       await closed;
     },
   );
 
   pairTest(
     "a handler's error keeps its code and its lines, but cannot drive a terminal",
-    async ({ near, far }) => {
+    async ({ near, far, server }) => {
+      const peer = `${host}:${server.address().port}`;
       serve(far, () =>
         Promise.reject(Object.assign(new Error('no such row\n\x1b[2Jin table'), { code: 'ENOENT' })),
       );
       await assert.rejects(
         near.request([]),
-        coded('REMOTE', { remoteCode: 'ENOENT', message: 'no such row\n?[2Jin table' }),
+        coded('REMOTE', { peer, remoteCode: 'ENOENT', message: 'no such row\n?[2Jin table' }),
       );
     },
   );

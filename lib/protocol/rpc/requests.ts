@@ -19,9 +19,8 @@ export interface RequestParts extends SessionState {
 
 /** The same error, for a request that certainly reached no handler. */
 function retryable(error: RdmaError): RdmaError {
-  return Object.assign(new RdmaError(error.code, error.message, { cause: error.cause }), error, {
-    retryable: true,
-  });
+  const { code, message, cause } = error;
+  return Object.assign(new RdmaError(code, message, { cause, retryable: true }), error);
 }
 
 /** The calling end of requests: pairs each with its reply, and tells the peer of those that are given up. */
