@@ -2,6 +2,7 @@
 
 #include <napi.h>
 
+#include <cerrno>
 #include <stdexcept>
 #include <string>
 
@@ -31,9 +32,20 @@ struct SystemError : std::runtime_error {
 // For a call that returns an error number. Some providers negate it, and some return -1 and set errno.
 void checkResult(const char* call, int result);
 
-// For a call that returns null and sets errno.
-template <typename Pointer>
-Pointer* checkCreated(const char* call, Pointer* created) {
+// Makes a call that returns null if it fails, and leaves the reason in errno. Broadcom's provider refuses
+// arguments without setting it.
+template <typename Create>
+auto* tryCreate(Create create) {
+  errno = 0;
+  auto* created = create();
+  if (created == nullptr && errno == 0) errno = EINVAL;
+  return created;
+}
+
+// The same, but throws if it fails.
+template <typename Create>
+auto* checkCreated(const char* call, Create create) {
+  auto* created = tryCreate(create);
   if (created == nullptr) checkResult(call, -1);
   return created;
 }

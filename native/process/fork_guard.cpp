@@ -1,6 +1,7 @@
 // Pages are marked MADV_DONTFORK only for the length of each fork. A lasting mark, as `ibv_fork_init` makes,
 // would slow every registration and use up vm.max_map_count. It would also take in the pages at a buffer's
-// ends, which hold other data that the child needs before `exec`.
+// ends, which hold other data that the child needs before `exec`. If RDMAV_FORK_SAFE or another library has
+// libibverbs make such marks anyway, each fork lifts them first.
 
 #include "process/fork_guard.h"
 
@@ -50,10 +51,9 @@ std::vector<Range> joinedRanges() {
 }
 
 // The pages that hold registered bytes and nothing else: the largest runs of them, if there are too many.
-std::vector<Range> pagesToMark() {
-  const auto pageSize = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+std::vector<Range> pagesToMark(const std::vector<Range>& ranges, uintptr_t pageSize) {
   std::vector<Range> pages;
-  for (const Range range : joinedRanges()) {
+  for (const Range range : ranges) {
     const size_t head = (pageSize - reinterpret_cast<uintptr_t>(range.start) % pageSize) % pageSize;
     const size_t tail = reinterpret_cast<uintptr_t>(range.end) % pageSize;
     if (range.length() > head + tail) pages.push_back({range.start + head, range.end - tail});
@@ -70,7 +70,13 @@ std::vector<Range> pagesToMark() {
 void beforeFork() noexcept {
   guarded().mutex.lock();
   try {
-    guarded().marked = pagesToMark();
+    const auto pageSize = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+    const auto ranges = joinedRanges();
+    for (const Range range : ranges) {
+      const size_t phase = reinterpret_cast<uintptr_t>(range.start) % pageSize;
+      madvise(range.start - phase, phase + range.length(), MADV_DOFORK);
+    }
+    guarded().marked = pagesToMark(ranges, pageSize);
   } catch (const std::bad_alloc&) {
     return;
   }
@@ -102,6 +108,10 @@ ForkGuard::ForkGuard(const HeldBytes& bytes) : bytes_(bytes) {
       pthread_atfork(beforeFork, afterForkInParent, afterForkInChild);
   const std::lock_guard lock(guarded().mutex);
   guarded().bytes.insert(&bytes_);
+}
+
+std::unique_lock<std::mutex> ForkGuard::holdOffForks() {
+  return std::unique_lock(guarded().mutex);
 }
 
 ForkGuard::~ForkGuard() {

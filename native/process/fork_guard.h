@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "napi/held_bytes.h"
 
 namespace pindown {
@@ -14,6 +16,9 @@ class ForkGuard {
   ForkGuard(const ForkGuard&) = delete;
   ForkGuard& operator=(const ForkGuard&) = delete;
   ~ForkGuard();
+
+  // No fork begins until this is released.
+  [[nodiscard]] static std::unique_lock<std::mutex> holdOffForks();
 
  private:
   const HeldBytes& bytes_;

@@ -46,7 +46,7 @@ CompletionQueue::CompletionQueue(std::shared_ptr<Device> device, int depth, uint
     : device_(std::move(device)),
       id_(id),
       handle_(checkCreated("ibv_create_cq",
-                           ibv_create_cq(device_->context(), depth, &id_, device_->channel(), 0))) {}
+                           [&] { return ibv_create_cq(device_->context(), depth, &id_, device_->channel(), 0); })) {}
 
 napi_value CompletionQueue::construct(const Call& call) {
   auto device = Wrapper<Device>::from(call.argument(0, "device"));

@@ -5,6 +5,12 @@
 #include "napi/thread_state.h"
 #include "napi/wrapper.h"
 
+// libibverbs has exported these since version 1.1, but declares them only for its providers.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int ibv_dontfork_range(void* base, size_t size);
+extern "C" int ibv_dofork_range(void* base, size_t size);
+// NOLINTEND(readability-identifier-naming)
+
 namespace pindown {
 namespace {
 
@@ -18,6 +24,25 @@ unsigned readAccess(const Argument& argument) {
   if ((access & ~relaxedOrdering) > everyAccess) refuseInteger(access, argument.name, everyAccess);
   return access;
 }
+
+// Under RDMAV_FORK_SAFE a registration marks its pages, and one on another thread could do so just after a fork has
+// lifted the marks. libibverbs marks a page only for its first user, so this is that user, at a safe moment.
+class EarlyForkMark {
+ public:
+  explicit EarlyForkMark(const HeldBytes& bytes) : bytes_(bytes) {
+    const auto lock = ForkGuard::holdOffForks();
+    marked_ = ibv_dontfork_range(bytes_.data(), bytes_.length()) == 0;
+  }
+  EarlyForkMark(const EarlyForkMark&) = delete;
+  EarlyForkMark& operator=(const EarlyForkMark&) = delete;
+  ~EarlyForkMark() {
+    if (marked_) ibv_dofork_range(bytes_.data(), bytes_.length());
+  }
+
+ private:
+  const HeldBytes& bytes_;
+  bool marked_ = false;
+};
 
 napi_value constructEmpty(const Call& call) {
   return call.receiver;
@@ -38,8 +63,8 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, const Call&
       bytes_(call.argument(0, "bytes")) {}
 
 void MemoryRegion::pin() {
-  handle_.reset(
-      checkCreated("ibv_reg_mr", ibv_reg_mr(domain_->handle(), bytes_.data(), bytes_.length(), access_)));
+  const EarlyForkMark mark(bytes_);
+  handle_.reset(checkCreated("ibv_reg_mr", [&] { return ibv_reg_mr(domain_->handle(), bytes_.data(), bytes_.length(), access_); }));
 }
 
 napi_value MemoryRegion::deregister(const Call& /*call*/) {

@@ -68,7 +68,7 @@ ibv_qp* QueuePair::create() {
     attributes.send_cq = sendQueue_->handle();
     attributes.recv_cq = receiveQueue_->handle();
     attributes.cap = capacity_;
-    if (ibv_qp* created = ibv_create_qp(domain_->handle(), &attributes)) {
+    if (ibv_qp* created = tryCreate([&] { return ibv_create_qp(domain_->handle(), &attributes); })) {
       capacity_ = attributes.cap;
       return created;
     }

@@ -35,6 +35,23 @@ faultTest('a child does not inherit registered pages, and no page stays marked',
   await context.close();
 });
 
+faultTest('under RDMAV_FORK_SAFE, children start while buffers are pinned, and are being pinned', () =>
+  startChild(new URL('fixtures/fork-safe.js', import.meta.url), { env: { RDMAV_FORK_SAFE: '1' } }).succeeded(),
+);
+
+faultTest("the budget is half of the limit that a job's cgroup sets above the process's own", async (t) => {
+  const shell = (script) => execFileSync('sh', ['-ec', script], { encoding: 'utf8' });
+  const job = `/sys/fs/cgroup/pindown-${process.pid}`;
+  shell(`mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup; mkdir -p ${job}/task`);
+  t.after(() => shell(`rmdir ${job}/task ${job}`));
+  const limit = shell(`
+    echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+    echo 400M >${job}/memory.max
+    echo $$ >${job}/task/cgroup.procs
+    exec ${process.execPath} -p 'require("pindown").createContext().stats().pinLimit'`);
+  assert.equal(Number(limit), 200 * MiB);
+});
+
 faultTest('buffers that are transferred away do not stay pinned', () =>
   withPair({}, async ({ near, far, farContext }) => {
     const { pinnedBytes } = farContext.stats();
