@@ -2,7 +2,8 @@ import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type bindings from 'bindings';
-import { RdmaError, messageOf } from '../api/errors.js';
+import { RdmaError, codeOf, messageOf } from '../api/errors.js';
+import { guardTransfers } from './transfer-guard.js';
 
 const BUILD =
   'To build it from source, run "PINDOWN_BUILD_FROM_SOURCE=1 npm rebuild pindown". ' +
@@ -43,14 +44,29 @@ function isAbsence(error: unknown): boolean {
   return !(error instanceof Error && 'syscall' in error) || ('code' in error && error.code === 'ENOENT');
 }
 
+/**
+ * The binaries of a build from source, and the prebuilt ones. Tools that deploy only the files which a program uses,
+ * such as @vercel/nft, find them by reading these expressions, so the paths must stay spelt out.
+ */
+function knownBinaries() {
+  const here = dirname(fileURLToPath(import.meta.url));
+  return {
+    built: [join(here, '../../build/Release/pindown.node'), join(here, '../../build/Release/pindown_tcp.node')] as const,
+    prebuilds: join(here, '../../prebuilds'),
+  };
+}
+
 /** A build from source wins, since someone asked for it, and a clone's prebuilt binaries may be stale. */
 function binariesFolder(root: string, load: NodeJS.Require): string {
-  const locate = load('bindings') as typeof bindings;
-  const search = { bindings: 'pindown', module_root: root, path: true };
   try {
+    const locate = load('bindings') as typeof bindings;
+    const search = { bindings: 'pindown', module_root: root, path: true };
     return dirname(locate(search) as string);
   } catch (cause) {
-    const prebuilt = join(root, 'prebuilds', `${process.platform}-${process.arch}`);
+    const { built, prebuilds } = knownBinaries();
+    // Such a tool leaves `bindings` behind.
+    if (existsSync(built[0])) return dirname(built[0]);
+    const prebuilt = join(prebuilds, `${process.platform}-${process.arch}`);
     // Electron has another C++ library, so V8's calls would link and then misbehave.
     if (existsSync(prebuilt) && process.versions.electron === undefined) return prebuilt;
     throw refusal(explainNoBinary(), cause);
@@ -72,6 +88,7 @@ export function loadAddon(): LoadedAddon {
   const unserved = explainRuntime();
   if (unserved !== undefined) throw refusal(unserved);
   const root = packageFolder();
+  guardTransfers();
   // Bundlers must leave `bindings` and the binaries alone, and webpack rewrites an imported createRequire.
   const load = process.getBuiltinModule('node:module').createRequire(join(root, 'package.json'));
   try {
@@ -123,6 +140,9 @@ function explainLoadFailure(cause: unknown): string {
       `pindown's addon cannot run on Node ${process.version}, whose V8 lacks a function that it calls (${reason}). ` +
       `${USE_NODE}, or try a build for this Node. ${BUILD}`
     );
+  }
+  if (codeOf(cause) === 'ERR_DLOPEN_DISABLED') {
+    return `pindown's addon did not load (${reason}). With --permission, add --allow-addons.`;
   }
   if (/\bE[MN]FILE\b|Too many open files/.test(reason)) {
     return `pindown's addon did not load (${reason}). Close some files, or raise the limit with "ulimit -n".`;

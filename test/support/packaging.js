@@ -84,12 +84,12 @@ export async function install(source, { flags = [], environment } = {}) {
  * The path of a command from an npm package, which is installed into the cache once.
  * These are not development dependencies, since an install from a git URL would fetch them all.
  */
-export function npmTool(name, version) {
+export function npmTool(name, version, command = name) {
   const folder = cached(join(cacheFolder, `${name}-${version}`), (cwd) => {
     fs.writeFileSync(join(cwd, 'package.json'), '{ "private": true }');
     run('npm', ['install', ...quietly, '--prefix', cwd, `${name}@${version}`], { cwd });
   });
-  return join(folder, 'node_modules/.bin', name);
+  return join(folder, 'node_modules/.bin', command);
 }
 
 /** An environment whose PATH has Node, npm and what their shell scripts call, and no compiler, make or Python. */
