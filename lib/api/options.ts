@@ -9,24 +9,30 @@ export const MAX_EAGER_SIZE = 8 * 2 ** 20;
 
 export const TRANSPORTS = ['rdma', 'auto', 'tcp'] as const;
 
-/** A device that may be used. Without a port, all of its ports may. */
-export interface AllowedDevice {
+/** A device in the `device` option. Without a port, it stands for all of its ports. */
+export interface NamedDevice {
   name: string;
   port: number | undefined;
 }
 
-function checkDevice(value: unknown, option: string): AllowedDevice {
-  const [, name, port] = /^([^:]+)(?::([1-9]\d{0,2}))?$/.exec(checkText(value, option)) ?? [];
-  if (name === undefined)
-    throw new RangeError(`"${option}" must look like 'mlx5_0' or 'mlx5_0:1', but is ${inspect(value)}.`);
-  return { name, port: port === undefined ? undefined : Number(port) };
-}
-
-function checkDevices(value: unknown, name: string): AllowedDevice[] {
-  if (!Array.isArray(value)) return [checkDevice(value, name)];
-  if (value.length === 0)
-    throw new RangeError(`"${name}" is an empty list. Leave it out to allow every device.`);
-  return Array.from(value, (each) => checkDevice(each, name));
+/** Takes what NCCL_IB_HCA does. There, `=` asks for whole names, which these always are. */
+function checkDevices(value: unknown, option: string): { excludes: boolean; list: NamedDevice[] } {
+  const texts = Array.from(Array.isArray(value) ? value : [value], (each) => checkText(each, option));
+  if (texts.length === 0)
+    throw new RangeError(`"${option}" is an empty list. Leave it out to allow every device.`);
+  const excludes = texts[0]?.trimStart().startsWith('^') === true;
+  const list = texts.flatMap(parseList).map((text) => {
+    const [, caret, name, port] = /^(\^)?=?([^:^=]+)(?::([1-9]\d{0,2}))?$/.exec(text) ?? [];
+    if (name === undefined)
+      throw new RangeError(`"${option}" must look like 'mlx5_0' or 'mlx5_0:1', but is ${inspect(text)}.`);
+    if (caret !== undefined && !excludes) {
+      throw new RangeError(
+        `"${option}" has ${inspect(text)} among devices to use. To leave devices out, begin the list with ^.`,
+      );
+    }
+    return { name, port: port === undefined ? undefined : Number(port) };
+  });
+  return { excludes, list };
 }
 
 /** The top bit of a key tells full members from limited ones. That is the port's affair, so it is dropped. */
@@ -71,7 +77,7 @@ function defaultChecksumThreads(): number {
 /** The options of a context, each with its check and its default, which is written only here. */
 export const CONTEXT_OPTIONS = {
   transport: orVariable('PINDOWN_TRANSPORT', String, option(among(TRANSPORTS), 'rdma')),
-  device: orVariable('PINDOWN_DEVICE', parseList, option(checkDevices, undefined)),
+  device: orVariable('PINDOWN_DEVICE', String, option(checkDevices, undefined)),
   gidIndex: orVariable('PINDOWN_GID_INDEX', parseNumber, option(within(0, 255), undefined)),
   pkey: orVariable('PINDOWN_PKEY', parseNumber, option(checkPartition, undefined)),
   trafficClass: orVariable('PINDOWN_TRAFFIC_CLASS', parseNumber, option(within(0, 255), 0)),

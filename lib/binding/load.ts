@@ -51,7 +51,10 @@ function isAbsence(error: unknown): boolean {
 function knownBinaries() {
   const here = dirname(fileURLToPath(import.meta.url));
   return {
-    built: [join(here, '../../build/Release/pindown.node'), join(here, '../../build/Release/pindown_tcp.node')] as const,
+    built: [
+      join(here, '../../build/Release/pindown.node'),
+      join(here, '../../build/Release/pindown_tcp.node'),
+    ] as const,
     prebuilds: join(here, '../../prebuilds'),
   };
 }

@@ -12,6 +12,12 @@ const LONGEST_GAP = 8;
 const SPEEDS: Record<number, number> = { 1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100 };
 const WIDTHS: Record<number, number> = { 1: 1, 2: 4, 4: 8, 8: 12, 16: 2 };
 
+/**
+ * Faster ports give this code too. Their own is in `active_speed_ex`, which the oldest libibverbs and its headers lack,
+ * so their rate is read from sysfs.
+ */
+export const MAX_SPEED_CODE = 128;
+
 /** An entry of an InfiniBand port's partition table. */
 export interface Partition {
   index: number;
@@ -28,8 +34,8 @@ export function queryDevice(device: NativeDevice): DeviceDetails {
 }
 
 /** In Gb/s, or 0 if the driver does not say. */
-export function rateOf({ speedCode, widthCode }: PortDetails): number {
-  return (SPEEDS[speedCode] ?? 0) * (WIDTHS[widthCode] ?? 0);
+export function rateOf(port: PortDetails & { listedRate?: number | undefined }): number {
+  return port.listedRate ?? (SPEEDS[port.speedCode] ?? 0) * (WIDTHS[port.widthCode] ?? 0);
 }
 
 /** The partitions that a port is in, or only the `wanted` one. RoCE has none. */

@@ -43,10 +43,9 @@ Napi::Function CompletionQueue::define(Napi::Env env) {
 }
 
 CompletionQueue::CompletionQueue(std::shared_ptr<Device> device, int depth, uint64_t id)
-    : device_(std::move(device)),
-      id_(id),
-      handle_(checkCreated("ibv_create_cq",
-                           [&] { return ibv_create_cq(device_->context(), depth, &id_, device_->channel(), 0); })) {}
+    : device_(std::move(device)), id_(id), handle_(checkCreated("ibv_create_cq", [&] {
+        return ibv_create_cq(device_->context(), depth, &id_, device_->channel(), 0);
+      })) {}
 
 napi_value CompletionQueue::construct(const Call& call) {
   auto device = Wrapper<Device>::from(call.argument(0, "device"));

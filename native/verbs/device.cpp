@@ -28,7 +28,8 @@ class DeviceList {
 
 ibv_context* openDevice(const std::string& name) {
   for (ibv_device* device : DeviceList()) {
-    if (name == ibv_get_device_name(device)) return checkCreated("ibv_open_device", [&] { return ibv_open_device(device); });
+    if (name == ibv_get_device_name(device))
+      return checkCreated("ibv_open_device", [&] { return ibv_open_device(device); });
   }
   throw SystemError("ibv_open_device", ENODEV);
 }
@@ -62,7 +63,9 @@ Device::~Device() {
 }
 
 ibv_comp_channel* Device::channel() {
-  if (!channel_) channel_.reset(checkCreated("ibv_create_comp_channel", [&] { return ibv_create_comp_channel(context()); }));
+  if (!channel_)
+    channel_.reset(
+        checkCreated("ibv_create_comp_channel", [&] { return ibv_create_comp_channel(context()); }));
   return channel_.get();
 }
 

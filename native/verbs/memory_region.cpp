@@ -25,8 +25,9 @@ unsigned readAccess(const Argument& argument) {
   return access;
 }
 
-// Under RDMAV_FORK_SAFE a registration marks its pages, and one on another thread could do so just after a fork has
-// lifted the marks. libibverbs marks a page only for its first user, so this is that user, at a safe moment.
+// Under RDMAV_FORK_SAFE a registration marks its pages, and one on another thread could do so just after a
+// fork has lifted the marks. libibverbs marks a page only for its first user, so this is that user, at a safe
+// moment.
 class EarlyForkMark {
  public:
   explicit EarlyForkMark(const HeldBytes& bytes) : bytes_(bytes) {
@@ -64,7 +65,8 @@ MemoryRegion::MemoryRegion(std::shared_ptr<ProtectionDomain> domain, const Call&
 
 void MemoryRegion::pin() {
   const EarlyForkMark mark(bytes_);
-  handle_.reset(checkCreated("ibv_reg_mr", [&] { return ibv_reg_mr(domain_->handle(), bytes_.data(), bytes_.length(), access_); }));
+  handle_.reset(checkCreated(
+      "ibv_reg_mr", [&] { return ibv_reg_mr(domain_->handle(), bytes_.data(), bytes_.length(), access_); }));
 }
 
 napi_value MemoryRegion::deregister(const Call& /*call*/) {

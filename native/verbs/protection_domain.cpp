@@ -37,7 +37,8 @@ Napi::Function ProtectionDomain::define(Napi::Env env) {
 }
 
 ProtectionDomain::ProtectionDomain(std::shared_ptr<Device> device)
-    : device_(std::move(device)), handle_(checkCreated("ibv_alloc_pd", [&] { return ibv_alloc_pd(device_->context()); })) {}
+    : device_(std::move(device)),
+      handle_(checkCreated("ibv_alloc_pd", [&] { return ibv_alloc_pd(device_->context()); })) {}
 
 ibv_sge ProtectionDomain::segment(uint64_t regionId, uint64_t offset, uint32_t length) const {
   const auto found = regions_.find(regionId);

@@ -72,7 +72,7 @@ test('createContext names the option that is wrong', () => {
     transport: [['udp', null], []],
     device: [
       [5, '', ['mlx5_0', 5]],
-      ['mlx5_0:', 'mlx5_0:0', ':1', [], ['mlx5_0', ':1']],
+      ['mlx5_0:', 'mlx5_0:0', ':1', [], ['mlx5_0', ':1'], '^', 'mlx5_0,^mlx5_1'],
     ],
     gidIndex: [['1'], [-1, 256]],
     pkey: [['1'], [0, 0x8000, 0x10000]],

@@ -12,7 +12,7 @@ function setVariables(t, variables) {
 
 function fabricOf(options) {
   const { transport, devices, gidIndex, pkey, trafficClass, serviceLevel } = readSettings(options);
-  return [transport, devices?.map(Object.values).join(' '), gidIndex, pkey, trafficClass, serviceLevel];
+  return [transport, devices?.list.map(Object.values).join(' '), gidIndex, pkey, trafficClass, serviceLevel];
 }
 
 test('variables give defaults, and an option outranks them', (t) => {

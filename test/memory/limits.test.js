@@ -12,7 +12,11 @@ function limitOf(membership, files) {
 }
 
 test('the tightest limit counts, at whatever level it is set', () => {
-  const job = { 'slurm/memory.max': '9000\n', 'slurm/job/memory.max': '4000\n', 'slurm/job/task/memory.max': 'max\n' };
+  const job = {
+    'slurm/memory.max': '9000\n',
+    'slurm/job/memory.max': '4000\n',
+    'slurm/job/task/memory.max': 'max\n',
+  };
   assert.equal(limitOf('0::/slurm/job/task\n', job), 4000);
   assert.equal(limitOf('0::/slurm/job/task\n', { ...job, 'slurm/memory.high': '3000\n' }), 3000);
   assert.equal(limitOf('0::/user\n', job), Infinity);

@@ -6,12 +6,26 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { createContext, devices } from 'pindown';
 import { CompletionQueue, Device, ProtectionDomain, QueuePair } from 'pindown/verbs';
+import { RdmaReadLane } from '../../dist/transport/rdma/reads/read-lane.js';
+import { root } from '../../scripts/shell.js';
 import { noNetlink } from '../faults/paths.js';
 import { MiB, coded, host, transfer, until, withPair } from '../support/connected.js';
+import { readAll, share } from '../support/exposed.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 import { openDescriptors } from '../support/resources.js';
 import { addHost } from './fabric.js';
-import { cloudHost, connectX, connectXRoce, efa, erdma, irdma, iwarp, virtualFunction } from './profiles.js';
+import {
+  broadcom,
+  cloudHost,
+  connectX,
+  connectXRoce,
+  efa,
+  erdma,
+  irdma,
+  iwarp,
+  mana,
+  virtualFunction,
+} from './profiles.js';
 import { assertEchoes, pairsHave, twoHosts } from './two-hosts.js';
 
 test('unused InfiniBand GIDs are neither listed nor used', async (t) => {
@@ -81,11 +95,11 @@ test('tenants with no partition in common are told so', async (t) => {
 });
 
 test('a port with no message size harms no other, and works if it has reliable queue pairs', async (t) => {
-  const [mana, infiniband] = cloudHost();
+  const [unusable, infiniband] = cloudHost();
   const cases = [
-    ['slower', [mana, infiniband], 'mlx5_ib0'],
-    ['faster, but without them', [{ ...mana, gbps: 400 }, infiniband], 'mlx5_ib0'],
-    ['alone', [{ ...mana, hasRc: true }], 'mana_0'],
+    ['slower', [unusable, infiniband], 'mlx5_ib0'],
+    ['faster, but without them', [{ ...unusable, gbps: 400 }, infiniband], 'mlx5_ib0'],
+    ['alone', mana(), 'mana_0'],
   ];
   for (const [name, profile, expected] of cases) {
     await t.test(name, async (t) => {
@@ -123,9 +137,69 @@ test('an adapter that takes one receive segment gets chunks in one piece', async
   });
 });
 
-test('an adapter that refuses the inline size still inlines a small message', async (t) => {
-  const intel = addHost(irdma()).enter(t);
-  await withPair({}, () => assert.ok(Math.max(...pairsHave(intel, 'maxInline')) >= 96));
+for (const profile of [irdma, broadcom]) {
+  test(`${profile.name} refuses the inline size, and still inlines a small message`, async (t) => {
+    const adapter = addHost(profile()).enter(t);
+    await withPair({}, () => assert.equal(Math.max(...pairsHave(adapter, 'maxInline')), 96));
+  });
+}
+
+test("where a pair's rights are not enforced, the regions' rights leave a peer only what is exposed", async (t) => {
+  const [device] = addHost(irdma()).enter(t).devices;
+  await withPair({}, async (pair) => {
+    const messagingDomains = device.observe().queuePairs.map(({ domain }) => domain);
+    await transfer(pair.near, pair.far, pattern(2 * MiB), { into: Buffer.alloc(2 * MiB) });
+    assertPattern(await readAll((await share(pair, pattern(MiB))).remote), MiB);
+    const reachable = device.observe().regions.filter(({ access }) => /remote/.test(access));
+    assert.ok(reachable.length > 0);
+    for (const { access, domain } of reachable) {
+      assert.deepEqual(
+        access.filter((right) => right.startsWith('remote')),
+        ['remoteRead'],
+      );
+      assert.ok(!messagingDomains.includes(domain));
+    }
+  });
+});
+
+test('MANA is never given more reads than it takes, so they stay one-sided', async (t) => {
+  addHost(mana()).enter(t);
+  const closes = t.mock.method(RdmaReadLane.prototype, 'close').mock;
+  const reads = t.mock.method(RdmaReadLane.prototype, 'read').mock;
+  await withPair({}, async (pair) => {
+    const bytes = pattern(16 * MiB);
+    const { remote } = await share(pair, bytes);
+    const pieces = Array.from({ length: 2000 }, (_, index) => ({
+      offset: index * 8192,
+      into: Buffer.alloc(4096),
+    }));
+    await remote.read(pieces);
+    for (const { offset, into } of pieces) assert.ok(into.equals(bytes.subarray(offset, offset + 4096)));
+    assert.ok(reads.callCount() >= pieces.length);
+    assert.equal(closes.callCount(), 0);
+  });
+});
+
+test('under the permission model, RDMA needs no path to be allowed, and a missing --allow-addons is named', async (t) => {
+  addHost(connectX()).enter(t);
+  const permission = ['--permission', '--experimental-permission'].find((flag) =>
+    process.allowedNodeEnvironmentFlags.has(flag),
+  );
+  const network = process.allowedNodeEnvironmentFlags.has('--allow-net') ? ['--allow-net'] : [];
+  const program = `
+    import { createContext } from 'pindown';
+    const [context, end] = [createContext(), { host: '127.0.0.1', secret: 'what both ends know' }];
+    const { port } = (await context.listen({ ...end, port: 0 })).address();
+    console.log((await context.connect({ ...end, port })).info.device, process.permission.has('fs.read', '/sys'));
+    await context.close();`;
+  const run = (...flags) =>
+    promisify(execFile)(
+      process.execPath,
+      [permission, `--allow-fs-read=${root}`, ...network, ...flags, '--input-type=module', '-e', program],
+      { cwd: root },
+    );
+  assert.equal((await run('--allow-addons')).stdout, 'mlx5_0 false\n');
+  await assert.rejects(run(), /add --allow-addons/);
 });
 
 test('the traffic class and service level of the environment reach the queue pairs', async (t) => {

@@ -30,6 +30,8 @@ const lanesByGbps = {
   100: { width: 2, speed: 32 },
   200: { width: 2, speed: 64 },
   400: { width: 2, speed: 128 },
+  // core/uverbs_std_types_device.c caps the old field at NDR.
+  800: { width: 2, speed: 128 },
 };
 
 const accessNames = (bits) => Object.keys(accessFlags).filter((name) => bits & accessFlags[name]);

@@ -12,6 +12,8 @@ const plainDevice = {
   transport: 'ib',
   linkLayer: 'infiniband',
   vendor: 0,
+  /** As sysfs gives it, where a driver may leave `vendor` unset. */
+  pciVendor: 0,
   gbps: 400,
   numaNode: -1,
   /** Whether its NUMA node has none of the CPUs that the process may use. */
@@ -24,6 +26,14 @@ const plainDevice = {
   maxReceiveSegments: 8,
   maxReadSegments: 8,
   maxInline: 256,
+  /** On one queue pair, however deep. */
+  maxPostedReads: 32768,
+  /** Whether it refuses a registration without relaxed ordering. */
+  relaxedOnly: false,
+  /** Whether a peer's read or write needs its right on the queue pair, as well as on the region. */
+  checksPairAccess: true,
+  /** Whether refusing a queue pair's sizes sets errno. */
+  setsErrno: true,
   /** Whether it has reliable connected queue pairs. */
   hasRc: true,
   /** Whether every packet needs a global route header. */
@@ -38,7 +48,7 @@ const plainDevice = {
 };
 
 const hardware = { ...plainDevice, obeysMemlock: true };
-const mlx5 = { ...hardware, vendor: 0x02c9, isMlx5: true };
+const mlx5 = { ...hardware, vendor: 0x02c9, pciVendor: 0x15b3, isMlx5: true };
 
 /** core/cache.c keeps every entry that is not all zeros, and an unused one has the subnet's prefix. */
 const infiniband = {
@@ -69,6 +79,14 @@ export const plain = (changes) => [{ ...plainDevice, ...changes }];
 export const connectX = (changes) => [
   { ...mlx5, ...infiniband, name: 'mlx5_0', network: 'infiniband', numaNode: 0, ...changes },
 ];
+
+/** The same in another InfiniBand subnet, behind a router. The model has none, so a packet for its LID is lost. */
+export const routedConnectX = (changes) =>
+  connectX({
+    network: 'another subnet',
+    gids: (guid) => [{ gid: `fec0:0:0:2:${guid}`, type: 'ib' }],
+    ...changes,
+  });
 
 /** One ConnectX port on Ethernet. */
 export const connectXRoce = ({ address = loopback, ...changes } = {}) => [
@@ -110,19 +128,26 @@ export const virtualFunction = ({ pkeys = [0x7fff, 0x8012, 0, 0], ...changes } =
   connectX({ needsGrh: true, gbps: 200, pkeys, ...changes });
 
 /**
- * Azure's own adapter, which carries TCP, beside an InfiniBand virtual function. hw/mana/main.c zeroes the port's
- * attributes and never sets max_msg_sz. Its provider in rdma-core 44 makes only raw packet queue pairs.
+ * Azure's own adapter. hw/mana/main.c zeroes the port's attributes and never sets max_msg_sz. In rdma-core 56,
+ * providers/mana/qp.c gives a pair's reads one page, of which each takes 32 bytes.
  */
-export const cloudHost = ({ address = loopback } = {}) => [
+export const mana = ({ address = loopback, ...changes } = {}) => [
   {
     ...hardware,
     ...roce(address, ['roce-v2']),
     name: 'mana_0',
+    pciVendor: 0x1414,
     gbps: 100,
     maxMessage: 0,
+    maxPostedReads: 128,
     gidTableLength: 16,
-    hasRc: false,
+    ...changes,
   },
+];
+
+/** MANA, which carries TCP, beside an InfiniBand virtual function. In rdma-core 44 it has only raw packet queue pairs. */
+export const cloudHost = ({ address } = {}) => [
+  ...mana({ address, hasRc: false }),
   ...virtualFunction({ name: 'mlx5_ib0', pkeys: [0x8003, 0x7fff, 0, 0] }),
 ];
 
@@ -178,7 +203,10 @@ export const erdma = ({ address = loopback } = {}) => [
   },
 ];
 
-/** An Intel E810 on RoCE. It refuses a pair that asks for more than hw/irdma/'s IRDMA_MAX_INLINE_DATA_SIZE. */
+/**
+ * An Intel E810 on RoCE. It refuses a pair that asks for more than hw/irdma/'s IRDMA_MAX_INLINE_DATA_SIZE.
+ * hw/irdma/verbs.c allows reads and writes on every pair as it creates it, and never takes that back.
+ */
 export const irdma = ({ address = loopback } = {}) => [
   {
     ...hardware,
@@ -190,5 +218,25 @@ export const irdma = ({ address = loopback } = {}) => [
     maxMessage: 2 ** 31 - 1,
     maxRequests: 4063,
     maxInline: 101,
+    checksPairAccess: false,
+  },
+];
+
+/**
+ * Broadcom's NetXtreme-E. providers/bnxt_re/verbs.c refuses more than BNXT_RE_MAX_INLINE_SIZE and leaves errno as it
+ * was. hw/bnxt_re/ib_verbs.c adds both remote rights to whatever a pair asks for.
+ */
+export const broadcom = ({ address = loopback } = {}) => [
+  {
+    ...hardware,
+    ...roce(address),
+    name: 'bnxt_re0',
+    vendor: 0x14e4,
+    gbps: 200,
+    maxSendSegments: 6,
+    maxReceiveSegments: 6,
+    maxInline: 96,
+    setsErrno: false,
+    checksPairAccess: false,
   },
 ];

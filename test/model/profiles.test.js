@@ -122,6 +122,36 @@ test('irdma refuses more than 101 inline bytes', (t) => {
   assert.ok(new End(t, host, { maxInline: 102 }).pair.maxInline < 102);
 });
 
+test('irdma and Broadcom let a peer read through a pair that has no rights', async (t) => {
+  async function read(profile) {
+    const [near, far] = join(new End(t, addHost(profile)), new End(t, addHost(profile), { access: 0 }), {
+      gidIndex: 0,
+    });
+    near.readFrom(far, 8);
+    return near.completion();
+  }
+  assert.equal(await read(profiles.connectX()), 'IBV_WC_REM_ACCESS_ERR');
+  assert.equal(await read(profiles.irdma()), 'IBV_WC_SUCCESS');
+  assert.equal(await read(profiles.broadcom()), 'IBV_WC_SUCCESS');
+});
+
+test("Broadcom's refusal is not blamed on an earlier call's error", (t) => {
+  const end = new End(t, addHost(profiles.broadcom()));
+  assert.throws(() => readFileSync('/absent'), { code: 'ENOENT' });
+  assert.throws(() => end.makePair({ maxSegments: 7 }), { code: 'EINVAL' });
+});
+
+test('MANA takes 128 reads, however deep the pair', (t) => {
+  const ends = [0, 1].map(() => new End(t, addHost(profiles.mana()), { sendDepth: 256 }));
+  const [near, far] = join(...ends, { gidIndex: 0 });
+  for (let count = 0; count < 128; count++) near.readFrom(far, 8);
+  assert.throws(() => near.readFrom(far, 8), { code: 'EINVAL' });
+});
+
+test('a relaxed-only adapter refuses a region in strict order', (t) => {
+  assert.throws(() => new End(t, addHost(profiles.connectX({ relaxedOnly: true }))), { code: 'ENOTSUP' });
+});
+
 test('mlx5 copies up to 32 bytes at poll time, even into a region that has gone', async (t) => {
   async function afterDeregistering(profile, length) {
     const [near, far] = join(new End(t, addHost(profile)), new End(t, addHost(profile)));

@@ -11,7 +11,7 @@ import { LinkSetup } from '../../dist/control/link-setup.js';
 import { Probes } from '../../dist/transport/rdma/path/probes.js';
 import { MiB, coded, until, withPair } from '../support/connected.js';
 import { addHost } from './fabric.js';
-import { connectX, connectXRoce, gpuServer, renumberedGpuServer } from './profiles.js';
+import { connectX, connectXRoce, gpuServer, renumberedGpuServer, routedConnectX } from './profiles.js';
 import { assertEchoes, twoHosts } from './two-hosts.js';
 
 const RAILS = Array.from({ length: 8 }, (_, rail) => `mlx5_${rail}`);
@@ -54,10 +54,59 @@ test('a process that is bound to a NUMA node keeps to its rails', async (t) => {
   assert.deepEqual(tally(await atOnce(8, connect)), evenly(RAILS.slice(4), 2));
 });
 
-test('a list in device allows those and no others', async (t) => {
-  const options = { device: ['mlx5_1', 'mlx5_6:1', 'absent0'] };
+test('a list in device allows those and no others, and what matches nothing is named once', async (t) => {
+  const warn = t.mock.method(process, 'emitWarning', () => {}).mock;
+  const options = { device: ['mlx5_1', 'mlx5_6:1', 'absent0', 'mlx5_2:2'] };
   const { connect } = await twoHosts(t, gpuServer(), gpuServer(), { options, farOptions: {} });
   assert.deepEqual(tally(await atOnce(4, connect)), { mlx5_1: 2, mlx5_6: 2 });
+  assert.equal(warn.callCount(), 1);
+  assert.match(
+    warn.calls[0].arguments[0],
+    /named absent0 or mlx5_2:2; this host has mlx5_0, .*PINDOWN_DEVICE/,
+  );
+});
+
+test('a list that begins with ^ leaves its devices out and unopened, and a misspelt one is named', async (t) => {
+  const warn = t.mock.method(process, 'emitWarning', () => {}).mock;
+  const options = { device: '^mlx5_0,mlx5_1:1,mlx_2' };
+  const { near, connect } = await twoHosts(t, gpuServer(), gpuServer(), { options, farOptions: {} });
+  assert.deepEqual(tally(await atOnce(6, connect)), evenly(RAILS.slice(2), 1));
+  assert.equal(near.device('mlx5_0').observe().portQueries, 0);
+  assert.match(warn.calls[0].arguments[0], /named mlx_2;/);
+  addHost(connectX()).enter(t);
+  await assert.rejects(
+    withPair({ device: '^mlx5_0' }, assert.fail),
+    coded('NO_DEVICE', { message: /leaves out all of mlx5_0/ }),
+  );
+});
+
+test('an 800 Gb/s port beats a 400 Gb/s one, though libibverbs gives both one speed', async (t) => {
+  const profile = [400, 800].flatMap((gbps) => connectX({ name: `port${gbps}`, network: `${gbps}`, gbps }));
+  const { connect } = await twoHosts(t, profile);
+  assert.deepEqual(tally(await atOnce(2, connect)), { port800: 2 });
+});
+
+test('rails that need a survey connect on adapters that register only with relaxed ordering', async (t) => {
+  bePatient(t);
+  const probes = countProbes(t);
+  const server = (rails) =>
+    gpuServer({ rails, frontEnd: false }).map((each) => ({ ...each, relaxedOnly: true }));
+  const { connect } = await twoHosts(t, server([0, 1]), server([1, 0]));
+  await assertEchoes(await connect({ timeout: 60_000 }));
+  assert.equal(probes.callCount(), 4);
+});
+
+test('InfiniBand behind a router is passed over for a slower port, and otherwise named as the cause', async (t) => {
+  const probes = countProbes(t);
+  const ethernet = connectXRoce({ name: 'mlx5_1' });
+  const both = await twoHosts(t, [...connectX(), ...ethernet], [...routedConnectX(), ...ethernet]);
+  assert.equal((await both.connect()).info.device, 'mlx5_1');
+  assert.equal(probes.callCount(), 0);
+  const { connect } = await twoHosts(t, connectX(), routedConnectX());
+  await assert.rejects(
+    connect({ timeout: 60_000 }),
+    coded('CONNECT', { message: /cannot cross InfiniBand routers/ }),
+  );
 });
 
 test('rails that are numbered differently are surveyed once, and all are used', async (t) => {

@@ -8,8 +8,9 @@ function cpusNear(isFar) {
   return /^Cpus_allowed_list:\s*(\S+)/m.exec(readFileSync('/proc/self/status', 'latin1'))[1];
 }
 
-export function writeSysfs(folder, { numaNode, isFar, pkeys, gbps }) {
+export function writeSysfs(folder, { numaNode, isFar, pkeys, gbps, pciVendor }) {
   const files = {
+    'device/vendor': `0x${pciVendor.toString(16).padStart(4, '0')}`,
     'device/numa_node': numaNode,
     'device/local_cpulist': cpusNear(isFar),
     'ports/1/rate': `${gbps} Gb/sec`,

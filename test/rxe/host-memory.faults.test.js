@@ -36,7 +36,9 @@ faultTest('a child does not inherit registered pages, and no page stays marked',
 });
 
 faultTest('under RDMAV_FORK_SAFE, children start while buffers are pinned, and are being pinned', () =>
-  startChild(new URL('fixtures/fork-safe.js', import.meta.url), { env: { RDMAV_FORK_SAFE: '1' } }).succeeded(),
+  startChild(new URL('fixtures/fork-safe.js', import.meta.url), {
+    env: { RDMAV_FORK_SAFE: '1' },
+  }).succeeded(),
 );
 
 faultTest("the budget is half of the limit that a job's cgroup sets above the process's own", async (t) => {

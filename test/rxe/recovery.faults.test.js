@@ -112,7 +112,7 @@ test(
     }
     for (const [options, message] of [
       [{ device: 'absent0' }, new RegExp(`named absent0; this host has .*${name}`)],
-      [{ device: `${name}:99` }, /port numbered 99/],
+      [{ device: `${name}:99` }, new RegExp(`port named ${name}:99`)],
       [{ gidIndex: 255 }, /gidIndex 255/],
     ]) {
       const context = createContext(options);

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
+import { readSettings } from '../../dist/api/options.js';
 import { MAX_GIDS, offeredPort } from '../../dist/wire/ports.js';
 import { gidOf, offerPorts } from '../../dist/transport/rdma/path/offers.js';
 import { PathPicker } from '../../dist/transport/rdma/path/path-picker.js';
@@ -123,10 +124,19 @@ test('among InfiniBand ports that look alike, those of one name go first', () =>
 test('device and gidIndex narrow the offer', () => {
   const devices = [mlx5('a', '192.0.2.1/24'), mlx5('b', 'fe80::1', '192.0.2.3/24')];
   const peer = host([mlx5('c', 'fe80::2', '192.0.2.2/24')]);
-  assert.deepEqual(routes(host(devices, '192.0.2.1', { devices: [{ name: 'b' }], gidIndex: 1 }), peer), [
+  assert.deepEqual(routes(host(devices, '192.0.2.1', readSettings({ device: 'b', gidIndex: 1 })), peer), [
     'b[1] c[1]',
   ]);
-  assert.deepEqual(host(devices, '192.0.2.1', { devices: [{ name: 'b', port: 2 }] }), []);
+  assert.deepEqual(host(devices, '192.0.2.1', readSettings({ device: 'b:2' })), []);
+  const offered = (device) => host(devices, '192.0.2.1', readSettings({ device })).map((port) => port.device);
+  assert.deepEqual(['^a', '^=a:1', '^a:2', '^a, b', ['^a', '^b'], '=b'].map(offered), [
+    ['b'],
+    ['b'],
+    ['a', 'b'],
+    [],
+    [],
+    ['b'],
+  ]);
 });
 
 test("a table too long to offer keeps the socket's address", () => {

@@ -5,8 +5,8 @@ import { readSettings, type Settings } from '../../api/options.js';
 import { addon, missingLibibverbs } from '../../binding/addon.js';
 import { readDevices } from '../../binding/device-list.js';
 import { whyUnsupported } from '../../binding/ports.js';
-import { isAllowed } from '../../transport/rdma/path/offers.js';
-import { readDeviceTable } from '../../transport/rdma/device/open-device.js';
+import { isAllowed, unknownEntries } from '../../transport/rdma/device/filter.js';
+import { readDeviceTable, type DeviceTable } from '../../transport/rdma/device/open-device.js';
 import { checkDevices, checkPermissions } from './devices.js';
 import { checkChosenPorts, checkTrafficClass } from './fabric.js';
 import { findingsOf, type Finding } from './finding.js';
@@ -33,12 +33,13 @@ function checkAddon(): Finding {
 }
 
 /** A name in the list that matches nothing is a problem, unless another one works. */
-function checkNames({ devices = [] }: Settings, ports: readonly Port[]): Finding[] {
+function checkNames(settings: Settings, devices: readonly DeviceTable[], ports: readonly Port[]): Finding[] {
   const { problem } = findingsOf('devices');
   const advice = `Choose among ${ports.map(({ name }) => name).join(', ')}, or leave out --device and PINDOWN_DEVICE.`;
-  return devices
-    .filter((wanted) => !ports.some(({ device, number }) => isAllowed({ devices: [wanted] }, device, number)))
-    .map(({ name, port }) => problem(`There is no ${name}${port ? `:${port}` : ''}.`, [{ advice }]));
+  const names = devices.map(({ name }) => name);
+  return unknownEntries(settings, names, devices).map((name) =>
+    problem(`There is no ${name}.`, [{ advice }]),
+  );
 }
 
 function warnOnly(findings: Finding[], applies: (finding: Finding) => boolean): Finding[] {
@@ -60,7 +61,7 @@ async function examineRdma(host: Host, options: ContextOptions, signal: AbortSig
   const allPorts = portsOf(devices);
   const findings = [
     checkDevices(host, devices),
-    ...(allPorts.length > 0 ? checkNames(settings, allPorts) : []),
+    ...(allPorts.length > 0 ? checkNames(settings, devices, allPorts) : []),
   ];
   const ports: Port[] = [];
   for (const device of devices) {

@@ -1,7 +1,7 @@
 import { SocketAddress } from 'node:net';
 import { isLinkLocal } from '../../binding/defaults.js';
 import { FULL_MEMBER, formatKey, rateOf } from '../../binding/ports.js';
-import type { Locality } from '../../transport/rdma/device/locality.js';
+import type { Locality } from '../../transport/rdma/device/sysfs.js';
 import type { DeviceTable } from '../../transport/rdma/device/open-device.js';
 import type { Settings } from '../../api/options.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';

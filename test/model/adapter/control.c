@@ -158,6 +158,10 @@ static napi_value add_device(napi_env env, napi_callback_info info) {
   device->needs_grh = NUMBER(description, "needsGrh");
   device->obeys_memlock = NUMBER(description, "obeysMemlock");
   device->is_mlx5 = NUMBER(description, "isMlx5");
+  device->max_posted_reads = NUMBER(description, "maxPostedReads");
+  device->relaxed_only = NUMBER(description, "relaxedOnly");
+  device->checks_pair_access = NUMBER(description, "checksPairAccess");
+  device->sets_errno = NUMBER(description, "setsErrno");
   read_tables(env, description, device);
   device->down_since = NEVER;
   call.fabric->device_count++;
@@ -197,6 +201,7 @@ static void list_regions(const struct call* call, napi_value array) {
     if (!region->key || &call->fabric->devices[region->device] != call->device) continue;
     napi_value object = append_object(env, array);
     put(env, object, "pid", region->pid);
+    put(env, object, "domain", region->pd);
     put(env, object, "address", (uintptr_t)region->address);
     put(env, object, "length", region->length);
     put(env, object, "access", region->access);
@@ -205,6 +210,7 @@ static void list_regions(const struct call* call, napi_value array) {
 
 static void describe_pair(napi_env env, napi_value object, const struct inbox* inbox) {
   put(env, object, "pid", inbox->pid);
+  put(env, object, "domain", inbox->pd);
   put(env, object, "remoteNumber", inbox->remote_qpn);
   put(env, object, "access", inbox->access);
   put(env, object, "pkey", inbox->pkey);

@@ -25,8 +25,8 @@ struct device {
   char name[IBV_SYSFS_NAME_MAX], sysfs[IBV_SYSFS_PATH_MAX];
   uint32_t node_type, transport, vendor, guid;
   uint32_t link_layer, lid, mtu, speed, width, gbps, max_message;
-  uint32_t max_requests, max_send_sge, max_receive_sge, max_read_sge, max_inline;
-  bool has_rc, needs_grh, obeys_memlock, is_mlx5;
+  uint32_t max_requests, max_send_sge, max_receive_sge, max_read_sge, max_inline, max_posted_reads;
+  bool has_rc, needs_grh, obeys_memlock, is_mlx5, relaxed_only, checks_pair_access, sets_errno;
   uint32_t gid_table_length, gid_count, pkey_count;
   struct ibv_gid_entry gids[MAX_GIDS];
   uint16_t pkeys[MAX_PKEYS];

@@ -27,6 +27,8 @@ struct ibv_mr* ibv_reg_mr_iova2(struct ibv_pd* pd, void* address, size_t length,
                                 unsigned access) {
   if (is_dead(pd->context)) return FAIL(EIO);
   if (access & IBV_ACCESS_ON_DEMAND) return FAIL(EOPNOTSUPP);
+  if (device_of(pd->context)->relaxed_only && !(access & IBV_ACCESS_RELAXED_ORDERING))
+    return FAIL(EOPNOTSUPP);
   const uint64_t began = now_ns(), span = bytes_of_pages(address, length);
   if (!pin(pd->context, span)) return FAIL(ENOMEM);
   // Pinning faults the pages in, which is real work and the larger part for new memory.

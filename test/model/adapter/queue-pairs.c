@@ -38,7 +38,7 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* init) {
   const struct ibv_qp_cap* cap = &init->cap;
   if (is_dead(pd->context)) return FAIL(EIO);
   if (init->qp_type != IBV_QPT_RC || !device->has_rc) return FAIL(EOPNOTSUPP);
-  if (!is_within_limits(device, cap)) return FAIL(EINVAL);
+  if (!is_within_limits(device, cap)) return device->sets_errno ? FAIL(EINVAL) : NULL;
   const uint64_t pinned = qp_bytes(pd->context, cap);
   if (!pin_queue(pd->context, pinned)) return FAIL(ENOMEM);
   const uint32_t qpn = CLAIM(fabric->inboxes, fabric->last_inbox);

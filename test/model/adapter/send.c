@@ -25,7 +25,8 @@ static enum ibv_wc_status read_or_write(struct qp* qp, const struct send* send) 
   ++*(reads ? &stats.reads : &stats.writes);
   if (send->length == 0) return IBV_WC_SUCCESS;
   struct iovec far = {resolve(send->rkey, qp->peer->pd, send->remote, send->length, right), send->length};
-  if (!far.iov_base || !(qp->peer->access & right)) return IBV_WC_REM_ACCESS_ERR;
+  const bool allowed = (qp->peer->access & right) || !qp->peer_device->checks_pair_access;
+  if (!far.iov_base || !allowed) return IBV_WC_REM_ACCESS_ERR;
   if (send->length > settings.nocopy) return IBV_WC_SUCCESS;
   const ssize_t moved =
       (reads ? process_vm_readv : process_vm_writev)(qp->peer_pid, send->piece, send->pieces, &far, 1, 0);
@@ -131,6 +132,7 @@ static void read_request(struct qp* qp, struct send* send, const struct ibv_send
 static int post_one(struct qp* qp, const struct ibv_send_wr* wr) {
   if (qp->verbs.state < IBV_QPS_RTS || wr->opcode > IBV_WR_RDMA_READ) return EINVAL;
   if (qp->posted - qp->freed >= qp->init.cap.max_send_wr) return ENOMEM;
+  if (wr->opcode == IBV_WR_RDMA_READ && qp->posted - qp->freed >= qp->device->max_posted_reads) return EINVAL;
   const bool inlined = (wr->send_flags & IBV_SEND_INLINE) && wr->opcode != IBV_WR_RDMA_READ;
   if ((uint32_t)wr->num_sge > (inlined ? MAX_SGE : qp->init.cap.max_send_sge)) return EINVAL;
   struct send* send = &qp->sends[qp->posted & qp->mask];

@@ -8,7 +8,8 @@ import type { Settings } from '../../../api/options.js';
 import { deviceFailure, deviceNames } from '../../../binding/device-list.js';
 import type { OfferedPort } from '../../../wire/ports.js';
 import { Adapter } from './adapter.js';
-import { explainNoPort, offerPorts, ownAddresses, type Addresses } from '../path/offers.js';
+import { mayOpen } from './filter.js';
+import { explainNoPort, explainUnknown, offerPorts, ownAddresses, type Addresses } from '../path/offers.js';
 import { OpenDevice, type DeviceObserver, type DeviceTable } from './open-device.js';
 import { PathPicker } from '../path/path-picker.js';
 
@@ -28,6 +29,7 @@ export class Adapters implements DeviceObserver {
   #names: string[] | undefined;
   #addresses: Addresses | undefined;
   #timer: NodeJS.Timeout | undefined;
+  #warned = false;
 
   constructor(settings: Settings, counters: Counters) {
     this.budget = new Budget(settings.pinLimit);
@@ -46,7 +48,7 @@ export class Adapters implements DeviceObserver {
     const failures: RdmaError[] = [];
     const names = this.#listDevices();
     for (const name of names) {
-      if (this.settings.devices?.every((allowed) => allowed.name !== name)) continue;
+      if (!mayOpen(this.settings, name)) continue;
       try {
         tables.push(this.#tableOf(name));
       } catch (error) {
@@ -57,9 +59,12 @@ export class Adapters implements DeviceObserver {
     const [first, ...others] = offerPorts(tables, this.settings, this.#addresses, socketAddress).map(
       (port) => ({ ...port, links: this.picker.linksOn(port) }),
     );
-    if (first !== undefined) return [first, ...others];
-    this.refresh();
-    throw explainNoPort(names, tables, failures, this.settings);
+    if (first === undefined) {
+      this.refresh();
+      throw explainNoPort(names, tables, failures, this.settings);
+    }
+    this.#warnOfUnknown(names, tables);
+    return [first, ...others];
   }
 
   /** The device that a connection is likeliest to use: the fastest, and then a near one. Throws as `ports` does. */
@@ -143,6 +148,16 @@ export class Adapters implements DeviceObserver {
       else adapters.#dropRemoved();
     }, RELIST_INTERVAL);
     return timer.unref();
+  }
+
+  /** It is no error, because one list may serve hosts that differ. */
+  #warnOfUnknown(names: readonly string[], tables: readonly DeviceTable[]): void {
+    const unknown = this.#warned ? undefined : explainUnknown(this.settings, names, tables);
+    if (unknown === undefined) return;
+    this.#warned = true;
+    process.emitWarning(`${unknown} Check pindown's device option, --device or PINDOWN_DEVICE.`, {
+      code: 'PINDOWN_UNKNOWN_DEVICE',
+    });
   }
 
   #dropRemoved(): void {

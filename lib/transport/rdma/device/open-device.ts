@@ -1,4 +1,3 @@
-import { existsSync } from 'node:fs';
 import {
   addon,
   type DeviceDetails,
@@ -8,8 +7,8 @@ import {
   type QueuePairRoute,
 } from '../../../binding/addon.js';
 import { DeviceEvents, type QueueListener } from '../../../binding/device-events.js';
-import { queryDevice, readPartitions, type Partition } from '../../../binding/ports.js';
-import { localityOf, type Locality } from './locality.js';
+import { MAX_SPEED_CODE, queryDevice, readPartitions, type Partition } from '../../../binding/ports.js';
+import { isVisible, listedRateOf, localityOf, maxPostedReadsOf, type Locality } from './sysfs.js';
 
 /** Each queue pair that is being connected has a thread, which may sleep for a second. More than this many wait their turn. */
 const MAX_THREADS = 256;
@@ -19,17 +18,20 @@ const PORT_CHANGES = /^IBV_EVENT_(PORT_\w+|[LG]ID_CHANGE|PKEY_CHANGE|CLIENT_RERE
 /** All that choosing a port needs to know of a device. */
 export interface DeviceTable extends DeviceDetails, Locality {
   name: string;
-  ports: (PortDetails & { partitions: Partition[] })[];
+  maxPostedReads: number;
+  ports: (PortDetails & { partitions: Partition[]; listedRate: number | undefined })[];
 }
 
 /** Reads a device afresh. With `pkey`, it lists only that partition. */
 export function readDeviceTable(name: string, device: NativeDevice, pkey?: number): DeviceTable {
   const details = queryDevice(device);
+  const { sysfsPath } = details;
   const ports = details.ports.map((port) => ({
     ...port,
+    listedRate: port.speedCode === MAX_SPEED_CODE ? listedRateOf(sysfsPath, port.number) : undefined,
     partitions: port.state === 'active' ? readPartitions(device, port, pkey) : [],
   }));
-  return { ...details, ...localityOf(details.sysfsPath), name, ports };
+  return { ...details, ...localityOf(sysfsPath), maxPostedReads: maxPostedReadsOf(sysfsPath), name, ports };
 }
 
 /** A link, as the port that it uses sees it. */
@@ -67,7 +69,7 @@ export class OpenDevice {
     try {
       this.events = new DeviceEvents(this.native, (event, port) => this.#eventArrived(event, port));
       const { verbsPath } = this.table;
-      if (existsSync(verbsPath)) this.#presencePath = verbsPath;
+      if (isVisible(verbsPath)) this.#presencePath = verbsPath;
     } catch (error) {
       this.native.close();
       throw error;
@@ -80,7 +82,7 @@ export class OpenDevice {
 
   /** Removing a software device sends no event. It takes the device out of sysfs, and waits for its users. */
   get removed(): boolean {
-    return this.#presencePath !== undefined && !existsSync(this.#presencePath);
+    return this.#presencePath !== undefined && !isVisible(this.#presencePath);
   }
 
   forgetTable(): void {

@@ -13,6 +13,7 @@ import {
   type OfferedGid,
   type OfferedPort,
 } from '../../../wire/ports.js';
+import { isAllowed, unknownEntries } from '../device/filter.js';
 import type { DeviceTable } from '../device/open-device.js';
 
 /** For a driver that does not give its limit. Every adapter that has one allows more. */
@@ -48,11 +49,6 @@ export function gidOf(address: string): string {
 /** Whether a GID, as 32 digits, stands for an IPv4 address. */
 export function isMappedIPv4(gid: string): boolean {
   return gid.startsWith('00000000000000000000ffff');
-}
-
-/** Whether the `device` option allows a port. */
-export function isAllowed({ devices }: Pick<Settings, 'devices'>, name: string, number: number): boolean {
-  return devices?.some((each) => each.name === name && number === (each.port ?? number)) ?? true;
 }
 
 function usableGids({ gids }: Port, { gidIndex }: Restrictions) {
@@ -132,6 +128,17 @@ export function offerPorts(
     .slice(0, MAX_PORTS);
 }
 
+/** Says which entries of the `device` option match nothing on this host, if any do. */
+export function explainUnknown(
+  restrictions: Restrictions,
+  names: readonly string[],
+  tables: readonly DeviceTable[],
+): string | undefined {
+  const unknown = unknownEntries(restrictions, names, tables);
+  if (unknown.length === 0) return undefined;
+  return `There is no RDMA device or port named ${unknown.join(' or ')}; this host has ${names.join(', ') || 'none'}.`;
+}
+
 /** The error for an empty offer. `names` are the host's devices, of which the allowed ones gave `tables` or `failures`. */
 export function explainNoPort(
   names: readonly string[],
@@ -145,21 +152,16 @@ export function explainNoPort(
     const unsupported = whyUnsupported(table.name, table);
     const ports = table.ports.filter(({ number }) => isAllowed(restrictions, table.name, number));
     if (unsupported !== undefined) problems.push(unsupported);
-    else if (ports.length === 0) {
-      const numbers = restrictions.devices?.filter(({ name }) => name === table.name).map(({ port }) => port);
-      obstacles.push(`${table.name} has no port numbered ${numbers?.join(' or ') ?? 1}`);
-    }
     for (const port of unsupported === undefined ? ports : []) {
       const obstacle = obstacleOf(port, restrictions) ?? 'reports an impossible MTU or message size';
       obstacles.push(`${table.name}:${port.number} ${obstacle}`);
     }
   }
   if (obstacles.length > 0) problems.unshift(`No RDMA port can be used: ${obstacles.join(', ')}.`);
-  if (problems.length === 0) {
-    const wanted = restrictions.devices?.map(({ name }) => name).join(' or ');
-    const missing = `There is no RDMA device named ${wanted ?? ''}; this host has ${names.join(', ') || 'none'}.`;
-    problems.push(missingLibibverbs() ?? (wanted === undefined ? 'This host has no RDMA device.' : missing));
-  }
+  const unknown = explainUnknown(restrictions, names, tables);
+  if (names.length === 0) problems.push(missingLibibverbs() ?? unknown ?? 'This host has no RDMA device.');
+  else if (unknown !== undefined) problems.unshift(unknown);
+  if (problems.length === 0) problems.push(`The device option leaves out all of ${names.join(', ')}.`);
   const remedy = "Run `pindown doctor` for the fix, soft-RoCE included, or choose transport: 'tcp'.";
   return new RdmaError('ERR_RDMA_NO_DEVICE', `${problems.slice(0, 3).join(' ')} ${remedy}`, {
     cause: failures[0]?.cause,

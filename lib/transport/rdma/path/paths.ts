@@ -28,7 +28,7 @@ export interface Path {
 }
 
 // Higher is better.
-const Reach = { infiniband: 6, subnet: 5, subnetV1: 4, routed: 3, otherFabric: 2, linkLocal: 1, none: 0 };
+const Reach = { infiniband: 6, subnet: 5, subnetV1: 4, routed: 3, linkLocal: 2, otherSubnet: 1, none: 0 };
 
 function shareSubnet(one: OfferedGid, other: OfferedGid): boolean {
   const hostBits = BigInt(128 - Math.min(one.prefix, other.prefix));
@@ -40,7 +40,7 @@ const isSocketPair = (one: OfferedGid, other: OfferedGid) =>
 
 function reachOf(one: OfferedGid, other: OfferedGid): number {
   if (one.type !== other.type) return Reach.none;
-  if (one.type === 'ib') return shareSubnet(one, other) ? Reach.infiniband : Reach.otherFabric;
+  if (one.type === 'ib') return shareSubnet(one, other) ? Reach.infiniband : Reach.otherSubnet;
   if (isMappedIPv4(one.gid) !== isMappedIPv4(other.gid) || isLinkLocal(one) !== isLinkLocal(other))
     return Reach.none;
   if (isLinkLocal(one)) return isSocketPair(one, other) ? Reach.subnet : Reach.linkLocal;
@@ -83,6 +83,7 @@ export function allPaths(local: readonly OfferedPort[], remote: readonly Offered
     }
   }
   // Every port has a link-local GID, so such a pair says nothing of who can be reached, and is a last resort.
+  // So are InfiniBand ports of two subnets: packets go to the peer's LID, where a router would need its own.
   const addressed = paths.filter(({ reach }) => reach > Reach.linkLocal);
   const worthTrying = addressed.length > 0 ? addressed : paths;
   const movable = worthTrying.some((path) => path.local.port !== worthTrying[0]?.local.port);
@@ -161,6 +162,8 @@ export function describeEnd({ port, gid: { gid, type } }: PathEnd): string {
 }
 
 /** Such as "from mlx5_0:1 (192.0.2.1) to mlx5_0:1 (192.0.2.2)". */
-export function describePath({ local, remote }: Path): string {
-  return `from ${describeEnd(local)} to ${describeEnd(remote)}`;
+export function describePath({ local, remote, reach }: Path): string {
+  const routed =
+    reach === Reach.otherSubnet ? ' in another subnet (pindown cannot cross InfiniBand routers)' : '';
+  return `from ${describeEnd(local)} to ${describeEnd(remote)}${routed}`;
 }

@@ -4,6 +4,7 @@ import { wholePages } from '../../../memory/registrar.js';
 import {
   Access,
   CompletionCell,
+  RELAXED_ORDERING,
   addon,
   type NativeCompletionQueue,
   type NativeMemoryRegion,
@@ -93,7 +94,8 @@ export class Probes {
     const depth = 2 * MAX_PROBES;
     this.#charge(2 * wholePages(MAX_MTU) + wholePages(depth * 128));
     const domain = this.#own(new (addon().ProtectionDomain)(device.native));
-    const region = this.#own(domain.register(Buffer.alloc(MAX_MTU), Access.localWrite));
+    // Some adapters register nothing in strict order.
+    const region = this.#own(domain.register(Buffer.alloc(MAX_MTU), Access.localWrite | RELAXED_ORDERING));
     // If the device fails, its sends never complete, which tells as much.
     const listener = { onCompletion: () => this.#poll(queues.completions), onFailure: () => undefined };
     const queues: QueueGroup = this.#own(new QueueGroup(device, depth, listener));

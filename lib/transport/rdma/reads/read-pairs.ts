@@ -60,9 +60,12 @@ export class RdmaReadPairs implements ReadPairs {
     this.#lane = undefined;
     let buffers: ReadBuffers | undefined;
     try {
-      const { maxReadsInitiated, maxWorkRequests, maxCompletions } = adapter.device.table;
+      const { maxReadsInitiated, maxWorkRequests, maxCompletions, maxPostedReads } = adapter.device.table;
       if (this.#closed || maxReadsInitiated === 0 || path.maxMessageSize < 2 * BLOCK_SIZE) return undefined;
-      buffers = ReadBuffers.take(adapter.memory.registrar, Math.min(maxWorkRequests, maxCompletions));
+      buffers = ReadBuffers.take(
+        adapter.memory.registrar,
+        Math.min(maxWorkRequests, maxCompletions, maxPostedReads),
+      );
       this.#lane = buffers && new RdmaReadLane(this.#place, buffers, listener);
     } catch {
       buffers?.close();
