@@ -15,7 +15,7 @@ import { Collectives } from '../group/collectives.js';
 import { type JoinPlan, type Membership, joinGroup } from '../group/join/join.js';
 import { MAX_RANKS, detectLauncher } from '../group/launchers/detect.js';
 import { awaitBriefly } from '../group/messages.js';
-import type { Extent } from '../group/ring.js';
+import type { ByteRange } from '../group/ring.js';
 import { RdmaError } from './errors.js';
 import { MAX_TIMEOUT } from './options.js';
 import type { Connection, Context, Group } from './types.js';
@@ -43,7 +43,7 @@ function checkPlan(given: Partial<Record<(typeof JOIN_OPTIONS)[number], unknown>
   return { rank, size, host, port, timeout, launcher, secret };
 }
 
-function checkExtent(value: unknown, name: string): Extent {
+function checkByteRange(value: unknown, name: string): ByteRange {
   const views = checkByteViews(value, name);
   const [{ buffer, byteOffset }] = views;
   return { buffer, byteOffset, byteLength: views.reduce((sum, view) => sum + view.length, 0) };
@@ -103,14 +103,18 @@ class JoinedGroup implements Group {
     return this.#call(() => {
       const { root = 0, signal } = checkOptions(options, ['root', 'signal']);
       const checkedRoot = checkInteger(root, 'root', 0, this.size - 1);
-      return this.#collectives.broadcast(checkExtent(bytes, 'bytes'), checkedRoot, checkCallSignal(signal));
+      return this.#collectives.broadcast(
+        checkByteRange(bytes, 'bytes'),
+        checkedRoot,
+        checkCallSignal(signal),
+      );
     });
   }
 
   allGather(bytes: unknown, options?: unknown): Promise<Buffer[]> {
     return this.#call(() => {
       const { signal } = checkOptions(options, SIGNAL_ONLY);
-      return this.#collectives.allGather(checkExtent(bytes, 'bytes'), checkCallSignal(signal));
+      return this.#collectives.allGather(checkByteRange(bytes, 'bytes'), checkCallSignal(signal));
     });
   }
 
@@ -120,7 +124,7 @@ class JoinedGroup implements Group {
       const reduction = REDUCTIONS.indexOf(checkChoice(op, 'op', REDUCTIONS));
       const type = checkElementType(array);
       return this.#collectives.allReduce(
-        checkExtent(array, 'array'),
+        checkByteRange(array, 'array'),
         type,
         reduction,
         checkCallSignal(signal),

@@ -4,13 +4,11 @@ import { onAbort } from '../common/abort.js';
 import { COLLECTIVES, Doubling, MIN_RING_SIZE, type Signature, describeCall } from './doubling.js';
 import type { Links } from './links.js';
 import { faultOf } from './messages.js';
-import { RankRing, type Extent } from './ring.js';
+import { RankRing, type ByteRange, viewOf } from './ring.js';
 
 const BYTES = ELEMENT_TYPES.indexOf(Uint8Array);
 const DOUBLES = ELEMENT_TYPES.indexOf(Float64Array);
 const SUM = REDUCTIONS.indexOf('sum');
-
-const viewOf = ({ buffer, byteOffset, byteLength }: Extent) => new Uint8Array(buffer, byteOffset, byteLength);
 
 /** Runs a rank's collectives, one at a time and in the order called. */
 export class Collectives {
@@ -42,7 +40,7 @@ export class Collectives {
     return this.#queue(signature, signal, () => this.#doubling.run(signature));
   }
 
-  broadcast(bytes: Extent, root: number, signal: AbortSignal | undefined): Promise<void> {
+  broadcast(bytes: ByteRange, root: number, signal: AbortSignal | undefined): Promise<void> {
     const signature = this.#sign('broadcast', bytes.byteLength, root);
     return this.#queue(signature, signal, async () => {
       if (bytes.byteLength < MIN_RING_SIZE) {
@@ -55,7 +53,12 @@ export class Collectives {
     });
   }
 
-  allReduce(array: Extent, type: number, reduction: number, signal: AbortSignal | undefined): Promise<void> {
+  allReduce(
+    array: ByteRange,
+    type: number,
+    reduction: number,
+    signal: AbortSignal | undefined,
+  ): Promise<void> {
     const signature = this.#sign('allReduce', array.byteLength, type, reduction);
     return this.#queue(signature, signal, async () => {
       if (array.byteLength < MIN_RING_SIZE)
@@ -66,7 +69,7 @@ export class Collectives {
   }
 
   /** Ranks gather by summing arrays in which each fills only its own place: first the sizes, then small parts. */
-  allGather(bytes: Extent, signal: AbortSignal | undefined): Promise<Buffer[]> {
+  allGather(bytes: ByteRange, signal: AbortSignal | undefined): Promise<Buffer[]> {
     const signature = this.#sign('allGather');
     const { rank, size } = this.#links;
     return this.#queue(signature, signal, async () => {

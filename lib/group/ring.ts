@@ -1,4 +1,4 @@
-import { protocolError } from '../api/errors.js';
+import { RdmaError, protocolError } from '../api/errors.js';
 import { addon } from '../binding/addon.js';
 import { GroupTag, type Links } from './links.js';
 
@@ -11,14 +11,26 @@ const COPIED_SEGMENT = 2 ** 20;
 const ALIGNMENT = 64;
 
 /** Some bytes of a buffer. Unlike a Uint8Array, it may be of any length, and it does not shrink with its buffer. */
-export type Extent = Pick<ArrayBufferView, 'buffer' | 'byteOffset' | 'byteLength'>;
+export type ByteRange = Pick<ArrayBufferView, 'buffer' | 'byteOffset' | 'byteLength'>;
 
-/** Undefined if the extent ends before it. Throws if the buffer has been detached, or has shrunk. */
-function segmentOf(extent: Extent | undefined, index: number, size: number): Uint8Array | undefined {
-  const length = Math.min(size, (extent?.byteLength ?? 0) - index * size);
-  return extent && length > 0
-    ? new Uint8Array(extent.buffer, extent.byteOffset + index * size, length)
-    : undefined;
+/** The bytes of `range`, or some of them. */
+export function viewOf(
+  { buffer, byteOffset, byteLength }: ByteRange,
+  offset = 0,
+  length = byteLength,
+): Uint8Array {
+  try {
+    return new Uint8Array(buffer, byteOffset + offset, length);
+  } catch (cause) {
+    const message = 'The buffer was detached, or shrank. Leave it alone until the call has settled.';
+    throw new RdmaError('ERR_RDMA_BUFFER_CHANGED', message, { cause });
+  }
+}
+
+/** Undefined if the range ends before it. */
+function segmentOf(range: ByteRange | undefined, index: number, size: number): Uint8Array | undefined {
+  const length = Math.min(size, (range?.byteLength ?? 0) - index * size);
+  return range && length > 0 ? viewOf(range, index * size, length) : undefined;
 }
 
 /**
@@ -34,7 +46,7 @@ export class RankRing {
   }
 
   /** Fills every rank's `parts[rank]` from that rank's own. With only one part, that is a broadcast. */
-  async allGather(parts: readonly (Extent | undefined)[]): Promise<void> {
+  async allGather(parts: readonly (ByteRange | undefined)[]): Promise<void> {
     const longest = parts.reduce((most, part) => Math.max(most, part?.byteLength ?? 0), 0);
     await this.#pipeline(Math.ceil(longest / COPIED_SEGMENT), (slice, pipeline) =>
       this.#goRound(pipeline, (owner) => segmentOf(parts[owner], slice, COPIED_SEGMENT)),
@@ -42,7 +54,7 @@ export class RankRing {
   }
 
   /** A segment goes round once to gather every rank's share, and again as the result. So one rank computes its bits. */
-  async allReduce(array: Extent, type: number, reduction: number): Promise<void> {
+  async allReduce(array: ByteRange, type: number, reduction: number): Promise<void> {
     const { size } = this.#links;
     const slices = Math.ceil(array.byteLength / (size * REDUCED_SEGMENT));
     const length = ALIGNMENT * Math.ceil(array.byteLength / (slices * size * ALIGNMENT));

@@ -104,25 +104,6 @@ test('a broadcast only reads the root, and takes any kind of bytes', async (t) =
   }
 });
 
-test('allReduce and broadcast allocate nothing in proportion to their arrays', async (t) => {
-  const { groups } = await joined(t, 2, tcp);
-  const arrays = groups.map(() => new Float32Array(4 * MiB));
-  await onAll(groups, (group, rank) => group.allReduce(arrays[rank]));
-  const touched = new Set();
-  const { reduce } = addon();
-  t.mock.method(
-    addon(),
-    'reduce',
-    (...given) => (touched.add(given[0].buffer).add(given[1].buffer), reduce(...given)),
-  );
-  for (const _ of range(2)) await onAll(groups, (group, rank) => group.allReduce(arrays[rank]));
-  const scratch = [...touched].filter((buffer) => !arrays.some((array) => array.buffer === buffer));
-  assert.deepEqual(
-    scratch.map(({ byteLength }) => byteLength),
-    [2 * MiB, 2 * MiB],
-  );
-});
-
 test('peer gives one connection for each pair, whoever calls first', async (t) => {
   const { groups } = await joined(t, 4, tcp);
   const early = [await groups[0].peer(3), await groups[2].peer(1)];

@@ -53,12 +53,13 @@ export class CheckIn {
     this.#introduce = introduce;
   }
 
-  /** Knocks until the lobby answers. With an `obstacle`, it throws that after one pass. */
+  /** Knocks until the lobby answers. A rank 0 with an `obstacle` to its own lobby tries once, in case it has a twin. */
   async enter(doors: Doors, obstacle: unknown): Promise<Visit> {
     for (let pass = 1; ; pass++) {
-      const visit = await this.#tryAll(doors, pass * ATTEMPT);
-      if (visit !== undefined) return visit;
-      if (obstacle !== undefined) throw joinError(faultOf('rank 0 has nowhere to listen', obstacle));
+      const found = await this.#tryAll(doors, pass * ATTEMPT);
+      if (found instanceof Visit) return found;
+      const fault = obstacle === undefined ? found : faultOf('rank 0 has nowhere to listen', obstacle);
+      if (fault !== undefined) throw joinError(fault);
       await abortable(
         sleep(Math.min(10 * pass, MAX_PAUSE), undefined, { signal: this.#signal }),
         this.#signal,
@@ -66,7 +67,7 @@ export class CheckIn {
     }
   }
 
-  async #tryAll({ hosts, ports, secret }: Doors, timeout: number): Promise<Visit | undefined> {
+  async #tryAll({ hosts, ports, secret }: Doors, timeout: number): Promise<Visit | Fault | undefined> {
     const refusing = new Set<number>();
     for (const port of ports) {
       for (const host of hosts) {
@@ -80,7 +81,7 @@ export class CheckIn {
           const refusal = REFUSALS[codeOf(error) ?? ''];
           // One port may be a stranger's by chance. Two are not.
           if (refusal !== undefined && refusing.add(port).size >= Math.min(2, ports.length))
-            throw joinError(faultOf(`rank 0 on ${host} ${refusal}`, error));
+            return faultOf(`rank 0 on ${host} ${refusal}`, error);
         }
       }
     }

@@ -48,7 +48,8 @@ async function findVenue({ launcher, host, port }: JoinPlan, signal: AbortSignal
 }
 
 /** Rank 0 listens on each that is free, so that a port in use does no harm. */
-function portsOf(digest: Buffer): number[] {
+export function derivePorts(job: string): number[] {
+  const digest = createHash('sha256').update(job).digest();
   const { first, count, choices } = DERIVED_PORTS;
   return [
     ...new Set(
@@ -86,11 +87,10 @@ export async function joinGroup(
   let lobby: Lobby | undefined;
   try {
     const venue = await findVenue(plan, signal);
-    const digest = createHash('sha256').update(venue.job).digest();
-    const job = digest.toString('hex');
+    const job = createHash('sha256').update(venue.job).digest('hex');
     const doors: Doors = {
       hosts: venue.hosts,
-      ports: plan.port === undefined ? portsOf(digest) : [plan.port],
+      ports: plan.port === undefined ? derivePorts(venue.job) : [plan.port],
       secret,
     };
     // A group that meets on loopback is on one host, and has no need to be seen from others.

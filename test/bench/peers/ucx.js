@@ -7,7 +7,8 @@ import { countFor, isInstalled, runTool } from './tool.js';
 
 const Column = { percentile: 2, messageRate: 8 };
 
-function environmentFor({ isModel, port: { device, number, gidIndex } }) {
+/** What holds UCX to the device. */
+export function environmentFor({ isModel, port: { device, number, gidIndex } }) {
   if (!isModel) return { UCX_TLS: 'rc', UCX_NET_DEVICES: `${device}:${number}`, UCX_IB_GID_INDEX: gidIndex };
   return {
     UCX_MODULES: 'ib',
