@@ -93,8 +93,8 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   exports.Set(ChecksumThreads::className, ChecksumThreads::define(env));
   exports.Set(Loans::className, Loans::define(env));
   exports.Set(Pmix::className, Pmix::define(env));
+  exports.Set(Gcm::className, Gcm::define(env));
   exports.Set("pageSize", sysconf(_SC_PAGESIZE));
-  if (hasGcm()) exports.DefineProperty(function<gcmInBackground>("gcmInBackground"));
   exports.DefineProperties({
       function<nameStatus>("statusName"),
       function<checksum>("checksum"),

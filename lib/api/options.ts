@@ -46,6 +46,8 @@ type OptionCheck<Value> = (value: unknown, name: string) => Value;
 
 /** Text that is not a number stays as it is, for its check to refuse. */
 export const parseNumber = (text: string) => (/^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text);
+/** The same for text that is not 1, 0, true or false. */
+const parseFlag = (text: string) => (/^(1|0|true|false)$/i.test(text) ? /^[1t]/i.test(text) : text);
 /** Splits at commas. */
 export const parseList = (text: string) => text.split(',').map((each) => each.trim());
 
@@ -85,6 +87,7 @@ export const CONTEXT_OPTIONS = {
   pinLimit: option(within(0), undefined),
   cache: option(checkBoolean, true),
   verify: option(checkBoolean, true),
+  encrypt: orVariable('PINDOWN_ENCRYPT', parseFlag, option(checkBoolean, false)),
   eagerLimit: option(within(0, MAX_EAGER_SIZE), 32 * 1024),
   maxMessageSize: option(within(0), 2 ** 30),
   maxUnreceived: option(within(1), 16 * 2 ** 20),

@@ -35,6 +35,8 @@ export interface ContextOptions {
   cache?: boolean | undefined;
   /** Default true. Off only when both ends say so. */
   verify?: boolean | undefined;
+  /** Encrypt RDMA traffic too. On if either end says so. Default false, or PINDOWN_ENCRYPT. */
+  encrypt?: boolean | undefined;
   /** Messages up to this many bytes are copied and sent without waiting for a receive. */
   eagerLimit?: number | undefined;
   /** The most that `receive` allocates by itself. Default 1 GiB. */
@@ -180,6 +182,8 @@ export interface Connection extends AsyncIterable<Message>, AsyncDisposable {
     device?: string | undefined;
     mtu?: number | undefined;
     verify: boolean;
+    /** Whether messages are encrypted: always over TCP, and over RDMA with `encrypt`. */
+    encrypted: boolean;
     remoteAddress: string;
     remotePort: number;
   };

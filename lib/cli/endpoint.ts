@@ -10,7 +10,7 @@ import { quoteForShell } from './terminal/format.js';
 import { note, print, printError } from './terminal/output.js';
 
 /** A copy is bound by its reads and writes, from which spinning or a thread for checksums would take a core. */
-export const FOR_COPYING: ContextOptions = { poll: 'event', checksumThreads: 0 };
+export const FOR_COPYING: ContextOptions = { poll: 'event', checksumThreads: 0, encrypt: true };
 
 /** Does `work` with a context that the flags describe, and disposes of it. */
 export async function withContext<Result>(
@@ -18,7 +18,7 @@ export async function withContext<Result>(
   work: (context: Context) => Promise<Result>,
   tuning?: ContextOptions,
 ): Promise<Result> {
-  const context = createContext({ ...contextOptions(options), ...tuning });
+  const context = createContext({ ...contextOptions(options), ...tuning, ...(options['no-encrypt'] && { encrypt: false }) });
   try {
     return await work(context);
   } finally {

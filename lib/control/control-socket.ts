@@ -64,6 +64,11 @@ export class ControlSocket implements RecordListener {
     });
   }
 
+  /** A key that only the two ends of this socket have. */
+  exportKey(): Buffer {
+    return (this.#tls as TLSSocket).exportKeyingMaterial(32, 'EXPORTER-pindown-links', Buffer.alloc(0));
+  }
+
   send(message: ControlMessage): void {
     this.write(RecordKind.message, Buffer.from(JSON.stringify(message)));
   }

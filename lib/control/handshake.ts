@@ -13,6 +13,8 @@ export interface Agreement extends Terms {
   readonly peerTransport: Settings['transport'];
   /** The peer's own `peerTimeout`. */
   readonly peerTimeout: number;
+  /** What RDMA links are sealed with, if either end asked for `encrypt`. */
+  readonly sealKey: Uint8Array | undefined;
 }
 
 /** What one end brings to a handshake. */
@@ -57,13 +59,13 @@ function readGreeting(socket: Socket): Promise<string> {
 
 function helloOf({
   transport,
-  verify,
+  verify, encrypt,
   eagerLimit,
   maxUnreceived,
   peerTimeout,
 }: Settings): ControlMessage<'hello'> {
   const { pageSize } = addon();
-  return { type: 'hello', transport, verify, eagerLimit, window: maxUnreceived, peerTimeout, pageSize };
+  return { type: 'hello', transport, verify, encrypt, eagerLimit, window: maxUnreceived, peerTimeout, pageSize };
 }
 
 function readHello(control: ControlSocket): Promise<ControlMessage<'hello'>> {
@@ -122,6 +124,7 @@ export async function shakeHands(
       peerPageSize: hello.pageSize,
       peerTransport: hello.transport,
       peerTimeout: hello.peerTimeout,
+      sealKey: settings.encrypt || hello.encrypt ? control.exportKey() : undefined,
     };
   } catch (cause) {
     // A listener has last words for a dialer that it refuses.

@@ -1,4 +1,6 @@
 import type { Transport, EpochResource, Negotiation, ProvedLink } from '../transport/transport.js';
+import { SealedLink } from '../transport/sealed-link.js';
+import { addon } from '../binding/addon.js';
 import type { Clock } from '../common/clock.js';
 import { MAX_TEXT } from '../common/schema.js';
 import { RdmaError, messageOf, protocolError } from '../api/errors.js';
@@ -65,6 +67,8 @@ export class LinkSetup implements Negotiation {
     let link: ProvedLink | string = this.#mayUseRdma
       ? await transports.rdma.build(this, offers)
       : `the peer's transport is '${there}' and this end's is '${here}'; give both ends the same, or 'auto'`;
+    if (typeof link !== 'string' && agreement.sealKey !== undefined)
+      link = new SealedLink(link, addon(), agreement.sealKey, this.role);
     const obstacle = typeof link === 'string' ? link : '';
     if (typeof link === 'string' && this.mayFallBack) link = await transports.tcp.build(this, offers);
     if (typeof link === 'string')

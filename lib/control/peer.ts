@@ -47,7 +47,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     this.clock = services.clock;
     this.agreement = agreement;
     this.control = control;
-    this.info = { transport: 'tcp', verify: agreement.verify, remoteAddress, remotePort };
+    this.info = { transport: 'tcp', verify: agreement.verify, encrypted: true, remoteAddress, remotePort };
     this.liveness = services.liveness(control, agreement);
     this.transports = {
       rdma: services.rdmaTransport(control, () => this.supervisor.rebuild()),
@@ -97,7 +97,7 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   }
 
   linkUp({ info }: ProvedLink, obstacle: string, repaired: boolean): void {
-    Object.assign(this.info, info);
+    Object.assign(this.info, info, { encrypted: info.transport === 'tcp' || this.agreement.sealKey !== undefined });
     const first = this.supervisor.transport === undefined;
     if (first && info.transport === 'tcp' && this.settings.transport === 'auto')
       this.#services.fellBack(obstacle);

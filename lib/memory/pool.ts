@@ -43,6 +43,8 @@ export class StagingPool implements Reclaimable {
   readonly #source: RegionSource;
   readonly #small = new Shelf();
   readonly #large = new Shelf();
+  /** The blocks that were registered since the last `empty`. */
+  #trusted = new WeakSet<Block>();
 
   constructor(source: RegionSource) {
     this.#source = source;
@@ -54,7 +56,8 @@ export class StagingPool implements Reclaimable {
   }
 
   giveBack(block: Block): void {
-    this.#shelf(block.bytes.length).blocks.push(block);
+    if (this.#trusted.has(block)) this.#shelf(block.bytes.length).blocks.push(block);
+    else block.region.close();
   }
 
   reclaimOne(): boolean {
@@ -72,8 +75,9 @@ export class StagingPool implements Reclaimable {
     }
   }
 
-  /** Drops the idle blocks. */
+  /** Drops the idle blocks, and the others as they come back, since one of those may be the stale one. */
   empty(): void {
+    this.#trusted = new WeakSet();
     while (this.reclaimOne());
   }
 
@@ -89,6 +93,9 @@ export class StagingPool implements Reclaimable {
     const bytes = pages.subarray(phase);
     const region = this.#source.register(bytes, true, 'spare');
     shelf.refused = region instanceof Refusal ? pages : undefined;
-    return region instanceof Refusal ? undefined : { bytes, region, offset: 0 };
+    if (region instanceof Refusal) return undefined;
+    const block = { bytes, region, offset: 0 };
+    this.#trusted.add(block);
+    return block;
   }
 }

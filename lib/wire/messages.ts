@@ -28,6 +28,7 @@ const MESSAGES = {
   hello: shape({
     transport: oneOf(...TRANSPORTS),
     verify: oneOf(true, false),
+    encrypt: oneOf(true, false),
     eagerLimit: integer(0, MAX_EAGER_SIZE),
     window: integer(1),
     peerTimeout: integer(1, MAX_TIMEOUT),

@@ -1,21 +1,20 @@
-// AES-256-GCM in place and on libuv's thread pool, neither of which node:crypto offers. The cipher is Node's
+// AES-256-GCM from one buffer into another, where node:crypto would allocate each result. The cipher is Node's
 // own OpenSSL, which Node exports to addons.
 
 #include "crypto/gcm.h"
 
+#include <endian.h>
+
 #include <climits>
 #include <cstring>
 
-#include "napi/background_job.h"
-#include "napi/held_bytes.h"
-#include "napi/owned.h"
+#include "napi/wrapper.h"
 
 // Declared here, so that a build needs no headers of OpenSSL. They are weak, so that a runtime that hides
 // them still loads the addon.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 struct evp_cipher_st;
-struct evp_cipher_ctx_st;
 struct engine_st;
 #pragma GCC visibility push(default)
 [[gnu::weak]] const evp_cipher_st* EVP_aes_256_gcm();
@@ -38,62 +37,60 @@ namespace {
 // EVP_CTRL_GCM_GET_TAG and EVP_CTRL_GCM_SET_TAG.
 constexpr int getTag = 0x10;
 constexpr int setTag = 0x11;
-constexpr int tagSize = 16;
+constexpr size_t tagSize = 16;
+constexpr size_t keySize = 32;
 
-template <size_t size>
-std::array<uint8_t, size> copyOf(const Argument& argument) {
-  const auto bytes = argument.bytes();
-  if (bytes.length != size) argument.refuse("of the length that AES-256-GCM takes");
-  std::array<uint8_t, size> copy{};
-  std::memcpy(copy.data(), bytes.data, size);
-  return copy;
+[[noreturn]] void failCipher() {
+  throw CodedError("ERR_RDMA_CONNECT",
+                   "This runtime's OpenSSL gives addons no AES-256-GCM, which `encrypt` needs");
 }
 
-class Cipher {
- public:
-  explicit Cipher(const Call& call)
-      : message_(call.argument(0, "message")),
-        key_(copyOf<32>(call.argument(1, "key"))),
-        nonce_(copyOf<12>(call.argument(2, "nonce"))),
-        encrypts_(call.argument(3, "encrypts").boolean()) {
-    if (message_.length() < tagSize || message_.length() > INT_MAX)
-      throw RangeError("A message must have room for its tag, and be under 2 GiB.");
-  }
-
-  void run() {
-    const Owned<evp_cipher_ctx_st, EVP_CIPHER_CTX_free> owner(EVP_CIPHER_CTX_new());
-    auto* context = owner.get();
-    uint8_t* body = message_.data();
-    const int length = static_cast<int>(message_.length()) - tagSize;
-    uint8_t* tag = body + length;
-    int written = 0;
-    succeeded_ =
-        context != nullptr && message_.inPlace() &&
-        EVP_CipherInit_ex(context, EVP_aes_256_gcm(), nullptr, key_.data(), nonce_.data(), encrypts_) == 1 &&
-        (encrypts_ || EVP_CIPHER_CTX_ctrl(context, setTag, tagSize, tag) == 1) &&
-        EVP_CipherUpdate(context, body, &written, body, length) == 1 && written == length &&
-        EVP_CipherFinal_ex(context, tag, &written) == 1 &&
-        (!encrypts_ || EVP_CIPHER_CTX_ctrl(context, getTag, tagSize, tag) == 1);
-  }
-
-  [[nodiscard]] napi_value result(Napi::Env env) const { return Napi::Boolean::New(env, succeeded_); }
-
- private:
-  HeldBytes message_;
-  std::array<uint8_t, 32> key_;
-  std::array<uint8_t, 12> nonce_;
-  bool encrypts_;
-  bool succeeded_ = false;
-};
+// Where `length` bytes begin, once they are known to lie within the buffer.
+uint8_t* rangeOf(const Argument& buffer, const Argument& start, size_t length) {
+  const auto bytes = buffer.bytes();
+  if (length > bytes.length) buffer.refuse("long enough for the message and its tag");
+  return bytes.data + start.integer<size_t>(bytes.length - length);
+}
 
 }  // namespace
 
-bool hasGcm() {
-  return EVP_aes_256_gcm != nullptr;
+Napi::Function Gcm::define(Napi::Env env) {
+  using Self = Wrapper<Gcm>;
+  return Self::define<construct>(env, {function<Self::hotMethod<&Gcm::apply>>("apply")});
 }
 
-napi_value gcmInBackground(const Call& call) {
-  return BackgroundJob<Cipher>::start(call.env, "pindown:gcm", call);
+Gcm::Gcm(const uint8_t* key, bool seals) : context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free), seals_(seals) {
+  if (!context_ || EVP_CipherInit_ex(context_.get(), EVP_aes_256_gcm(), nullptr, key, nullptr, seals) != 1)
+    failCipher();
+}
+
+napi_value Gcm::construct(const Call& call) {
+  const auto key = call.argument(0, "key");
+  if (key.bytes().length != keySize) key.refuse("32 bytes");
+  const bool seals = call.argument(1, "seals").boolean();
+  if (EVP_aes_256_gcm == nullptr) failCipher();
+  return Wrapper<Gcm>::attach(call.env, call.receiver, std::make_shared<Gcm>(key.bytes().data, seals));
+}
+
+napi_value Gcm::apply(const Call& call) {
+  const auto length = call.argument(4, "length").integer<size_t>(INT_MAX);
+  uint8_t* from = rangeOf(call.argument(0, "from"), call.argument(1, "start"), length + (seals_ ? 0 : tagSize));
+  uint8_t* to = rangeOf(call.argument(2, "to"), call.argument(3, "at"), length + (seals_ ? tagSize : 0));
+  const uint64_t count = htobe64(call.argument(5, "nonce").integer());
+  std::array<uint8_t, 12> nonce{};
+  std::memcpy(&nonce[nonce.size() - sizeof count], &count, sizeof count);
+
+  auto* context = context_.get();
+  int written = 0;
+  const bool succeeded =
+      EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, nonce.data(), seals_) == 1 &&
+      (seals_ || EVP_CIPHER_CTX_ctrl(context, setTag, tagSize, from + length) == 1) &&
+      EVP_CipherUpdate(context, to, &written, from, static_cast<int>(length)) == 1 &&
+      EVP_CipherFinal_ex(context, to + length, &written) == 1 &&
+      (!seals_ || EVP_CIPHER_CTX_ctrl(context, getTag, tagSize, to + length) == 1);
+  // What could not be sealed must not be sent.
+  if (seals_ && !succeeded) failCipher();
+  return Napi::Boolean::New(call.env, succeeded);
 }
 
 }  // namespace pindown
