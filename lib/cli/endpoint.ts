@@ -18,7 +18,11 @@ export async function withContext<Result>(
   work: (context: Context) => Promise<Result>,
   tuning?: ContextOptions,
 ): Promise<Result> {
-  const context = createContext({ ...contextOptions(options), ...tuning, ...(options['no-encrypt'] && { encrypt: false }) });
+  const context = createContext({
+    ...contextOptions(options),
+    ...tuning,
+    ...(options['no-encrypt'] && { encrypt: false }),
+  });
   try {
     return await work(context);
   } finally {

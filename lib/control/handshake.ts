@@ -59,13 +59,23 @@ function readGreeting(socket: Socket): Promise<string> {
 
 function helloOf({
   transport,
-  verify, encrypt,
+  verify,
+  encrypt,
   eagerLimit,
   maxUnreceived,
   peerTimeout,
 }: Settings): ControlMessage<'hello'> {
   const { pageSize } = addon();
-  return { type: 'hello', transport, verify, encrypt, eagerLimit, window: maxUnreceived, peerTimeout, pageSize };
+  return {
+    type: 'hello',
+    transport,
+    verify,
+    encrypt,
+    eagerLimit,
+    window: maxUnreceived,
+    peerTimeout,
+    pageSize,
+  };
 }
 
 function readHello(control: ControlSocket): Promise<ControlMessage<'hello'>> {

@@ -97,7 +97,9 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
   }
 
   linkUp({ info }: ProvedLink, obstacle: string, repaired: boolean): void {
-    Object.assign(this.info, info, { encrypted: info.transport === 'tcp' || this.agreement.sealKey !== undefined });
+    Object.assign(this.info, info, {
+      encrypted: info.transport === 'tcp' || this.agreement.sealKey !== undefined,
+    });
     const first = this.supervisor.transport === undefined;
     if (first && info.transport === 'tcp' && this.settings.transport === 'auto')
       this.#services.fellBack(obstacle);

@@ -1,5 +1,5 @@
-// AES-256-GCM from one buffer into another, where node:crypto would allocate each result. The cipher is Node's
-// own OpenSSL, which Node exports to addons.
+// AES-256-GCM from one buffer into another, where node:crypto would allocate each result. The cipher is
+// Node's own OpenSSL, which Node exports to addons.
 
 #include "crypto/gcm.h"
 
@@ -59,7 +59,8 @@ Napi::Function Gcm::define(Napi::Env env) {
   return Self::define<construct>(env, {function<Self::hotMethod<&Gcm::apply>>("apply")});
 }
 
-Gcm::Gcm(const uint8_t* key, bool seals) : context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free), seals_(seals) {
+Gcm::Gcm(const uint8_t* key, bool seals)
+    : context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free), seals_(seals) {
   if (!context_ || EVP_CipherInit_ex(context_.get(), EVP_aes_256_gcm(), nullptr, key, nullptr, seals) != 1)
     failCipher();
 }
@@ -74,7 +75,8 @@ napi_value Gcm::construct(const Call& call) {
 
 napi_value Gcm::apply(const Call& call) {
   const auto length = call.argument(4, "length").integer<size_t>(INT_MAX);
-  uint8_t* from = rangeOf(call.argument(0, "from"), call.argument(1, "start"), length + (seals_ ? 0 : tagSize));
+  uint8_t* from =
+      rangeOf(call.argument(0, "from"), call.argument(1, "start"), length + (seals_ ? 0 : tagSize));
   uint8_t* to = rangeOf(call.argument(2, "to"), call.argument(3, "at"), length + (seals_ ? tagSize : 0));
   const uint64_t count = htobe64(call.argument(5, "nonce").integer());
   std::array<uint8_t, 12> nonce{};
@@ -82,12 +84,11 @@ napi_value Gcm::apply(const Call& call) {
 
   auto* context = context_.get();
   int written = 0;
-  const bool succeeded =
-      EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, nonce.data(), seals_) == 1 &&
-      (seals_ || EVP_CIPHER_CTX_ctrl(context, setTag, tagSize, from + length) == 1) &&
-      EVP_CipherUpdate(context, to, &written, from, static_cast<int>(length)) == 1 &&
-      EVP_CipherFinal_ex(context, to + length, &written) == 1 &&
-      (!seals_ || EVP_CIPHER_CTX_ctrl(context, getTag, tagSize, to + length) == 1);
+  const bool succeeded = EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, nonce.data(), seals_) == 1 &&
+                         (seals_ || EVP_CIPHER_CTX_ctrl(context, setTag, tagSize, from + length) == 1) &&
+                         EVP_CipherUpdate(context, to, &written, from, static_cast<int>(length)) == 1 &&
+                         EVP_CipherFinal_ex(context, to + length, &written) == 1 &&
+                         (!seals_ || EVP_CIPHER_CTX_ctrl(context, getTag, tagSize, to + length) == 1);
   // What could not be sealed must not be sent.
   if (seals_ && !succeeded) failCipher();
   return Napi::Boolean::New(call.env, succeeded);

@@ -21,6 +21,7 @@ const unmoved = { unmovedAbove: 32 * KiB };
 const large = (job) => pindown({ ...unmoved, timed: 150, ...job });
 const fresh = { fresh: true };
 const unverified = { context: { verify: false } };
+const sealed = { context: { encrypt: true } };
 const outOfCache = { footprint: 128 * MiB, largest: MiB };
 
 const hashingEnd = (end, context) => large({ hashingEnd: end, context });
@@ -117,6 +118,28 @@ export const tables = {
       'checksum of 128 MiB': noLink('checksum', outOfCache),
       'allocate and touch': noLink('allocate', { warm: 60 }),
     },
+  },
+  encrypted: {
+    title: 'Encrypted, GB/s',
+    workload: 'stream',
+    sizes: [MiB],
+    range: [32 * KiB + 1, largest],
+    scale: (size) => size / 1e9,
+    on: native,
+    rows: {
+      encrypt: { ...large(sealed), against: 'AES-256-GCM', chief: true },
+      'encrypt, bytes moved': { ...pindown(sealed), against: 'AES-256-GCM' },
+      'AES-256-GCM': noLink('cipher'),
+      TCP: { ...pindown({ context: { transport: 'tcp' }, warm: 1000 }), against: 'node:tls', chief: true },
+      'node:tls': { peer: 'node', job: { transport: 'tls', warm: 500, timed: 200 } },
+    },
+  },
+  connecting: {
+    title: 'Connect and close',
+    workload: 'connects',
+    columns: { time: 'ms' },
+    on: native,
+    rows: { pindown: pindown(), TCP: pindown({ context: { transport: 'tcp' } }) },
   },
   threads: {
     title: 'One end hashes, on two cores: GB/s',

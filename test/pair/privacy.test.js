@@ -12,10 +12,15 @@ const marker = 'a marker that must stay private';
 const [small, large] = [1000, 300_000].map((size) => Buffer.alloc(size, marker));
 
 async function recorded(t, traffic) {
-  const recorder = spawn('python3', ['test/pair/fixtures/record-cable.py'], { stdio: ['pipe', 'pipe', 'inherit'] });
+  const recorder = spawn('python3', ['test/pair/fixtures/record-cable.py'], {
+    stdio: ['pipe', 'pipe', 'inherit'],
+  });
   t.after(() => recorder.kill());
   const frames = [];
-  await once(recorder.stdout.on('data', (data) => frames.push(data)), 'data');
+  await once(
+    recorder.stdout.on('data', (data) => frames.push(data)),
+    'data',
+  );
   await barrier();
   await traffic();
   await barrier();
@@ -35,7 +40,11 @@ async function exchangeMessagesAndRead(encrypt) {
       await exchange(server.address().port);
       await (await server.accept()).serve(({ data }) => data);
     } else {
-      const connection = await context.connect({ host: peerAddress, port: await exchange(), timeout: 60_000 });
+      const connection = await context.connect({
+        host: peerAddress,
+        port: await exchange(),
+        timeout: 60_000,
+      });
       assert.equal(connection.info.transport, 'rdma');
       for (const data of [small, large]) assert.deepEqual(await connection.request(data), data);
       const into = Buffer.alloc(large.length);

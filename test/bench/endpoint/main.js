@@ -1,8 +1,8 @@
 // One end of a Node peer. `main.js JOB` serves, and prints its port. `main.js JOB PORT` drives it: for each line of
 // its input it runs the job's workload, and prints a sample.
 import { createInterface } from 'node:readline';
-import { allocate, checksum } from './transports/no-link.js';
-import { net } from './transports/net.js';
+import { allocate, checksum, cipher } from './transports/no-link.js';
+import { net, tls } from './transports/net.js';
 import { obviousAlone, obviousNet, obviousPindown } from './transports/obvious.js';
 import { pindown } from './transports/pindown.js';
 import { verbs } from './transports/verbs.js';
@@ -10,7 +10,18 @@ import { Batches } from './batches.js';
 import { job, serving } from './control.js';
 import { workloads } from './workloads.js';
 
-const transports = { pindown, verbs, net, checksum, allocate, obviousPindown, obviousNet, obviousAlone };
+const transports = {
+  pindown,
+  verbs,
+  net,
+  tls,
+  checksum,
+  cipher,
+  allocate,
+  obviousPindown,
+  obviousNet,
+  obviousAlone,
+};
 const transport = await transports[job.transport]();
 const batches = new Batches(transport);
 

@@ -69,6 +69,12 @@ async function replay(batches, { sizes: [size] }) {
   return { [size]: (1000 * count) / batch.took };
 }
 
+async function connects(batches) {
+  const times = [];
+  while (times.length < 100) times.push((await batches.run({ traffic: 'reconnect' })).took);
+  return { time: median(times) };
+}
+
 async function overtaking(batches) {
   const samples = [];
   for (let turn = 0; turn < 7; turn++) {
@@ -100,4 +106,4 @@ async function rest(batches) {
   return { cpu: Math.max(near.cpu, far.cpu) };
 }
 
-export const workloads = { counted, latency, stream, timerGaps, replay, overtaking, reads, rest };
+export const workloads = { counted, latency, stream, timerGaps, replay, connects, overtaking, reads, rest };

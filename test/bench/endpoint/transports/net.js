@@ -1,6 +1,7 @@
 // node:net over loopback, with no framing and no checksum. The receiver only counts the bytes that it reads.
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { TLSSocket, connect as connectTls } from 'node:tls';
 import { bufferOf, buffersFor, inLanes } from '../buffers.js';
 import { exchange, host, serving } from '../control.js';
 
@@ -17,8 +18,20 @@ export async function openSocket() {
   return (await accepted)[0];
 }
 
-export async function net() {
+export const net = async () => over(await openSocket());
+
+/** The same inside TLS, with the cipher that pindown uses. */
+export async function tls() {
   const socket = await openSocket();
+  const [ciphers, psk] = ['TLS_AES_128_GCM_SHA256', Buffer.alloc(32)];
+  const secure = serving
+    ? new TLSSocket(socket, { isServer: true, ciphers, pskCallback: () => psk })
+    : connectTls({ socket, ciphers, pskCallback: () => ({ psk, identity: 'bench' }) });
+  await once(secure, 'secure');
+  return over(secure);
+}
+
+function over(socket) {
   let [unclaimed, messageSize, onMessage] = [0, Infinity, undefined];
   socket.on('data', ({ length }) => {
     for (unclaimed += length; unclaimed >= messageSize; unclaimed -= messageSize) onMessage();

@@ -31,6 +31,20 @@ export function checksum() {
   return { stream, reads };
 }
 
+/** Both ends encrypt their buffers, at the same time. The addon reaches OpenSSL with less ado than node:crypto does. */
+export const cipher = () => ({
+  stream(size) {
+    const [gcm, buffers, sealed] = [
+      new (addon().Gcm)(Buffer.alloc(32), true),
+      buffersFor(size),
+      Buffer.alloc(size + 16),
+    ];
+    return (count) => {
+      for (let at = 0; at < count; at++) gcm.apply(buffers[at % buffers.length], 0, sealed, 0, size, at);
+    };
+  },
+});
+
 /** Both ends allocate buffers and touch their pages. */
 export const allocate = () => ({
   stream: (size) => async (count) => {

@@ -1,0 +1,20 @@
+// Lets sealed chunks pass although the model has not moved them, as an adapter would move them with no help from the
+// CPU. Both ends still seal, open and hash every byte. Only the verdicts on chunks are replaced.
+import { addon } from '../../../dist/binding/addon.js';
+
+/** Call it before making a context. */
+export function passUnmovedChunks(unmovedAbove) {
+  const { Gcm, checksum } = addon();
+  const { apply } = Gcm.prototype;
+  addon().Gcm = function (key, seals) {
+    const cipher = new Gcm(key, seals);
+    return {
+      apply: (from, start, to, at, length, nonce) =>
+        apply.call(cipher, from, start, to, at, length, nonce) || length + 16 > unmovedAbove,
+    };
+  };
+  addon().checksum = (bytes, start, end, number, offset) => {
+    const sum = checksum(bytes, start, end, number, offset);
+    return end - start + 16 > unmovedAbove ? 0n : sum;
+  };
+}
