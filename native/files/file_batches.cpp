@@ -25,6 +25,7 @@ namespace {
 
 constexpr double microsecondsInSecond = 1e6;
 constexpr double maxMicroseconds = 1e22;
+constexpr uint64_t maxId = UINT32_MAX;
 constexpr mode_t permissionBits = 07777;
 
 // The cells of one file, as in lib/files/protocol/file-table.ts. Times are in microseconds.
@@ -68,8 +69,11 @@ struct Batch {
   std::vector<File> files;
   // The files' bytes, one after another.
   std::optional<HeldBytes> content;
+  // For writing: how temporary names begin, and whether a file may take a name that another has.
+  std::string stem;
+  bool replaces = false;
 
-  Batch(const Call& call, size_t pathsOfFile) {
+  explicit Batch(const Call& call) {
     const auto text = call.argument(0, "paths").bytes();
     for (uint8_t *start = text.data, *end = text.data + text.length; start < end;) {
       uint8_t* stop = std::find(start, end, 0);
@@ -78,7 +82,7 @@ struct Batch {
     }
     const auto cells = call.argument(1, "cells").cells();
     files.resize(cells.length / cellsOfFile);
-    if (files.empty() || paths.size() != files.size() * pathsOfFile)
+    if (files.empty() || paths.size() != files.size())
       throw RangeError("The paths and the cells must describe the same files.");
     std::memcpy(files.data(), cells.data, files.size() * sizeof(File));
     const auto descriptor = call.argument(2, "folder");
@@ -167,40 +171,47 @@ void readAll(Batch& batch) {
   }
 }
 
+// An owner or group of -1, and a time that is not a number, are left as they are.
 bool writeWhole(int descriptor, const File& file, const uint8_t* bytes) {
-  const std::array<timespec, 2> times{timespec{0, UTIME_OMIT}, toTimespec(file.modified)};
-  if (write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size)) return false;
+  if (file.size > 0 && write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size)) return false;
   // Starting every file's write-out now lets one commit of the journal serve all the syncs.
   sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
-  return fchmod(descriptor, static_cast<mode_t>(file.mode)) == 0 && futimens(descriptor, times.data()) == 0;
+  const auto user = static_cast<uid_t>(static_cast<int64_t>(file.user));
+  const auto group = static_cast<gid_t>(static_cast<int64_t>(file.group));
+  if ((file.user >= 0 || file.group >= 0) && fchown(descriptor, user, group) != 0) return false;
+  if (fchmod(descriptor, static_cast<mode_t>(file.mode)) != 0) return false;
+  if (std::isnan(file.modified)) return true;
+  const std::array<timespec, 2> times{timespec{0, UTIME_OMIT}, toTimespec(file.modified)};
+  return futimens(descriptor, times.data()) == 0;
 }
 
-// Each file has two paths: a temporary one, and the name that it gets once it is whole and synced.
+bool publish(const Batch& batch, const char* temporary, const char* name) {
+  if (batch.replaces) return renameat(batch.folder, temporary, batch.folder, name) == 0;
+  if (linkat(batch.folder, temporary, batch.folder, name, 0) != 0) return false;
+  unlinkat(batch.folder, temporary, 0);
+  return true;
+}
+
+// A file gets its name once it is whole and synced. The caller removes the temporary file of one that fails.
 void writeAll(Batch& batch) {
   const int flags = O_WRONLY | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC;
+  const auto temporary = [&](size_t index) { return batch.stem + std::to_string(index) + ".part"; };
   std::vector<Descriptor> written;
   const uint8_t* bytes = batch.bytes();
   for (File& file : batch.files) {
     const size_t length = file.length();
-    const char* temporary = batch.paths[2 * written.size()].c_str();
-    written.emplace_back(openat(batch.folder, temporary, flags, S_IRUSR | S_IWUSR));
+    written.emplace_back(openat(batch.folder, temporary(written.size()).c_str(), flags, S_IRUSR | S_IWUSR));
     if (!writeWhole(written.back().get(), file, bytes)) file.fail();
     bytes += length;
   }
   // A rename would give the next sync something more to commit, so they all come last.
   for (size_t index = 0; index < written.size(); index++) {
     File& file = batch.files[index];
-    if (written[index].get() < 0) batch.paths[2 * index].clear();
     if (file.failed() || fsync(written[index].get()) != 0 || !written[index].close()) file.fail();
   }
   for (size_t index = 0; index < written.size(); index++) {
     File& file = batch.files[index];
-    const std::string& temporary = batch.paths[2 * index];
-    const std::string& name = batch.paths[2 * index + 1];
-    if (!file.failed() && renameat(batch.folder, temporary.c_str(), batch.folder, name.c_str()) == 0)
-      continue;
-    file.fail();
-    if (!temporary.empty()) unlinkat(batch.folder, temporary.c_str(), 0);
+    if (!file.failed() && !publish(batch, temporary(index).c_str(), batch.paths[index].c_str())) file.fail();
   }
 }
 
@@ -224,24 +235,28 @@ napi_value start(napi_env env, Batch batch, void (*work)(Batch&)) {
 }  // namespace
 
 napi_value statFiles(const Call& call) {
-  Batch batch(call, 1);
+  Batch batch(call);
   batch.followsLinks = call.argument(3, "followsLinks").boolean();
   return start(call.env, std::move(batch), statAll);
 }
 
 napi_value readFiles(const Call& call) {
-  Batch batch(call, 1);
+  Batch batch(call);
   batch.followsLinks = call.argument(3, "followsLinks").boolean();
   batch.hold(call.argument(4, "content"));
   return start(call.env, std::move(batch), readAll);
 }
 
 napi_value writeFiles(const Call& call) {
-  Batch batch(call, 2);
+  Batch batch(call);
+  batch.stem = call.argument(4, "stem").text();
+  batch.replaces = call.argument(5, "replaces").boolean();
   batch.hold(call.argument(3, "content"));
   for (const File& file : batch.files) {
     checkInteger(file.mode, "mode", permissionBits);
-    if (!(std::abs(file.modified) < maxMicroseconds)) throw RangeError("A file's times are out of range.");
+    checkInteger(file.user + 1, "user", maxId + 1);
+    checkInteger(file.group + 1, "group", maxId + 1);
+    if (std::abs(file.modified) >= maxMicroseconds) throw RangeError("A file's time is out of range.");
   }
   return start(call.env, std::move(batch), writeAll);
 }

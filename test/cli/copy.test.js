@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
+import { fileCallFaults } from '../faults/paths.js';
 import {
   MiB,
   assertSameTree,
@@ -22,10 +23,7 @@ const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const problemsOf = ({ summary }) => summary.problems.map(({ outcome, path }) => `${outcome} ${path}`).sort();
 
 const withFaults = (faults) => ({
-  env: {
-    FILE_SYSTEM_FAULTS: faults,
-    NODE_OPTIONS: `--import=${new URL('../support/fixtures/file-system-faults.js', import.meta.url)}`,
-  },
+  env: { FILE_CALL_FAULT: faults, LD_PRELOAD: `${process.env.LD_PRELOAD ?? ''} ${fileCallFaults}` },
 });
 
 async function copyExpecting(status, t, paths, destination, options) {
@@ -203,8 +201,8 @@ describe('copying', { concurrency: 2 }, () => {
     const [, { stderr }] = await copyExpecting(0, t, [source], destination, {
       receiver: withFaults('slow-sync'),
     });
-    assert.match(stderr, /syncing at once: 16/);
-    assert.doesNotMatch(stderr, /named before/);
+    assert.match(stderr, /syncing at once: 2/);
+    assert.deepEqual(stderr.match(/named \w+/g), Array(100).fill('named after'));
     assertSameTree(source, join(destination, 'source'));
   });
 

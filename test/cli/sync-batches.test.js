@@ -106,11 +106,13 @@ test('the addon refuses a batch that reaches beyond its paths or bytes', () => {
   const [path, content] = [Buffer.from('a'), Buffer.alloc(4)];
   const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, time, 0, 0, 0, 1);
   assert.throws(() => addon().statFiles(Buffer.from('a\0b'), cells(0), undefined, false), /same files/);
-  assert.throws(() => addon().writeFiles(path, cells(0), undefined, content), /same files/);
   for (const size of [5, -1, 0.5, NaN])
     assert.throws(() => addon().readFiles(path, cells(size), undefined, false, content), /size/);
-  assert.throws(() => addon().writeFiles(Buffer.from('a\0b'), cells(1, 2 ** 12), undefined, content), /mode/);
-  assert.throws(() => addon().writeFiles(Buffer.from('a\0b'), cells(1, 0, NaN), undefined, content), /times/);
+  const write = (table) => () => addon().writeFiles(path, table, undefined, content, 'stem', true);
+  assert.throws(write(cells(5)), /size/);
+  assert.throws(write(cells(1, 2 ** 12)), /mode/);
+  assert.throws(write(cells(1, 0, Infinity)), /time/);
+  assert.throws(write(Float64Array.of(1, 0, 0, -2, 0, 0, 1)), /user/);
 });
 
 for (const folder of ['a', 'z']) {

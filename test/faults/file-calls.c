@@ -1,4 +1,4 @@
-// Preloaded into a copy, in front of the calls that the addon makes for a batch of files. FILE_CALL_FAULT names
+// Preloaded into a copy, in front of the calls that it makes for files. FILE_CALL_FAULT lists
 // what to do, and each says on standard error that it did.
 #include <ctype.h>
 #include <dlfcn.h>
@@ -18,12 +18,13 @@
 // Only the test's files have this size.
 enum { MARKED_SIZE = 1234, MAX_SYNCS = 4096 };
 
+static atomic_int syncing;
 static _Atomic ino_t synced[MAX_SYNCS];
 static atomic_int syncs;
 
 static bool fires(const char* fault) {
   const char* wanted = getenv("FILE_CALL_FAULT");
-  if (!wanted || strcmp(wanted, fault) != 0) return false;
+  if (!wanted || !strstr(wanted, fault)) return false;
   fprintf(stderr, "fault: %s\n", fault);
   return true;
 }
@@ -37,18 +38,38 @@ int fsync(int fd) {
   struct stat status;
   if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return NEXT(fsync)(fd);
   if (fires("failed-sync")) return fail_with(EIO);
+  if (fires("slow-sync")) {
+    // The first waits for company, or for 20 s if that never comes.
+    fprintf(stderr, "syncing at once: %d\n", ++syncing);
+    for (int waits = 0; syncing < 2 && syncs == 0 && waits < 2000; waits++) usleep(10000);
+    syncs++;
+    syncing--;
+  }
   synced[syncs++ % MAX_SYNCS] = status.st_ino;
   return NEXT(fsync)(fd);
 }
 
-int renameat(int from_folder, const char* from, int to_folder, const char* to) {
+static void say_if_synced(int from_folder, const char* from) {
   struct stat status;
   bool is_synced = false;
   if (fstatat(from_folder, from, &status, 0) == 0)
     for (int index = 0; index < MAX_SYNCS; index++) is_synced |= synced[index] == status.st_ino;
   fprintf(stderr, "named %s it was synced\n", is_synced ? "after" : "before");
+}
+
+int renameat(int from_folder, const char* from, int to_folder, const char* to) {
+  say_if_synced(from_folder, from);
   return NEXT(renameat)(from_folder, from, to_folder, to);
 }
+
+int linkat(int from_folder, const char* from, int to_folder, const char* to, int flags) {
+  say_if_synced(from_folder, from);
+  const int rival = fires("rival") ? openat(to_folder, to, O_WRONLY | O_CREAT, 0644) : -1;
+  if (rival >= 0 && (write(rival, "the rival", 9) != 9 || close(rival) != 0)) perror("file-calls");
+  return fires("no-links") ? fail_with(EPERM) : NEXT(linkat)(from_folder, from, to_folder, to, flags);
+}
+
+int link(const char* from, const char* to) { return linkat(AT_FDCWD, from, AT_FDCWD, to, 0); }
 
 // Names reach the destination from its descriptor.
 int fstatat64(int folder, const char* name, struct stat64* status, int flags) {
@@ -59,6 +80,8 @@ int fstatat64(int folder, const char* name, struct stat64* status, int flags) {
 }
 
 int fchmod(int fd, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : NEXT(fchmod)(fd, mode); }
+
+int chmod(const char* path, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : NEXT(chmod)(path, mode); }
 
 ssize_t write(int fd, const void* bytes, size_t size) {
   return NEXT(write)(fd, bytes, size == MARKED_SIZE && fires("short-write") ? size / 2 : size);

@@ -1,5 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { openReceivingFolder } from '../../files/destination/destination.js';
+import { Policy } from '../../files/destination/policy.js';
+import { DEFAULT_OPTIONS } from '../../files/options.js';
 import { receiveFiles } from '../../files/receive/receiver.js';
 import { describeTransport, peerOf } from '../address.js';
 import { type Command, UsageError } from '../command-line.js';
@@ -21,8 +23,8 @@ same secret.`,
 
   async run(options, [directory, ...extra], signal) {
     if (!directory || extra.length > 0) throw new UsageError('"pindown receive" needs exactly one folder.');
-    const openFolder = () =>
-      openReceivingFolder(directory, { existing: options.overwrite ? 'replace' : 'keep' });
+    const policy = new Policy(DEFAULT_OPTIONS, options.overwrite ? 'replace' : 'keep');
+    const openFolder = () => openReceivingFolder(directory, policy);
     const open = async () => ({ root: await openFolder() });
     const secret = await givenSecret(options);
     setMaxListeners(SENDERS_AT_ONCE + 1, signal);
@@ -36,7 +38,7 @@ same secret.`,
       handle(connection) {
         const heading = `Received from ${peerOf(connection)} over ${describeTransport(connection)}`;
         return reportTransfer(connection, { ...options, heading }, (report) =>
-          receiveFiles(connection, { open, report, signal }),
+          receiveFiles(connection, { policy, open, report, signal }),
         );
       },
     });

@@ -1,9 +1,9 @@
 import { addon } from '../../binding/addon.js';
+import { localPair } from '../../files/protocol/connection.js';
 import { Report } from '../../files/report.js';
 import { describeTransport } from '../address.js';
 import type { Options } from '../command-line.js';
-import { withContext, withCopyingContext } from '../endpoint.js';
-import { makeSecret } from '../secret.js';
+import { withCopyingContext } from '../endpoint.js';
 import { type Presentation, reportTransfer } from '../copy/transfer.js';
 import type { SyncSettings } from './flags.js';
 import { type End, receivingEnd, sendingEnd } from './job.js';
@@ -11,19 +11,13 @@ import type { Route } from './locations.js';
 import { reachFarEnd } from './near-end.js';
 import type { RemoteShell } from './remote-shell.js';
 
-/** Runs both ends in this process. They meet on loopback, so that a local copy needs no RDMA device. */
+/** Runs both ends in this process, so that a local copy needs no RDMA device. */
 function copyLocally(sender: End, receiver: End, presentation: Presentation, signal: AbortSignal) {
-  return withContext({ transport: 'tcp' }, async (context) => {
-    const [host, secret] = ['127.0.0.1', makeSecret()];
-    const server = await context.listen({ host, port: 0, secret });
-    const outgoing = await context.connect({ host, port: server.address().port, secret, signal });
-    const incoming = await server.accept({ signal });
-    await server.close();
-    return reportTransfer(undefined, presentation, async (report) => {
-      const sent = sender(outgoing, { report: new Report(() => undefined), signal }).catch(() => undefined);
-      // The receiver hears of everything that the sender does, its failure included.
-      await receiver(incoming, { report, signal }).finally(() => sent);
-    });
+  const [outgoing, incoming] = localPair();
+  return reportTransfer(undefined, presentation, async (report) => {
+    const sent = sender(outgoing, { report: new Report(() => undefined), signal }).catch(() => undefined);
+    // The receiver hears of everything that the sender does, its failure included.
+    await receiver(incoming, { report, signal }).finally(() => sent);
   });
 }
 

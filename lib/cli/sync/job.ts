@@ -1,4 +1,6 @@
 import { protocolError } from '../../api/errors.js';
+import type { TransferConnection } from '../../files/protocol/connection.js';
+import { Policy } from '../../files/destination/policy.js';
 import { openDestination } from '../../files/destination/destination.js';
 import { asLatin1, fromLatin1 } from '../../files/fs/file-system.js';
 import { withHeadStart } from '../../files/send/head-start.js';
@@ -11,11 +13,10 @@ import { type SendOptions, sendFiles } from '../../files/send/sender.js';
 import { namesDescriptor, refuseDescriptor, sourcesToSync } from '../../files/send/sources.js';
 import { type Tree, streamTree } from '../../files/send/tree.js';
 import { DiskTree } from '../../files/send/walk.js';
-import type { Connection } from '../../index.js';
 import { openInput, openOutput, syncOutput } from './standard-streams.js';
 
 /** One end of a copy, ready to run over a connection. A sending end may run over several at once. */
-export type End = (connection: Connection, options: SendOptions) => Promise<void>;
+export type End = (connection: TransferConnection, options: SendOptions) => Promise<void>;
 
 const endFor =
   (tree: Tree): End =>
@@ -43,20 +44,19 @@ export function receivingEnd(
   destination: Buffer | 'standard output',
   asked?: readonly Buffer[],
 ): End {
-  const { checksum, dryRun, listsChanges } = job;
-  const deletes = job.deletes !== undefined;
+  const policy = new Policy(job, 'update');
   if (destination === 'standard output') {
     const output = openOutput();
     return (connection, options) =>
-      receiveToPipe(connection, output, { ...options, dryRun }).then(syncOutput);
+      receiveToPipe(connection, output, { ...options, policy }).then(syncOutput);
   }
   const expects = asked && expectationOf(asked.map(asLatin1), job);
   return (connection, options) =>
     receiveFiles(connection, {
       ...options,
-      listsChanges,
+      policy,
       excludes: compileExclusion(job.rules),
-      expects: (name) => expects?.(asLatin1(name), true) ?? true,
+      expects,
       async open(outline) {
         // This would let it set the destination's mode, and have everything else in it deleted.
         if (outline.top && expects?.('', outline.top.isImplied ?? false) === false) {
@@ -67,7 +67,7 @@ export function receivingEnd(
             `"${destination.toString()}" stands for an open pipe or file, and the link to it would be replaced. To write to standard output, use "-".`,
           );
         }
-        return openDestination(destination, outline, { existing: 'update', checksum, deletes, dryRun });
+        return openDestination(destination, outline, policy);
       },
     });
 }

@@ -1,7 +1,9 @@
 import { hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync, readlinkSync } from 'node:fs';
-import { chmod, copyFile } from 'node:fs/promises';
+import { copyFile, statfs } from 'node:fs/promises';
 import { hostname } from 'node:os';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { codeOf } from '../../api/errors.js';
 import { asLatin1, bootId, fromLatin1, joinPath, tolerate, withPinnedName } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 
@@ -9,8 +11,12 @@ import { system } from '../fs/system-calls.js';
 // a later run find it. The place (a kernel and its pid namespace), the pid and the time at which that process
 // started tell whether the writer still lives. A writer that gives up renames the file to pid 0.
 const PARTIAL = /^\.pindown-2-([0-9a-f]{16})-([0-9a-f]{12})-(\d+)-(\d+)-\d+\.part$/;
+/** Stands for the digest where no run would go on from the file, as with a small one. */
+const NO_DIGEST = '0'.repeat(16);
 /** Milliseconds without a change after which a writer that cannot be seen counts as gone. */
 const STALE_AFTER = 10 * 60 * 1000;
+/** The same where there is no room to copy its partial file.  */
+export const STILL_AFTER = 4000;
 
 const digestOf = (bytes: Buffer | string, digits: number) => hash('sha256', bytes).slice(0, digits);
 
@@ -37,11 +43,19 @@ function thisWriter() {
   });
 }
 
-/** A name to write `name` under, which no other writer will use. */
-export function partialNameFor(name: Buffer): string {
+function stemFor(digest: string): string {
   const { place, process } = thisWriter();
-  return `.pindown-2-${digestOf(name, 16)}-${place}-${process}-${serial++}.part`;
+  return `.pindown-2-${digest}-${place}-${process}-`;
 }
+
+/** A name to write `name` under, which no other writer will use, and by which a later run finds it. */
+export const partialNameFor = (name: Buffer): string => `${stemFor(digestOf(name, 16))}${serial++}.part`;
+
+/** The same for something that is not worth finding. */
+export const temporaryName = (): string => `${batchStem()}0.part`;
+
+/** Followed by a row's number and ".part", it is such a name for each file of a batch. */
+export const batchStem = (): string => `${stemFor(NO_DIGEST)}${String(serial++).padStart(12, '0')}`;
 
 /** Leaves a partial file that has been closed for any later run to take over. */
 export async function releasePartial(path: Buffer): Promise<void> {
@@ -49,29 +63,42 @@ export async function releasePartial(path: Buffer): Promise<void> {
   await system.rename(path, fromLatin1(released));
 }
 
-const isOurs = ({ uid }: BigIntStats) => Number(uid) === process.geteuid?.();
+function isRunning(pid: string): boolean {
+  try {
+    return process.kill(Number(pid), 0);
+  } catch (error) {
+    return codeOf(error) === 'EPERM';
+  }
+}
 
 function writerOf(name: string, stats: BigIntStats): 'gone' | 'alive' | 'unknown' {
-  const [, , place, pid = '', start] = PARTIAL.exec(name) ?? [];
+  const [, , place, pid = '0', start] = PARTIAL.exec(name) ?? [];
   if (pid === '0') return 'gone';
-  if (place !== thisWriter().place) return 'unknown';
-  if (processAt(pid) === `${pid}-${start}`) return 'alive';
-  // Another user's processes may be hidden.
-  return isOurs(stats) ? 'gone' : 'unknown';
+  if (place === thisWriter().place) {
+    const seen = processAt(pid);
+    if (seen === `${pid}-${start}`) return 'alive';
+    // Only another user's process may be hidden.
+    if (seen || Number(stats.uid) === process.geteuid?.() || !isRunning(pid)) return 'gone';
+  }
+  return Date.now() - Number(stats.ctimeMs) < STALE_AFTER ? 'unknown' : 'gone';
 }
 
 /** Whether this is a partial file that another receiver may still be writing. */
-export function mayBeInUse(name: string, stats: BigIntStats): boolean {
-  if (!PARTIAL.test(name)) return false;
-  const writer = writerOf(name, stats);
-  return writer === 'alive' || (writer === 'unknown' && Date.now() - Number(stats.ctimeMs) < STALE_AFTER);
+export const mayBeInUse = (name: string, stats: BigIntStats): boolean => writerOf(name, stats) !== 'gone';
+
+/** Whether a partial file whose writer cannot be seen has to be taken from it, and seems to have none. */
+async function mustTakeOver(pinned: Buffer, before: BigIntStats, size: number): Promise<boolean> {
+  const { bavail, bsize } = await statfs(pinned);
+  if (bavail * bsize >= size) return false;
+  await sleep(STILL_AFTER);
+  return (await system.stat(pinned))?.ctimeNs === before.ctimeNs;
 }
 
 /** The partial files that a folder held when a transfer entered it. */
 export class Leftovers {
   readonly #folder: Buffer;
   readonly #byDigest = new Map<string, Set<string>>();
-  readonly #superseded: Set<string>[] = [];
+  readonly #superseded = new Set<string>([NO_DIGEST]);
 
   constructor(folder: Buffer, names: readonly string[]) {
     this.#folder = folder;
@@ -85,8 +112,13 @@ export class Leftovers {
   notice(name: string): void {
     if (this.#byDigest.size === 0) return;
     this.#byDigest.get(digestIn(name) ?? '')?.delete(name);
-    const partials = this.#partialsOf(fromLatin1(name));
-    if (partials) this.#superseded.push(partials);
+    const digest = this.#hasDigests && digestOf(fromLatin1(name), 16);
+    if (digest && this.#byDigest.has(digest)) this.#superseded.add(digest);
+  }
+
+  /** Whether `name` is one that `clear` would remove. */
+  isSuperseded(name: string): boolean {
+    return this.#superseded.has(digestIn(name) ?? '');
   }
 
   has(name: Buffer): boolean {
@@ -94,10 +126,12 @@ export class Leftovers {
   }
 
   /**
-   * Puts the longest partial file of `name` at `path`, and says whether it did. It is moved only where its
-   * writer is surely gone. Otherwise it is copied, since a late write would spoil what has proved equal.
+   * Puts the longest partial file of `name` in place of the new, empty file at `path`, which is to grow to `size`.
+   * One that may still have a writer is copied, since a late write would spoil what has proved equal.
    */
-  async claim(name: Buffer, path: Buffer): Promise<boolean> {
+  async claim(name: Buffer, path: Buffer, size: number): Promise<void> {
+    // Under root squash, this user's files belong to another.
+    const us = (await system.lstat(path))?.uid;
     const candidates = [];
     for (const each of this.#partialsOf(name) ?? []) {
       candidates.push({ each, size: Number((await system.lstat(this.#pathOf(each)))?.size ?? 0) });
@@ -105,32 +139,37 @@ export class Leftovers {
     for (const { each } of candidates.sort((one, other) => other.size - one.size)) {
       const claimed = withPinnedName(this.#pathOf(each), async (pinned, stats) => {
         if (!stats.isFile()) return false;
-        if (isOurs(stats) && stats.nlink === 1n && writerOf(each, stats) === 'gone') {
+        const writer = writerOf(each, stats);
+        const isFree = async () => writer === 'gone' || (writer === 'unknown' && mustTakeOver(pinned, stats, size));
+        if (stats.uid === us && stats.nlink === 1n && (await isFree())) {
           await system.rename(this.#pathOf(each), path);
-          await tolerate(chmod(pinned, 0o600), 'EPERM', 'ENOTSUP');
+          await tolerate(system.chmod(pinned, 0o600), 'EPERM', 'ENOTSUP');
         } else {
           // A copy takes the mode, and must not show the new content to more people than a new file would.
           if ((stats.mode & 0o7777n) !== 0o600n) return false;
-          await copyFile(pinned, path, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
+          await copyFile(pinned, path, constants.COPYFILE_FICLONE);
         }
         return true;
       });
-      if (await tolerate(claimed, 'ENOENT', 'EACCES', 'EPERM')) return true;
+      if (await tolerate(claimed, 'ENOENT', 'EACCES', 'EPERM')) return;
     }
-    return false;
   }
 
   /** Removes those of the names that were sent. Call at the end of the folder, when all are known. */
   async clear(remove: (path: Buffer) => Promise<void>): Promise<void> {
-    for (const name of this.#superseded.splice(0).flatMap((partials) => [...partials])) {
+    if (this.#byDigest.size === 0) return;
+    for (const name of [...this.#superseded].flatMap((digest) => [...(this.#byDigest.get(digest) ?? [])])) {
       const stats = await system.lstat(this.#pathOf(name));
-      if (!stats || mayBeInUse(name, stats)) continue;
-      await tolerate(remove(this.#pathOf(name)), 'ENOENT', 'EPERM', 'EACCES', 'EISDIR');
+      if (stats && !mayBeInUse(name, stats)) await remove(this.#pathOf(name));
     }
   }
 
+  get #hasDigests(): boolean {
+    return this.#byDigest.size > (this.#byDigest.has(NO_DIGEST) ? 1 : 0);
+  }
+
   #partialsOf(name: Buffer): Set<string> | undefined {
-    return this.#byDigest.size === 0 ? undefined : this.#byDigest.get(digestOf(name, 16));
+    return this.#hasDigests ? this.#byDigest.get(digestOf(name, 16)) : undefined;
   }
 
   #pathOf(name: string): Buffer {

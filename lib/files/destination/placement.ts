@@ -1,81 +1,54 @@
 import { type BigIntStats, closeSync, constants, openSync, renameSync, unlinkSync } from 'node:fs';
-import { chmod, utimes } from 'node:fs/promises';
+import { realpath } from 'node:fs/promises';
 import { codeOf, protocolError } from '../../api/errors.js';
-import {
-  READ_NO_LINK,
-  attributesOf,
-  readBuffer,
-  readExactly,
-  sumOfFile,
-  timesOf,
-  tolerate,
-  whereAllowed,
-  withPinnedName,
-  writeExactly,
-} from '../fs/file-system.js';
-import { type Folder, NameTaken } from './folder.js';
-import { partialNameFor, releasePartial } from './partial-files.js';
-import {
-  type Attributes,
-  KEPT_MODE_BITS,
-  PIECE_SIZE,
-  type FilePiece,
-  SMALL_FILE,
-  type TransferRecord,
-} from '../protocol/records.js';
+import { READ_NO_LINK, asLatin1, attributesOf, fingerprintOf, pathOfDescriptor, readBuffer, readExactly, sumOfFile, tolerate, withPinnedName, writeExactly } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
+import { type FilePiece, PIECE_SIZE, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
+import type { Folder } from './folder.js';
+import { STILL_AFTER, partialNameFor, releasePartial, temporaryName } from './partial-files.js';
+import { NameTaken, type Settings } from './policy.js';
+import { applySettings } from './settings.js';
 
 const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'ENOSYS', 'EMLINK'];
-/** Microseconds. Some file systems keep only whole milliseconds or seconds. */
-const TIME_STEPS = [1, 1e3, 1e6];
-
-type FileRecord = TransferRecord<'file'>;
 
 /** A file's pieces. Iteration throws unless the sender vouches for all of them. */
 export type Content = Iterable<FilePiece> | AsyncIterable<FilePiece>;
 
+/** Where a file or link goes. */
+export interface Place {
+  folder: Folder;
+  name: Buffer;
+  /** Set where a folder has the name. It is called once the entry is whole. */
+  clearWay?: (() => Promise<void>) | undefined;
+}
+
 /** What became of a file or link. */
-export type PlacementOutcome = 'written' | 'identical';
+export interface Placed {
+  /** Another sender got there first, with the same. */
+  isIdentical: boolean;
+  /** Set where it could not be given its settings. */
+  complaint?: string | undefined;
+}
 
 /** How a large file carries on from an earlier run, and leaves something for a later one. */
 export interface Resumption {
+  size: number;
   /** Whether a partial file is worth keeping after this failure. */
   survives(error: unknown): boolean;
   /** Set where there is a partial file. Tells the sender what it holds, until done or `isWanted` is false. */
   describe?: ((fd: number, length: number, isWanted: () => boolean) => Promise<void>) | undefined;
 }
 
-/** Whether a file must be written, need not be, or could be the same, which only its content can tell. */
-export function judgeFile(
-  { rules }: Folder,
-  record: FileRecord,
-  existing: BigIntStats | undefined,
-): 'write' | 'same' | 'compare' {
-  if (!existing || rules.existing === 'replace') return 'write';
-  const isComparable = existing.isFile() && Number(existing.size) === record.size && !record.isStream;
-  if (!isComparable && rules.existing === 'keep') throw new NameTaken();
-  if (!isComparable) return 'write';
-  // For `receive`, equal sizes and times would not prove that an earlier run delivered this file.
-  if (rules.existing === 'keep' || rules.checksum) return 'compare';
-  const { modified } = attributesOf(existing);
-  return TIME_STEPS.some((step) => Math.floor(record.modified / step) * step === modified) ? 'same' : 'write';
+/** Gives a file whose content is right its settings. Resolves to a complaint, if any. */
+export function refreshFile({ folder, name }: Place, settings: Settings): Promise<string | undefined> {
+  return withPinnedName(folder.pathOf(name), async (pinned, stats) =>
+    stats.isFile() ? applySettings(pinned, settings, attributesOf(stats)) : undefined,
+  );
 }
 
-/** Gives a file whose content is right the source's mode and time, where the rules update. */
-export async function refreshFile(
-  folder: Folder,
-  name: Buffer,
-  record: Attributes,
-  existing: BigIntStats,
-): Promise<void> {
-  if (folder.rules.existing !== 'update' || folder.rules.dryRun) return;
-  const { mode, modified } = attributesOf(existing);
-  if (mode === (record.mode & KEPT_MODE_BITS) && modified === record.modified) return;
-  await withPinnedName(folder.pathOf(name), async (pinned, stats) => {
-    if (!stats.isFile()) return;
-    await whereAllowed(chmod(pinned, record.mode & KEPT_MODE_BITS));
-    await whereAllowed(utimes(pinned, ...timesOf(record)));
-  });
+/** Makes a file that was there already durable. Whoever wrote it may not have. */
+export function syncFile({ folder, name }: Place): Promise<void> {
+  return reading(folder.pathOf(name), system.fsyncLarge);
 }
 
 async function reading<Result>(path: Buffer, work: (fd: number) => Promise<Result>): Promise<Result> {
@@ -95,14 +68,14 @@ export async function sumOfExisting(folder: Folder, name: Buffer, size: number, 
     if (sum === undefined) throw new NameTaken();
     return sum;
   } catch (error) {
-    if (error instanceof NameTaken && folder.rules.existing !== 'keep') return undefined;
+    if (error instanceof NameTaken && folder.policy.onConflict !== 'keep') return undefined;
     throw error;
   }
 }
 
 /** Compares every byte of the file that has this name with `content`. Throws NameTaken if any differs. */
-export async function confirmHeld(folder: Folder, name: Buffer, content: Content): Promise<PlacementOutcome> {
-  return reading<PlacementOutcome>(folder.pathOf(name), async (fd) => {
+async function confirmHeld(folder: Folder, name: Buffer, content: Content): Promise<void> {
+  return reading(folder.pathOf(name), async (fd) => {
     let buffer = Buffer.of();
     let position = 0;
     for await (const piece of content) {
@@ -113,7 +86,6 @@ export async function confirmHeld(folder: Folder, name: Buffer, content: Content
       if (!isSame) throw new NameTaken();
       position += piece.length;
     }
-    return 'identical';
   });
 }
 
@@ -138,9 +110,10 @@ function claimThenRename(temporary: Buffer, path: Buffer): void {
 }
 
 /** Gives a finished entry its name, and says whether it could. Under 'keep' it never replaces another. */
-async function publish(folder: Folder, temporary: Buffer, name: Buffer): Promise<boolean> {
+async function publish({ folder, name, clearWay }: Place, temporary: Buffer): Promise<boolean> {
+  await clearWay?.();
   const path = folder.pathOf(name);
-  if (folder.rules.existing !== 'keep') {
+  if (folder.policy.onConflict !== 'keep') {
     await folder.write(() => system.rename(temporary, path));
     return true;
   }
@@ -156,15 +129,23 @@ async function publish(folder: Folder, temporary: Buffer, name: Buffer): Promise
     if (codeOf(error) === 'EEXIST') return false;
     throw error;
   }
-  await discard(folder, temporary);
+  await folder.discard(temporary);
   return true;
 }
 
-function discard(folder: Folder, temporary: Buffer): Promise<void> {
-  return tolerate(
-    folder.write(() => system.unlink(temporary)),
-    'ENOENT',
-  );
+/** The same pieces. After a pause another run may have taken the partial file over, and then nothing more is written. */
+async function* whileOurs(temporary: Buffer, content: Content): AsyncGenerator<FilePiece> {
+  let checked = Date.now();
+  const check = async () => {
+    if (Date.now() - checked < STILL_AFTER / 2) return;
+    checked = Date.now();
+    if (!(await system.lstat(temporary))) throw new Error('its partial file has been removed or taken over');
+  };
+  for await (const piece of content) {
+    await check();
+    yield piece;
+  }
+  await check();
 }
 
 /** Writes `content` over the `held` bytes of an earlier run, and returns the size. */
@@ -198,28 +179,35 @@ async function fillAndDescribe(fd: number, content: Content, describe: NonNullab
   return filled;
 }
 
+async function openPartial({ folder, name }: Place, temporary: Buffer, resumption: Resumption | undefined) {
+  const flags = constants.O_RDWR | constants.O_NOFOLLOW;
+  const fd = await folder.write(() => system.open(temporary, flags | constants.O_CREAT | constants.O_EXCL, 0o600));
+  if (!resumption?.describe) return fd;
+  await system.close(fd);
+  await folder.write(async () => folder.names?.leftovers.claim(name, temporary, resumption.size));
+  return system.open(temporary, flags);
+}
+
 /** Writes a file under a temporary name, and gives it the real one once it is whole and synced. */
 export async function placeFile(
-  folder: Folder,
-  record: FileRecord,
+  place: Place,
+  settings: Settings,
   content: Content,
   resumption?: Resumption,
-): Promise<PlacementOutcome> {
-  const { name } = record;
-  const temporary = folder.pathOf(Buffer.from(partialNameFor(name)));
+): Promise<Placed> {
+  const { folder, name } = place;
+  const temporary = folder.pathOf(Buffer.from(resumption ? partialNameFor(name) : temporaryName()));
   const describe = resumption?.describe;
+  const pieces = whileOurs(temporary, content);
   let isPublished = false;
   let isWorthKeeping = false;
   try {
-    const isClaimed = describe && (await folder.write(async () => folder.leftovers?.claim(name, temporary)));
-    const flags =
-      constants.O_RDWR | constants.O_NOFOLLOW | (isClaimed ? 0 : constants.O_CREAT | constants.O_EXCL);
-    const fd = await folder.write(() => system.open(temporary, flags, 0o600));
+    const fd = await openPartial(place, temporary, resumption);
     let size: number;
+    let complaint: string | undefined;
     try {
-      size = await (describe ? fillAndDescribe(fd, content, describe) : fill(fd, content, 0));
-      await whereAllowed(system.fchmod(fd, record.mode & KEPT_MODE_BITS));
-      await whereAllowed(system.futimes(fd, ...timesOf(record)));
+      size = await (describe ? fillAndDescribe(fd, pieces, describe) : fill(fd, pieces, 0));
+      complaint = await applySettings(pathOfDescriptor(fd), settings, attributesOf(await system.fstat(fd)));
       await (size > SMALL_FILE ? system.fsyncLarge(fd) : system.fsync(fd));
     } catch (error) {
       isWorthKeeping = Boolean(resumption?.survives(error)) && (await system.fstat(fd)).size > 0n;
@@ -228,43 +216,60 @@ export async function placeFile(
       // A network file system may report a failed write only now, so this comes before the name.
       await system.close(fd);
     }
-    isPublished = await publish(folder, temporary, name);
-    if (isPublished) return 'written';
+    isPublished = await publish(place, temporary);
+    if (isPublished) return { isIdentical: false, complaint };
     // Another sender got there first. The outcome is what it would have been had they come in turn.
-    judgeFile(folder, { ...record, size }, await system.lstat(folder.pathOf(name)));
-    return await reading(temporary, (ours) => confirmHeld(folder, name, piecesOf(ours, size)));
+    const theirs = await system.lstat(folder.pathOf(name));
+    if (!theirs?.isFile() || Number(theirs.size) !== size) throw new NameTaken();
+    await reading(temporary, (ours) => confirmHeld(folder, name, piecesOf(ours, size)));
+    return { isIdentical: true };
   } finally {
     if (isWorthKeeping) await folder.write(() => releasePartial(temporary)).catch(() => undefined);
-    else if (!isPublished) await discard(folder, temporary).catch(() => undefined);
+    else if (!isPublished) await folder.discard(temporary);
   }
 }
 
-/** Makes a link in the same way, unless the one that has its name may stay. */
-export async function placeLink(
-  folder: Folder,
-  record: TransferRecord<'link'>,
-  existing: BigIntStats | undefined,
-): Promise<PlacementOutcome> {
-  const { name, target } = record;
-  const { rules } = folder;
-  const path = folder.pathOf(name);
-  const isThere = async () => (await tolerate(system.readlink(path), 'EINVAL', 'ENOENT'))?.equals(target);
-  const setTimes = (link: Buffer) => whereAllowed(system.lutimes(link, ...timesOf(record)));
-  if (existing && rules.existing !== 'replace' && (await isThere())) {
-    const isStale = rules.existing === 'update' && attributesOf(existing).modified !== record.modified;
-    if (isStale && !rules.dryRun) await setTimes(path);
-    return 'identical';
-  }
-  if (existing && rules.existing === 'keep') throw new NameTaken();
-  if (rules.dryRun) return 'written';
-  const temporary = folder.pathOf(Buffer.from(partialNameFor(name)));
+/** Whether the entry at `place` is a link to `target`. */
+export async function linksTo({ folder, name }: Place, target: Buffer): Promise<boolean> {
+  return (await tolerate(system.readlink(folder.pathOf(name)), 'EINVAL', 'ENOENT'))?.equals(target) ?? false;
+}
+
+/** Whether a link leads to, or into, the file or folder that it would replace: at the sender, or once it is here. */
+export async function leadsTo(link: TransferRecord<'link'>, place: Place, existing: BigIntStats): Promise<boolean> {
+  if (existing.isSymbolicLink()) return false;
+  if (link.referent === fingerprintOf(existing)) return true;
+  const target = asLatin1(link.target).startsWith('/') ? link.target : place.folder.pathOf(link.target);
+  const real = (path: Buffer) => realpath(path, 'latin1').then((text) => `${text}/`, () => undefined);
+  const [theirs, ours] = [await real(target), await real(place.folder.pathOf(place.name))];
+  return ours !== undefined && theirs?.startsWith(ours) === true;
+}
+
+/** Makes a symbolic link in the same way as a file. */
+export async function placeLink(place: Place, target: Buffer, settings: Settings): Promise<Placed> {
+  const { folder } = place;
+  const temporary = folder.pathOf(Buffer.from(temporaryName()));
+  let isPublished = false;
   try {
     await folder.write(() => system.symlink(target, temporary));
-    await setTimes(temporary);
-    if (await publish(folder, temporary, name)) return 'written';
-    if (await isThere()) return 'identical';
-    throw new NameTaken();
+    const made = await system.lstat(temporary);
+    const complaint = made && (await applySettings(temporary, settings, attributesOf(made), true));
+    isPublished = await publish(place, temporary);
+    if (!isPublished && !(await linksTo(place, target))) throw new NameTaken();
+    return { isIdentical: !isPublished, complaint };
   } finally {
-    await discard(folder, temporary).catch(() => undefined);
+    if (!isPublished) await folder.discard(temporary);
+  }
+}
+
+/** Gives the file at `original` another name. */
+export async function placeHardLink(place: Place, original: Buffer): Promise<void> {
+  const { folder } = place;
+  const temporary = folder.pathOf(Buffer.from(temporaryName()));
+  try {
+    await folder.write(() => system.link(original, temporary));
+    await publish(place, temporary);
+  } finally {
+    // A rename does nothing if both names are of one file already.
+    await folder.discard(temporary);
   }
 }

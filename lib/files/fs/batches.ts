@@ -72,16 +72,16 @@ export async function readFiles(
 }
 
 /**
- * Writes each file under its temporary name in the descriptor `folder`, syncs it, and renames it. Resolves to
- * which succeeded, and leaves nothing of the others. It holds a descriptor for each.
+ * Writes each file in the descriptor `folder` as `stem`, its row and ".part", syncs it, and gives it its name. The
+ * result has the rows that succeeded. It is one trip, which holds a descriptor for each file.
  */
 export async function writeFiles(
   folder: number,
-  files: readonly (LoadedFile & { temporary: string; name: string })[],
-): Promise<boolean[]> {
-  const paths = pack(files.map(({ temporary, name }) => `${temporary}\0${name}`));
-  const { cells } = FileTable.of(files.map(({ facts }) => facts));
-  const content = Buffer.concat([...files.map((file) => file.content), Buffer.of(0)]);
-  const written = new FileTable(await addon().writeFiles(paths, cells, folder, content));
-  return files.map((_, row) => written.has(row));
+  names: readonly string[],
+  { cells }: FileTable,
+  content: Buffer,
+  stem: string,
+  replaces: boolean,
+): Promise<FileTable> {
+  return new FileTable(await addon().writeFiles(pack(names), cells, folder, content, stem, replaces));
 }

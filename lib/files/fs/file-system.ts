@@ -1,17 +1,17 @@
 import { createHash, hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync } from 'node:fs';
+import { constants as systemConstants } from 'node:os';
+import { dirname } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
 import { addon } from '../../binding/addon.js';
 import { codeOf, messageOf } from '../../api/errors.js';
 import type { FileFacts } from '../protocol/file-table.js';
-import { type Attributes, PIECE_SIZE } from '../protocol/records.js';
+import { type Attributes, type EntryType, PIECE_SIZE } from '../protocol/records.js';
 import { system } from './system-calls.js';
 
 const SLASH = 0x2f;
-/** What a file system without modes or times says, as does a folder that belongs to someone else. */
-const REFUSALS = ['EPERM', 'ENOTSUP', 'ENOSYS'];
 /** Node has no name for this flag, which opens a file without any right to read it. */
-const O_PATH = 0o10000000;
+export const O_PATH = 0o10000000;
 
 /** Flags to read a name that may have become a link or a pipe since it was looked at. */
 export const READ_NO_LINK = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK;
@@ -36,10 +36,22 @@ export const fromLatin1 = (path: string): Buffer => Buffer.from(path, 'latin1');
 /** A path that leads to an open file or folder, whatever has happened to its name. Node has no openat. */
 export const pathOfDescriptor = (fd: number): Buffer => Buffer.from(`/proc/self/fd/${fd}`);
 
+/** Errors of cluster file systems for which Node has neither a code nor words. */
+const UNNAMED_ERRORS = new Map([
+  [-systemConstants.errno.EDQUOT, ['EDQUOT', 'disk quota exceeded']],
+  [-systemConstants.errno.ESTALE, ['ESTALE', 'stale file handle']],
+]);
+
+const errnoOf = (error: unknown) => (error instanceof Error && 'errno' in error ? Number(error.errno) : NaN);
+
+/** The code of an error, such as 'EDQUOT'. */
+export function systemCodeOf(error: unknown): string {
+  return UNNAMED_ERRORS.get(errnoOf(error))?.[0] ?? codeOf(error) ?? '';
+}
+
 /** Such as 'permission denied (EACCES)': a system error without the path that Node puts in its message. */
 export function reasonOf(error: unknown): string {
-  const errno = error instanceof Error && 'errno' in error ? Number(error.errno) : NaN;
-  const known = getSystemErrorMap().get(errno);
+  const known = UNNAMED_ERRORS.get(errnoOf(error)) ?? getSystemErrorMap().get(errnoOf(error));
   return known ? `${known[1]} (${known[0]})` : messageOf(error);
 }
 
@@ -49,7 +61,7 @@ export function tolerate<Result>(
   ...codes: string[]
 ): Promise<Result | undefined> {
   return operation.catch((error: unknown) => {
-    if (codes.includes(codeOf(error) ?? '')) return undefined;
+    if (codes.includes(systemCodeOf(error))) return undefined;
     throw error;
   });
 }
@@ -156,7 +168,12 @@ export function timesOf({ modified }: Pick<Attributes, 'modified'>): [string, st
   return [String(Date.now() / 1000), String(modified / 1e6 + (modified % 1e6 === 0 ? 0 : 0.25e-6))];
 }
 
-/** Waits for a change of mode or times, which not every file system or owner allows. */
-export function whereAllowed(operation: Promise<void>): Promise<void> {
-  return tolerate(operation, ...REFUSALS);
+/** An absolute path in Latin-1, after each of the folders above it, from the root down. */
+export function foldersAlong(path: string): string[] {
+  return path === '/' ? [path] : [...foldersAlong(dirname(path)), path];
+}
+
+/** Devices and the like count as files. */
+export function typeOf(stats: BigIntStats): EntryType {
+  return stats.isDirectory() ? 'folder' : stats.isSymbolicLink() ? 'link' : 'file';
 }

@@ -68,8 +68,6 @@ const pooled = {
   open: promisify(fs.open),
   close: promisify(fs.close),
   fstat: promisify(fs.fstat),
-  fchmod: promisify(fs.fchmod),
-  futimes: promisify(fs.futimes),
   fsync: promisify(fs.fsync),
   ftruncate: promisify(fs.ftruncate),
   read: async (fd: number, into: Buffer, position: number) =>
@@ -112,8 +110,10 @@ export const system = {
     (into.length > SMALL_FILE ? pooled.read : readSmall)(fd, into, position),
   write: (fd: number, bytes: Buffer, position: number) =>
     (bytes.length > SMALL_FILE ? pooled.write : writeSmall)(fd, bytes, position),
-  fchmod: adaptive<[number, number], void>(fs.fchmodSync, pooled.fchmod),
-  futimes: adaptive<[number, string, string], void>(fs.futimesSync, pooled.futimes),
+  chmod: adaptive<[Buffer, number], void>(fs.chmodSync, promises.chmod),
+  chown: adaptive<[Buffer, number, number], void>(fs.chownSync, promises.chown),
+  lchown: adaptive<[Buffer, number, number], void>(fs.lchownSync, promises.lchown),
+  utimes: adaptive<[Buffer, string, string], void>(fs.utimesSync, promises.utimes),
   lutimes: adaptive<[Buffer, string, string], void>(fs.lutimesSync, promises.lutimes),
   fsync: adaptive<[number], void>(fs.fsyncSync, pooled.fsync),
   fsyncLarge: pooled.fsync,

@@ -1,8 +1,8 @@
 import { setMaxListeners } from 'node:events';
 import { MAX_TEXT } from '../../common/schema.js';
 import { messageOf } from '../../api/errors.js';
-import type { Connection } from '../../index.js';
 import { LaneCipher, SEAL_SIZE } from './cipher.js';
+import type { TransferConnection } from './connection.js';
 import { greet } from './greeting.js';
 import { FILE_PROTOCOL, Tag } from './records.js';
 import type { Report } from '../report.js';
@@ -22,7 +22,7 @@ export interface TransferOptions {
 
 /** A connection that carries one transfer, and ends it so that both ends know why. */
 export class FileChannel {
-  readonly connection: Connection;
+  readonly connection: TransferConnection;
   readonly #role: 'sender' | 'receiver';
   readonly #peer: 'sender' | 'receiver';
   readonly #options: TransferOptions;
@@ -32,7 +32,7 @@ export class FileChannel {
   #peerReason: Promise<string | undefined> | undefined;
   #deadline: NodeJS.Timeout | undefined;
 
-  constructor(connection: Connection, role: 'sender' | 'receiver', options: TransferOptions) {
+  constructor(connection: TransferConnection, role: 'sender' | 'receiver', options: TransferOptions) {
     this.connection = connection;
     this.#role = role;
     this.#peer = role === 'sender' ? 'receiver' : 'sender';

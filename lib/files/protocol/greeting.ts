@@ -1,4 +1,5 @@
-import { RdmaError, type Connection } from '../../index.js';
+import { RdmaError } from '../../index.js';
+import type { TransferConnection } from './connection.js';
 
 /** A protocol that the command line speaks over a connection. */
 export interface Greeting {
@@ -8,12 +9,11 @@ export interface Greeting {
 }
 
 /** Exchanges the first messages, which tell one command from another. The connection has compared releases. */
-export async function greet(connection: Connection, { protocol, counterpart }: Greeting): Promise<void> {
-  await connection.send(Buffer.from(protocol));
-  // Flushed, so that a peer that is about to be turned away can tell why.
+export async function greet(connection: TransferConnection, { protocol, counterpart }: Greeting): Promise<void> {
   const [{ data }] = await Promise.all([
     connection.receive({ into: Buffer.alloc(4096) }),
-    connection.flush().catch(() => undefined),
+    // Flushed, so that a peer that is about to be turned away can tell why.
+    connection.send(Buffer.from(protocol)).then(() => connection.flush().catch(() => undefined)),
   ]);
   if (data.toString() === protocol) return;
   const message = `The other end is not "${counterpart}". Check the host, the port and what runs there.`;

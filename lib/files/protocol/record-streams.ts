@@ -17,8 +17,8 @@ const LENGTH_SIZE = 4;
 
 const capacityOf = (tag: number) => RECORD_SPACE + (tag === Tag.content ? MAX_CONTENT : 0);
 
-function allocate(tag: number): Buffer {
-  const buffer = readBuffer(capacityOf(tag));
+function allocate(capacity: number): Buffer {
+  const buffer = readBuffer(capacity);
   // Fewer pages are quicker to register, and to copy to and from.
   if (buffer.length > MAX_CONTENT) addon().preferHugePages(buffer);
   return buffer;
@@ -34,10 +34,12 @@ export class RecordStreamWriter {
   readonly #channel: FileChannel;
   readonly #tag: number;
   readonly #cipher: LaneCipher | undefined;
-  readonly #free: Buffer[] = [];
+  /** Messages without content take small buffers, so that a stream of only such ones needs no large one. */
+  readonly #free = { small: [] as Buffer[], large: [] as Buffer[] };
   readonly #inFlight = new Set<Promise<void>>();
   readonly #lent = new WeakMap<ArrayBufferLike, Buffer>();
   #lastPosted: Promise<{ taken: Promise<void> }> | undefined;
+  /** Set once the batch has content. */
   #buffer: Buffer | undefined;
   #contentSize = 0;
   #records: string[] = [];
@@ -62,7 +64,7 @@ export class RecordStreamWriter {
 
   /** Room for a message's content. If the start of it is then written, that is not copied, and the room is given up. */
   lend(): Buffer {
-    const buffer = this.#takeBuffer();
+    const buffer = this.#takeBuffer(true);
     this.#lent.set(buffer.buffer, buffer);
     return buffer.subarray(0, MAX_CONTENT);
   }
@@ -80,10 +82,10 @@ export class RecordStreamWriter {
     const recordSize = Buffer.byteLength(record) + 1;
     const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
     const lent = content && this.#lent.get(content.buffer);
-    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacityOf(this.#tag)) this.#flush();
-    this.#buffer = lent ?? this.#buffer ?? this.#takeBuffer();
-    if (lent) this.#lent.delete(lent.buffer);
-    else content?.copy(this.#buffer, this.#contentSize);
+    const capacity = content || this.#buffer ? capacityOf(this.#tag) : RECORD_SPACE;
+    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacity) this.#flush();
+    if (lent) this.#lent.delete((this.#buffer = lent).buffer);
+    else content?.copy((this.#buffer ??= this.#takeBuffer(true)), this.#contentSize);
     this.#contentSize += content?.length ?? 0;
     this.#records.push(record);
     this.#recordsSize += recordSize;
@@ -93,8 +95,8 @@ export class RecordStreamWriter {
   #flush(): void {
     clearImmediate(this.#pendingFlush);
     this.#pendingFlush = undefined;
-    const buffer = this.#buffer;
-    if (!buffer || this.#channel.stopped.aborted) return;
+    if (this.#records.length === 0 || this.#channel.stopped.aborted) return;
+    const buffer = this.#buffer ?? this.#takeBuffer(false);
     const recordsSize = buffer.write(`[${this.#records.join()}]`, this.#contentSize);
     const end = buffer.writeUInt32LE(recordsSize, this.#contentSize + recordsSize);
     this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end);
@@ -103,8 +105,8 @@ export class RecordStreamWriter {
     this.#contentSize = this.#recordsSize = 0;
   }
 
-  #takeBuffer(): Buffer {
-    return this.#free.pop() ?? allocate(this.#tag);
+  #takeBuffer(isLarge: boolean): Buffer {
+    return this.#free[isLarge ? 'large' : 'small'].pop() ?? allocate(isLarge ? capacityOf(this.#tag) : RECORD_SPACE);
   }
 
   #send(buffer: Buffer, length: number): void {
@@ -120,7 +122,7 @@ export class RecordStreamWriter {
       .catch((error: unknown) => this.#channel.stop(error))
       .then(() => {
         this.#inFlight.delete(sent);
-        this.#free.push(buffer);
+        this.#free[buffer.length > RECORD_SPACE ? 'large' : 'small'].push(buffer);
       });
     this.#inFlight.add(sent);
   }
@@ -153,8 +155,8 @@ export class RecordStreamReader {
     this.#channel = channel;
     this.#tag = tag;
     this.#cipher = channel.cipherFor('incoming', tag);
-    this.#lent = allocate(tag);
-    while (this.#posted.length < BUFFERS - 1) this.#post(allocate(tag));
+    this.#lent = allocate(capacityOf(tag));
+    while (this.#posted.length < BUFFERS - 1) this.#post(allocate(capacityOf(tag)));
   }
 
   /** The next item in the order sent. Content is valid until the next call. */
@@ -169,6 +171,11 @@ export class RecordStreamReader {
       this.#items = unpackBatch(await message);
       this.#taken = 0;
     }
+  }
+
+  /** What `next` would give, if that has come with the last item. */
+  peek(): RecordStreamItem | undefined {
+    return this.#items[this.#taken];
   }
 
   #post(into: Buffer) {

@@ -92,8 +92,11 @@ const RECORDS = {
   }),
   /** Asks for a `marked`, which shows whether a folder that the sender sees is the destination. */
   mark: shape({}),
-  /** A source lies at this path in the destination. With `isItself`, that is where it would be copied to. */
-  guard: shape({ path: optional(pathBytes), isItself: flag }),
+  /**
+   * A source lies at `path` in the destination, or is that itself. With `isItself`, that is where it would be copied
+   * to. Or else `folder` is the identity or fingerprint of a source, wherever it lies.
+   */
+  guard: shape({ path: optional(pathBytes), isItself: flag, folder: optional(anyText) }),
   /** Ends the first of two listings. */
   surveyed: shape({ isComplete: oneOf(true, false) }),
   /** Comes before the first entry that has this id. */
@@ -129,8 +132,8 @@ const RECORDS = {
   want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),
   unwanted: shape({ fileNumber: count }),
   sum: shape({ sum: optional(sha256) }),
-  /** This file or link is on the disk under its name, so its source may go. */
-  stored: shape({ path: pathBytes }),
+  /** This file or link is on the disk under its name, so its source may go. Not if it has this `fingerprint`, though. */
+  stored: shape({ path: pathBytes, fingerprint: optional(anyText) }),
   /** Something that the receiver did, or in a dry run would do. */
   change: shape({
     /** 'link' makes a hard link, and 'touch' sets only attributes. */
@@ -180,6 +183,8 @@ type OmitUndefined<Fields> = {
 export type TransferRecord<Of extends Kind = Kind> = Of extends unknown
   ? { kind: Of } & OmitUndefined<ReturnType<(typeof RECORDS)[Of]>>
   : never;
+
+export type EntryType = TransferRecord<'change'>['type'];
 
 /** The mode, time and owners of a file, link or folder. */
 export type Attributes = Pick<TransferRecord<'folder'>, 'mode' | 'modified' | 'user' | 'group'>;

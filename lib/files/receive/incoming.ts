@@ -1,11 +1,9 @@
 import { protocolError } from '../../api/errors.js';
-import type { LoadedFile } from '../fs/batches.js';
 import type { FileChannel } from '../protocol/channel.js';
-import { FileTable } from '../protocol/file-table.js';
+import type { FileTable } from '../protocol/file-table.js';
 import { type RecordStreamItem, RecordStreamReader } from '../protocol/record-streams.js';
 import {
   type FilePiece,
-  MAX_BUNDLED,
   SMALL_FILE,
   Tag,
   type TransferRecord,
@@ -64,20 +62,18 @@ export class Incoming {
     return copies;
   }
 
-  /** Copies of the files of the bundle whose record has just come. */
-  async unbundle({ facts }: TransferRecord<'bundle'>): Promise<LoadedFile[]> {
-    const table = FileTable.fromBytes(facts, MAX_BUNDLED);
-    const files = Array.from({ length: table.length }, (_, row) => table.at(row));
-    const total = files.reduce((sum, { size }) => sum + size, 0);
+  /** The bytes of the bundle whose record has just come, which are valid until the next is taken. */
+  async contentOfBundle(table: FileTable): Promise<Buffer> {
+    const total = table.totalSize();
     const next = total === 0 ? Buffer.of() : await this.#next();
-    if (!Buffer.isBuffer(next) || next.length !== total || files.some(({ size }) => size > SMALL_FILE))
+    let areSmall = true;
+    for (let row = 0; row < table.length; row++) areSmall &&= table.sizeAt(row) <= SMALL_FILE;
+    if (!Buffer.isBuffer(next) || next.length !== total || !areSmall)
       throw protocolError('a bundle does not hold the small files that it lists');
-    this.#report.progress.files += files.length;
+    this.#report.progress.files += table.length;
     this.#report.progress.bytes += total;
     this.#report.bytesSent += total;
-    const copy = Buffer.from(next);
-    let end = 0;
-    return files.map((file) => ({ facts: file, content: copy.subarray(end, (end += file.size)) }));
+    return next;
   }
 
   async #nextPiece(): Promise<FilePiece | 'whole' | 'abandoned'> {

@@ -1,6 +1,8 @@
 import type { Writable } from 'node:stream';
 import { abortable } from '../../common/abort.js';
-import type { Connection } from '../../index.js';
+import type { Policy } from '../destination/policy.js';
+import type { TransferConnection } from '../protocol/connection.js';
+import { whereabouts } from './whereabouts.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
 import { reasonOf } from '../fs/file-system.js';
 import { Abandoned, Incoming } from './incoming.js';
@@ -52,9 +54,9 @@ async function pipeContent(incoming: Incoming, pass: (bytes: Buffer) => Promise<
 
 /** Receives a transfer of one file, and writes its content to `output` as it comes. */
 export async function receiveToPipe(
-  connection: Connection,
+  connection: TransferConnection,
   output: Writable,
-  options: TransferOptions & { dryRun?: boolean | undefined },
+  options: TransferOptions & { policy: Policy },
 ): Promise<void> {
   const channel = new FileChannel(connection, 'receiver', options);
   await channel.run(async () => {
@@ -64,18 +66,18 @@ export async function receiveToPipe(
       throw new Error('Only one file can go to standard output. For a folder, pipe it through tar.');
     }
     const incoming = new Incoming(channel, options.report);
-    const ledger = new ArrivalLedger(channel, options.report);
-    await ledger.open();
+    const ledger = new ArrivalLedger(channel, options.report, options.policy);
+    await ledger.replies.write(await whereabouts(undefined));
     const file = await readSoleFile(listing, ledger);
-    if (file && options.dryRun) {
+    if (file && options.policy.options.dryRun) {
       ledger.skip(1, file.size);
-      await ledger.count('written', file.name, file.size);
+      ledger.countFile(file.size, true);
     } else if (file) {
       await ledger.replies.write({ kind: 'want', fileNumber: 1 });
       const isWhole = await pipeContent(incoming, (bytes) =>
         abortable(write(output, bytes), channel.stopped),
       );
-      if (isWhole) await ledger.count('written', file.name, incoming.size);
+      if (isWhole) ledger.countFile(incoming.size, true);
     }
     for (let record; (record = await incoming.nextRecord()).kind !== 'done';) {
       if (record.kind !== 'problem') throw outOfTurn(record);

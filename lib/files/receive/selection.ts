@@ -1,212 +1,248 @@
 import type { BigIntStats } from 'node:fs';
-import { protocolError } from '../../api/errors.js';
-import type { FileChannel } from '../protocol/channel.js';
-import { Semaphore, Tasks } from '../concurrency.js';
-import type { FileRun } from '../protocol/file-run.js';
-import type { AwaitedFile } from './file-writer.js';
-import type { FolderStack, ListedEntry, ListedRun } from './folder-stack.js';
-import type { ArrivalLedger } from './ledger.js';
-import { judgeFile, placeLink, refreshFile, sumOfExisting } from '../destination/placement.js';
-import { FILES_LISTED_AHEAD, KEPT_MODE_BITS, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
+import { Tasks } from '../concurrency.js';
+import type { Folder } from '../destination/folder.js';
+import { type Place, leadsTo, linksTo, placeHardLink, placeLink, sumOfExisting } from '../destination/placement.js';
+import { NameTaken } from '../destination/policy.js';
+import { applySettings } from '../destination/settings.js';
+import { asLatin1, factsOf, fromLatin1, identityOf } from '../fs/file-system.js';
+import { SMALL_FILE, type TransferRecord, problem } from '../protocol/records.js';
+import type { FolderStack } from './folder-stack.js';
+import { HardLinks, type Membership, type Original } from './hard-links.js';
+import { type Level, type ListedFile, type Run, fileAt } from './level.js';
+import type { Reception } from './reception.js';
+import type { Requests } from './requests.js';
 
 const LOOKUPS_AT_ONCE = 32;
-const RUNS_AT_ONCE = 4;
-
-/** A file that has been asked for, as it was listed, and what has its name if they are being compared. */
-export type RequestedFile = AwaitedFile & {
-  listed: TransferRecord<'file'>;
-  compared: BigIntStats | undefined;
-};
+const RUNS_AT_ONCE = 8;
 
 /** Whether the content is of no use even if it differs. */
-export function isCompareOnly({ compared, folder: { rules } }: RequestedFile): boolean {
-  return compared !== undefined && (rules.existing === 'keep' || rules.dryRun === true);
+export function isCompareOnly({ isCompared, folder: { policy } }: ListedFile): boolean {
+  return isCompared === true && (policy.onConflict === 'keep' || policy.options.dryRun);
 }
 
 /** Compares what the sender lists with what the destination has, and asks for the files that are needed. */
 export class Selection {
-  readonly #channel: FileChannel;
-  readonly #ledger: ArrivalLedger;
+  readonly #reception: Reception;
   readonly #folders: FolderStack;
+  readonly #requests: Requests;
+  readonly #hardLinks: HardLinks;
   readonly #lookups: Tasks;
   readonly #runs: Tasks;
-  readonly #fileWindow: Semaphore;
-  /** In the order asked, which is the order in which they come. Unset once the content stream has ended. */
-  #requested: RequestedFile[] | undefined = [];
-  #fileNumber = 0;
+  #fileCount = 0;
   #lastRun = Promise.resolve();
 
-  constructor(channel: FileChannel, ledger: ArrivalLedger, folders: FolderStack) {
-    this.#channel = channel;
-    this.#ledger = ledger;
+  constructor(reception: Reception, folders: FolderStack, requests: Requests) {
+    const { channel } = (this.#reception = reception);
     this.#folders = folders;
+    this.#requests = requests;
+    this.#hardLinks = new HardLinks(channel.stopped);
     this.#lookups = new Tasks(LOOKUPS_AT_ONCE, (error) => channel.stop(error));
     this.#runs = new Tasks(RUNS_AT_ONCE, (error) => channel.stop(error));
-    this.#fileWindow = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
-  }
-
-  /** Resolves when there is room for another entry. */
-  vacancy(): Promise<void> {
-    return this.#lookups.vacancy();
   }
 
   /** Resolves when everything that has been offered has its answer. */
   async settle(): Promise<void> {
     await this.#runs.settle();
     await this.#lookups.settle();
-    this.#ledger.sendSkipped();
+    this.#reception.ledger.sendSkipped();
   }
 
-  /** The file whose content comes next, if any has been asked for. */
-  takeRequested(): RequestedFile | undefined {
-    const file = this.#requested?.shift();
-    if (file) this.#fileWindow.give();
-    return file;
-  }
-
-  /** No more content will come. */
-  end(): void {
-    this.#requested = undefined;
-  }
-
-  offerLink(record: TransferRecord<'link'>): void {
-    void this.#lookups.add(this.#takeLink(this.#folders.admit(record), record));
-  }
-
-  async offerFile(record: TransferRecord<'file'>): Promise<void> {
-    await this.#fileWindow.take();
-    void this.#lookups.add(this.#answer(this.#folders.admit(record), record, ++this.#fileNumber));
-  }
-
-  async offerRun(run: FileRun): Promise<void> {
-    await this.#fileWindow.take(run.names.length);
-    const listed = this.#folders.admitRun(run.names);
-    const answered = this.#answerRun(listed, run, this.#fileNumber + 1, this.#lastRun);
-    this.#lastRun = this.#runs.add(answered.finally(() => listed.release()));
-    this.#fileNumber += run.names.length;
+  /** Takes the next files of the listing. `record` is given for one that is a pipe, or has other names. */
+  async offerFiles({ names, table }: Pick<Run, 'names' | 'table'>, record?: TransferRecord<'file'>): Promise<void> {
+    const { arrived } = this.#reception.ledger;
+    const { level } = this.#folders;
+    const run = { level, names, table, firstNumber: this.#fileCount + 1, isStream: record?.isStream };
+    this.#fileCount += names.length;
+    arrived.listed.file += names.length;
+    arrived.listedBytes = Math.min(arrived.listedBytes + table.totalSize(), Number.MAX_SAFE_INTEGER);
+    await this.#requests.window.take(names.length);
+    const barred = await this.#folders.admit(names, { kind: 'file' });
+    level.hold();
+    const answered = this.#answerRun(run, barred, record?.linkGroup, this.#lastRun);
+    this.#lastRun = this.#runs.add(answered.finally(() => level.release()));
     await this.#runs.vacancy();
   }
 
-  /** One look at all the files settles those that are up to date or plainly missing, which is nearly all. */
-  async #answerRun(
-    listed: ListedRun,
-    run: FileRun,
-    firstNumber: number,
-    earlier: Promise<void>,
-  ): Promise<void> {
-    const { names, table } = run;
-    const { folder } = listed;
-    const existing = folder && !folder.isNew ? await folder.lookUpFiles(names) : undefined;
-    const goesByTime = folder?.rules.existing === 'update' && !folder.rules.checksum;
+  async offerLink(record: TransferRecord<'link'>): Promise<void> {
+    const { ledger } = this.#reception;
+    const { level } = this.#folders;
+    const name = asLatin1(record.name);
+    ledger.arrived.listed.link++;
+    ledger.arrived.listedBytes += record.target.length;
+    if ((await this.#folders.admit([name], record)) || level.isPassedOver) return;
+    level.hold();
+    const taken = ledger.attempt(level.pathOf(name), () => this.#takeLink(level, name, record));
+    void this.#lookups.add(taken.finally(() => level.release()));
+    await this.#lookups.vacancy();
+  }
+
+  /** One look at all the files settles those that are up to date or plainly to be written, which is nearly all. */
+  async #answerRun(run: Run, barred: Set<number> | undefined, linkGroup: number | undefined, earlier: Promise<void>) {
+    const { ledger, policy } = this.#reception;
+    const { level, names, table } = run;
+    const { folder } = level;
+    if (folder && !folder.isNew) run.existing = await folder.lookUpFiles(level.rename ? [level.rename] : names);
     // Files are asked for in the order of the listing, which keeps those of one folder together.
     await earlier;
     const wanted: number[] = [];
-    const ask = () =>
-      wanted.length > 0 && this.#ledger.replies.write({ kind: 'wants', fileNumbers: wanted.splice(0) });
     for (let row = 0; row < names.length; row++) {
-      const fileNumber = firstNumber + row;
-      if (
-        goesByTime &&
-        existing?.sizeAt(row) === table.sizeAt(row) &&
-        existing.modeAt(row) === table.modeAt(row) &&
-        existing.modifiedAt(row) === table.modifiedAt(row) &&
-        (existing.modeAt(row) & ~KEPT_MODE_BITS) === 0
-      ) {
-        this.#ledger.arrived.identical++;
-        this.#skip(fileNumber, table.sizeAt(row));
-        continue;
-      }
-      const record = run.at(row);
-      const entry = listed.entryOf(record.name);
-      const { name, path, release } = entry;
-      if (
-        folder &&
-        !folder.rules.dryRun &&
-        (existing?.isAbsent(row) ?? true) &&
-        !folder.leftovers?.has(name)
-      ) {
-        this.#request({
-          fileNumber,
-          folder,
-          name,
-          path,
-          release,
-          listed: record,
-          compared: undefined,
-          use: 'write',
-        });
-        wanted.push(fileNumber);
-      } else {
-        await ask();
-        void this.#lookups.add(this.#answer(entry, record, fileNumber));
+      const verdict = level.isPassedOver || barred?.has(row) ? 'pass' : this.#judge(run, row, linkGroup);
+      if (verdict === 'write' && folder && !policy.options.dryRun) {
+        wanted.push(row);
+      } else if (verdict === 'examine' && folder) {
+        await this.#ask(run, folder, wanted.splice(0));
+        level.hold();
+        const membership = linkGroup === undefined ? undefined : this.#hardLinks.join(linkGroup);
+        void this.#lookups.add(this.#answer(fileAt(run, row, folder), level, membership));
         await this.#lookups.vacancy();
+      } else {
+        if (verdict === 'same') ledger.arrived.identical++;
+        else if (verdict !== 'pass') await this.#pretend(run, row, linkGroup);
+        this.#skip(run.firstNumber + row, table.sizeAt(row));
       }
     }
-    await ask();
+    if (folder) await this.#ask(run, folder, wanted);
   }
 
-  /** The sender must be told before anything is awaited, since it answers in the order asked. */
-  #request(file: RequestedFile): void {
-    if (!this.#requested) throw protocolError('it ended before it had sent every file');
-    this.#requested.push(file);
+  /** 'examine' where the tables alone do not settle it. */
+  #judge(run: Run, row: number, linkGroup: number | undefined): 'write' | 'same' | 'pass' | 'examine' {
+    const { policy } = this.#reception;
+    const { level, table, existing } = run;
+    const isAbsent = existing?.isAbsent(row) ?? true;
+    if (!isAbsent && !existing?.has(row)) return 'examine';
+    if (policy.passesOver(!isAbsent)) return 'pass';
+    if (linkGroup !== undefined || run.isStream) return 'examine';
+    if (existing && !isAbsent) {
+      const [listed, ours] = [table.at(row), existing.at(row)];
+      const verdict = policy.judge(listed, ours);
+      if (verdict === 'pass') return verdict;
+      if (verdict === 'same' && !policy.options.removeSources)
+        return policy.differences(policy.settingsOf(listed, ours), ours, listed) === '' ? 'same' : 'examine';
+      if (verdict !== 'write' || policy.onConflict === 'keep') return 'examine';
+    }
+    const leftovers = table.sizeAt(row) > SMALL_FILE ? level.folder?.names?.leftovers : undefined;
+    return leftovers?.has(fromLatin1(level.nameFor(run.names[row] ?? ''))) ? 'examine' : 'write';
+  }
+
+  /** Accounts for a file that a dry run would write. */
+  async #pretend({ level, names, table, existing }: Run, row: number, linkGroup: number | undefined) {
+    const { ledger } = this.#reception;
+    const path = level.pathOf(names[row] ?? '');
+    const membership = linkGroup === undefined ? undefined : this.#hardLinks.join(linkGroup);
+    const original = await membership?.earlier();
+    membership?.settle({ path: asLatin1(path), isWritten: true });
+    const file = { path, listed: table.at(row), existing: existing?.has(row) ? existing.at(row) : undefined };
+    await (original ? ledger.noteHardLink(file, fromLatin1(original.path)) : ledger.noteFile(file));
+  }
+
+  async #ask(run: Run, folder: Folder, rows: number[]): Promise<void> {
+    if (rows.length === 0) return;
+    const fileNumbers = rows.map((row) => run.firstNumber + row);
+    run.level.hold(rows.length);
+    this.#requests.push({ run, folder, rows });
+    await this.#reception.ledger.replies.write({ kind: 'wants', fileNumbers });
   }
 
   #skip(fileNumber: number, size: number): void {
-    this.#fileWindow.give();
-    this.#ledger.skip(fileNumber, size);
+    this.#requests.window.give();
+    this.#reception.ledger.skip(fileNumber, size);
   }
 
-  async #answer(entry: ListedEntry, listed: TransferRecord<'file'>, fileNumber: number): Promise<void> {
-    let isRequested = false;
-    await this.#ledger.attempt(entry.path, async () => {
-      const file = await this.#examine(entry, listed, fileNumber);
-      if (!file) return;
-      const { folder, name } = file;
-      const unlessSum =
-        file.compared && (await sumOfExisting(folder, name, listed.size, this.#channel.stopped));
-      if (!unlessSum) file.compared = undefined;
-      if (!unlessSum && folder.rules.dryRun) return this.#ledger.count('written', entry.path, listed.size);
-      const compareOnly = isCompareOnly(file) || undefined;
-      const resumes = (!compareOnly && listed.size > SMALL_FILE && folder.leftovers?.has(name)) || undefined;
-      file.use = resumes ? 'resume' : 'write';
-      this.#request(file);
-      isRequested = true;
-      await this.#ledger.replies.write({ kind: 'want', fileNumber, unlessSum, compareOnly, resumes });
-    });
-    if (isRequested) return;
-    entry.release();
-    this.#skip(fileNumber, listed.size);
+  async #answer(file: ListedFile, level: Level, membership: Membership | undefined): Promise<void> {
+    const { ledger } = this.#reception;
+    file.release = (outcome) => {
+      membership?.settle(outcome && { path: asLatin1(file.path), isWritten: outcome === 'written' });
+      level.release();
+    };
+    const outcome = await ledger.attempt(file.path, async () => this.#examine(file, await membership?.earlier()));
+    if (outcome === 'requested') return;
+    file.release(outcome);
+    this.#skip(file.fileNumber, file.listed.size);
   }
 
-  /** Settles a file whose content is not needed, and otherwise returns what to do with that. */
-  async #examine(
-    entry: ListedEntry,
-    listed: TransferRecord<'file'>,
-    fileNumber: number,
-  ): Promise<RequestedFile | undefined> {
-    const { folder, name, path, release } = entry;
-    if (!folder) {
-      if (!entry.isRefused) await this.#ledger.count('written', path, listed.size);
-      return undefined;
+  /** Settles a file whose content is not needed, and otherwise asks for that. */
+  async #examine(file: ListedFile, original: Original | undefined) {
+    const { ledger, policy, channel } = this.#reception;
+    const { folder, name, listed, fileNumber } = file;
+    const found = await folder.lookUp(name);
+    if (policy.passesOver(Boolean(found))) return undefined;
+    const existing = (file.existing = found?.isFile() ? factsOf(found) : undefined);
+    const verdict = existing && !file.isStream ? policy.judge(listed, existing) : 'write';
+    if (verdict === 'pass') return undefined;
+    if (found && (original || verdict === 'write')) await this.#planWay(file, file.path, found);
+    if (original) return this.#linkTo(original, file, found);
+    if (verdict === 'same') return ledger.keepFile(file);
+    const unlessSum = verdict === 'compare' ? await sumOfExisting(folder, name, listed.size, channel.stopped) : undefined;
+    if (!unlessSum && policy.options.dryRun) return ledger.noteFile(file);
+    file.isCompared = unlessSum !== undefined;
+    const compareOnly = isCompareOnly(file) || undefined;
+    const resumes = (!compareOnly && listed.size > SMALL_FILE && folder.names?.leftovers.has(name)) || undefined;
+    file.resumes = resumes ?? false;
+    this.#requests.push(file);
+    await ledger.replies.write({ kind: 'want', fileNumber, unlessSum, compareOnly, resumes });
+    return 'requested';
+  }
+
+  /** Throws NameTaken unless what was `found` may be replaced. A folder goes only once its successor is whole. */
+  async #planWay(place: Place, path: Buffer, found: BigIntStats): Promise<void> {
+    const { policy, deletion, ledger } = this.#reception;
+    const { folder, name } = place;
+    if (found.isDirectory()) {
+      await deletion.checkWay(folder, name, path, Boolean(policy.options.deletes) && !ledger.hasSourceFailed);
+      place.clearWay = () => deletion.clearWay(folder, name, path);
+      if (policy.options.dryRun) await place.clearWay();
+    } else if (policy.onConflict === 'keep') {
+      throw new NameTaken();
     }
-    const existing = await this.#folders.makeWay(folder, entry);
-    const verdict = judgeFile(folder, listed, existing);
-    if (existing && verdict === 'same') {
-      await refreshFile(folder, name, listed, existing);
-      await this.#ledger.count('identical', path);
-      return undefined;
-    }
-    const compared = verdict === 'compare' ? existing : undefined;
-    return { fileNumber, folder, name, path, release, listed, compared, use: 'write' };
   }
 
-  async #takeLink(entry: ListedEntry, record: TransferRecord<'link'>): Promise<void> {
-    const { folder, isRefused, name, path } = entry;
-    await this.#ledger.attempt(path, async () => {
-      const outcome =
-        folder && (await placeLink(folder, { ...record, name }, await this.#folders.makeWay(folder, entry)));
-      if (!isRefused) await this.#ledger.count(outcome ?? 'written', path);
-    });
-    entry.release();
+  async #linkTo(original: Original, file: ListedFile, found: BigIntStats | undefined) {
+    const { landing, ledger, policy } = this.#reception;
+    const { dryRun } = policy.options;
+    const cut = original.path.lastIndexOf('/') + 1;
+    const name = fromLatin1(original.path.slice(cut));
+    const link = async (folder: Folder) => {
+      const stats = found && (await folder.lookUp(name));
+      if (found && stats && identityOf(stats) === identityOf(found)) return false;
+      if (!dryRun) await placeHardLink(file, folder.pathOf(name));
+      return true;
+    };
+    const isLinked = (dryRun && original.isWritten) || (await landing.root?.visitPath(original.path.slice(0, cut), link));
+    if (isLinked) await ledger.noteHardLink(file, fromLatin1(original.path));
+    else ledger.arrived.identical++;
+    await ledger.confirm(file.folder, [file.path], isLinked ? undefined : found);
+    return undefined;
+  }
+
+  async #takeLink(level: Level, listedName: string, record: TransferRecord<'link'>): Promise<void> {
+    const { ledger, policy } = this.#reception;
+    const { folder } = level;
+    const { target } = record;
+    const [name, path] = [fromLatin1(level.nameFor(listedName)), level.pathOf(listedName)];
+    const found = await folder?.lookUp(name);
+    if (policy.passesOver(Boolean(found))) return;
+    if (!folder) return ledger.noteLink(path, record, undefined);
+    const place = { folder, name };
+    const existing = found?.isSymbolicLink() ? factsOf(found) : undefined;
+    const settings = { ...policy.settingsOf(record, undefined), mode: existing?.mode ?? 0 };
+    const { dryRun } = policy.options;
+    let complaint: string | undefined;
+    if (existing && policy.onConflict !== 'replace' && (await linksTo(place, target))) {
+      const differs = policy.onConflict === 'update' ? policy.differences(settings, existing) : '';
+      if (differs && !dryRun) complaint = await applySettings(folder.pathOf(name), settings, existing, true);
+      ledger.arrived.identical++;
+      if (differs) await ledger.list({ action: 'touch', type: 'link', path, differs, target });
+    } else {
+      if (found && (await leadsTo(record, place, found))) {
+        const reason = 'it is a link to the very thing that it would replace; add -L to copy that';
+        return ledger.tell(problem('failed', path, reason));
+      }
+      if (found) await this.#planWay(place, path, found);
+      const placed = dryRun ? undefined : await placeLink(place, target, settings);
+      complaint = placed?.complaint;
+      if (placed?.isIdentical) ledger.arrived.identical++;
+      else await ledger.noteLink(path, record, existing);
+    }
+    await (complaint ? ledger.complain(path, complaint) : ledger.confirm(folder, [path], found));
   }
 }

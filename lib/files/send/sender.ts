@@ -1,7 +1,6 @@
-import { hostname } from 'node:os';
-import type { Connection } from '../../index.js';
+import type { TransferConnection } from '../protocol/connection.js';
 import { Semaphore } from '../concurrency.js';
-import { asLatin1, bootId } from '../fs/file-system.js';
+import { asLatin1 } from '../fs/file-system.js';
 import { OwnerNames } from '../owners.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
 import { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
@@ -10,6 +9,7 @@ import type { Feed } from '../relay/distribution.js';
 import type { Report, Totals } from '../report.js';
 import { Offers } from './offers.js';
 import { Outgoing } from './outgoing.js';
+import { findOverlap } from './overlap.js';
 import { Removal } from './removal.js';
 import { StrayLinks } from './stray-links.js';
 import { type DestinationTest, type Files, type Tree, filesOf } from './tree.js';
@@ -36,11 +36,6 @@ export interface SendOptions extends TransferOptions {
 function addUp(totals: Totals, { table }: Files): void {
   totals.files += table.length;
   totals.bytes += table.totalSize();
-}
-
-function isThisHost(ready: TransferRecord<'ready'>): boolean {
-  const ours = bootId();
-  return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
 }
 
 /** Lists a tree, and sends the files that the receiver asks for, both at once. */
@@ -83,8 +78,7 @@ class TreeSender {
     await this.#listing.write({ ...outline, surveys });
     const ready = await this.#replies.next();
     if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
-    const destination = isThisHost(ready) ? ready.folder : undefined;
-    const isDestination = (identity: string) => identity === destination;
+    const isDestination = await findOverlap(this.#tree, ready, this.#listing, this.#replies);
     const list = async () => {
       if (outline.top)
         for (const owner of this.#owners.introduce(outline.top)) await this.#listing.write(owner);
@@ -216,7 +210,7 @@ class TreeSender {
 }
 
 /** Resolves once the receiver has accounted for everything. Faults of single entries go to the report. */
-export async function sendFiles(connection: Connection, tree: Tree, options: SendOptions): Promise<void> {
+export async function sendFiles(connection: TransferConnection, tree: Tree, options: SendOptions): Promise<void> {
   const channel = new FileChannel(connection, 'sender', options);
   await channel.run(() => new TreeSender(channel, tree, options).run());
 }

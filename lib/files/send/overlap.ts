@@ -1,0 +1,121 @@
+import { realpath } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { basename, dirname, join, relative } from 'node:path';
+import { asLatin1, bootId, factsOf, fingerprintOf, foldersAlong, fromLatin1, identityOf } from '../fs/file-system.js';
+import { system } from '../fs/system-calls.js';
+import type { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
+import { type TransferRecord, fitPath, outOfTurn } from '../protocol/records.js';
+import { meansContents } from './sources.js';
+import type { DestinationTest, Tree } from './tree.js';
+
+// Paths here are in Latin-1.
+
+/** The sources that are each looked at, and not only the folders above them. A list can name millions. */
+const MAX_EXAMINED = 10_000;
+
+type Ready = TransferRecord<'ready'>;
+
+/** A source, with no link on the way to it. */
+interface Source {
+  path: string;
+  /** The link that it was named by, if that is followed. */
+  alias: string | undefined;
+  /** Where it is copied to, from the top of the destination. */
+  landing: string;
+}
+
+const statOf = (path: string) => system.lstat(fromLatin1(path)).catch(() => undefined);
+const real = (path: string) => realpath(fromLatin1(path), 'latin1').catch(() => undefined);
+
+function isThisHost(ready: Ready): boolean {
+  const ours = bootId();
+  return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
+}
+
+async function* resolveSources({ sources, options }: Tree): AsyncGenerator<Source> {
+  let above: { typed: string; real: string | undefined } | undefined;
+  for (const source of sources) {
+    const [typed, landing] = [asLatin1(source.path), source.name ? asLatin1(source.name) : ''];
+    if (above?.typed !== dirname(typed)) above = { typed: dirname(typed), real: await real(dirname(typed)) };
+    const named = above.real && join(above.real, basename(typed));
+    const path = options.copyLinks || meansContents(typed) ? await real(typed) : named;
+    const isAlias = named !== path && (await statOf(named ?? ''))?.isSymbolicLink();
+    if (path) yield { path, alias: isAlias ? named : undefined, landing };
+  }
+}
+
+/**
+ * Finds out whether the sources and the destination lie one within the other, on one host or on a file system that
+ * two share. It tells the receiver what to keep its hands off, and resolves to what the walk must stay out of.
+ */
+export async function findOverlap(
+  tree: Tree,
+  ready: Ready,
+  listing: RecordStreamWriter,
+  replies: RecordStreamReader,
+): Promise<DestinationTest> {
+  if (!ready.path) return () => false;
+  const isLocal = isThisHost(ready);
+  const theirFolders = foldersAlong(asLatin1(ready.path));
+  const candidates = new Set<string>();
+  const guards: TransferRecord<'guard'>[] = [];
+  let count = 0;
+  for await (const { path } of resolveSources(tree)) {
+    if (!candidates.has(dirname(path))) for (const folder of foldersAlong(dirname(path))) candidates.add(folder);
+    const stats = count++ < MAX_EXAMINED ? await statOf(path) : undefined;
+    if (!stats?.isDirectory()) continue;
+    guards.push({ kind: 'guard', folder: isLocal ? identityOf(stats) : fingerprintOf(stats) });
+    const depth = ready.inodes.lastIndexOf(String(stats.ino));
+    if (depth >= 0) candidates.add(join(path, relative(theirFolders[depth] ?? '/', asLatin1(ready.path))));
+  }
+
+  let marked: TransferRecord<'marked'> | undefined;
+  /** Unrelated file systems use the same inodes, and clones of one disk even have the same times. */
+  async function identityIfDestination(path: string): Promise<string | undefined> {
+    const stats = await statOf(path);
+    if (!stats?.isDirectory() || String(stats.ino) !== ready.inodes.at(-1)) return undefined;
+    const identity = identityOf(stats);
+    if (isLocal && identity === ready.folder) return identity;
+    if (!marked) {
+      await listing.write({ kind: 'mark' });
+      const reply = await replies.next();
+      if (Buffer.isBuffer(reply) || reply.kind !== 'marked') throw outOfTurn(reply);
+      marked = reply;
+    }
+    const isSame = marked.name ? await statOf(join(path, asLatin1(marked.name))) : factsOf(stats).changed === ready.changed;
+    return isSame ? identity : undefined;
+  }
+
+  const identities = new Set(isLocal ? [ready.folder] : []);
+  const places = [];
+  for (const candidate of candidates) {
+    const identity = await identityIfDestination(candidate);
+    if (identity && places.push(candidate)) identities.add(identity);
+  }
+  for (const guard of guards) await listing.write(guard);
+  for (const place of places) for await (const guard of guardsWithin(place, tree)) await listing.write(guard);
+  return (identity) => identities.has(identity);
+}
+
+async function* guardsWithin(destination: string, tree: Tree): AsyncGenerator<TransferRecord<'guard'>> {
+  const prefix = join(destination, '/');
+  /** The names at the top under which something would be written. */
+  const others = new Set<string>();
+  for await (const { path, landing } of resolveSources(tree)) {
+    if (path === join(destination, landing)) continue;
+    others.add(landing.split('/')[0] ?? '');
+  }
+  for await (const { path, alias, landing } of resolveSources(tree)) {
+    if (alias?.startsWith(prefix)) yield { kind: 'guard', path: fitPath(fromLatin1(alias.slice(prefix.length))) };
+    if (path !== destination && !path.startsWith(prefix)) continue;
+    const within = path.slice(prefix.length);
+    const isAlone = within === '' ? others.size === 0 : !others.has('') && !others.has(within.split('/')[0] ?? '');
+    const isItself = within === landing && isAlone;
+    if (within === '' && !isItself) {
+      throw new Error(
+        `The destination is the source "${fromLatin1(path).toString()}" itself, which would be changed. Choose another destination.`,
+      );
+    }
+    yield { kind: 'guard', path: within ? fitPath(fromLatin1(within)) : undefined, isItself };
+  }
+}
