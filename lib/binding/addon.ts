@@ -218,17 +218,9 @@ export interface Addon extends Platform {
   // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/fs/batches.ts describes them.
   statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
   readFiles(...batch: [...FileBatch, followsLinks: boolean, content: Uint8Array]): Promise<Float64Array>;
-  writeFiles(...batch: [...FileBatch, content: Uint8Array, stem: string, replaces: boolean]): Promise<Float64Array>;
-  /**
-   * AES-256-GCM in place, on the thread pool. The message's last 16 bytes are its tag. Resolves to whether it
-   * succeeded. Absent where the runtime does not export OpenSSL.
-   */
-  gcmInBackground?: (
-    message: Uint8Array,
-    key: Uint8Array,
-    nonce: Uint8Array,
-    encrypts: boolean,
-  ) => Promise<boolean>;
+  writeFiles(
+    ...batch: [...FileBatch, content: Uint8Array, stem: string, replaces: boolean]
+  ): Promise<Float64Array>;
 
   /** Combines `source` into `target`, which is as long. reduction.ts lists the types and the reductions. */
   reduce(target: Uint8Array, source: Uint8Array, type: number, reduction: number): void;

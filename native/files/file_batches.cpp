@@ -173,7 +173,8 @@ void readAll(Batch& batch) {
 
 // An owner or group of -1, and a time that is not a number, are left as they are.
 bool writeWhole(int descriptor, const File& file, const uint8_t* bytes) {
-  if (file.size > 0 && write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size)) return false;
+  if (file.size > 0 && write(descriptor, bytes, file.length()) != static_cast<ssize_t>(file.size))
+    return false;
   // Starting every file's write-out now lets one commit of the journal serve all the syncs.
   sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
   const auto user = static_cast<uid_t>(static_cast<int64_t>(file.user));

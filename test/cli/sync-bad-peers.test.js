@@ -1,23 +1,19 @@
-// One real end of the file protocol, in this process, against a script or an altered message.
+// One real end of the file protocol, in this process, against a script.
 import assert from 'node:assert/strict';
-import { createCipheriv, randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext } from 'pindown';
-import { addon } from '../../dist/binding/addon.js';
 import { receivingEnd, sendingEnd } from '../../dist/cli/sync/job.js';
 import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
 import { FileChannel } from '../../dist/files/protocol/channel.js';
-import { LaneCipher } from '../../dist/files/protocol/cipher.js';
 import { FileRun } from '../../dist/files/protocol/file-run.js';
 import { FileTable } from '../../dist/files/protocol/file-table.js';
 import { RecordStreamReader, RecordStreamWriter } from '../../dist/files/protocol/record-streams.js';
 import { Tag } from '../../dist/files/protocol/records.js';
 import { Report } from '../../dist/files/report.js';
-import { MiB, temporaryFiles, workspace, writeFiles } from '../support/cli.js';
-import { pattern } from '../support/pattern.js';
+import { MiB, workspace, writeFiles } from '../support/cli.js';
 
 const job = { ...DEFAULT_OPTIONS, rules: ['*.key'], deletes: 'default' };
 const attributes = { mode: 0o755, user: 0, group: 0, changed: 0, modified: 0 };
@@ -30,10 +26,9 @@ const bundle = (...sizes) => ({
   facts: FileTable.of(sizes.map((size) => ({ size, ...attributes }))).toBytes(0, sizes.length),
 });
 const [begin, done] = [{ kind: 'begin', holds: 'more' }, { kind: 'done' }];
-const optionsWith = (key) => ({
+const optionsWith = () => ({
   report: new Report(() => undefined),
   signal: new AbortController().signal,
-  key,
 });
 
 async function connectedPair(t) {
@@ -122,7 +117,7 @@ for (const [name, listing, content, reason, to = ''] of [
     await expectRefusal(t, end, 'sender', reason, async (channel) => {
       await writeAll(channel, Tag.listing, listing);
       if (!content) return;
-      await readUntil(channel, Tag.replies, 'want');
+      await readUntil(channel, Tag.replies, 'wants');
       await writeAll(channel, Tag.content, content);
     });
     const files = fs
@@ -178,62 +173,4 @@ test('a listing that nobody reads leaves room for the content that its reader wa
     await readUntil(channel, Tag.content, 'whole');
     throw new Error('That is enough.');
   });
-});
-
-test("a byte altered behind the connection's checksum fails a sealed transfer", async (t) => {
-  const { source, destination } = workspace(t);
-  writeFiles(source, { file: pattern(20 * MiB) });
-  const [sending, receiving] = await connectedPair(t);
-  const send = sending.send.bind(sending);
-  let pieces = 0;
-  sending.send = (data, options) => {
-    if (data.length > MiB && ++pieces === 2) data[12345] ^= 1;
-    return send(data, options);
-  };
-  const key = randomBytes(32);
-  const sender = await sendingEnd(job, [Buffer.from(`${source}/`)]);
-  await Promise.all([
-    assert.rejects(sender(sending, optionsWith(key)), /The receiver stopped: A sealed message was altered/),
-    assert.rejects(receivingEnd(job, Buffer.from(destination))(receiving, optionsWith(key)), {
-      code: 'ERR_RDMA_INTEGRITY',
-    }),
-  ]);
-  assert.deepEqual(fs.readdirSync(destination), temporaryFiles(destination));
-});
-
-for (const size of [32, MiB]) {
-  test(`a sealed message of ${size} bytes opens only in its own lane and place, across changes of key too`, async () => {
-    const secret = randomBytes(32);
-    const [sealer, opener] = [new LaneCipher(secret, 'lane'), new LaneCipher(secret, 'lane')];
-    const sealed = async () => {
-      const message = Buffer.alloc(size);
-      await sealer.seal(message);
-      return message;
-    };
-    const open = (cipher, message) => cipher.open(Promise.resolve(Buffer.from(message)));
-    const first = await sealed();
-    await assert.rejects(open(new LaneCipher(secret, 'other'), first), /altered/);
-    await assert.rejects(open(new LaneCipher(secret, 'lane'), [1, 2, 3]), /altered/);
-    assert.deepEqual(await open(opener, first), Buffer.alloc(size - 16));
-    await assert.rejects(open(opener, first), /altered/);
-    for (let count = 1; count < 2 ** 13; count++) await sealer.seal(Buffer.alloc(16));
-    assert.ok(!(await sealed()).equals(first));
-  });
-}
-
-test("the addon's cipher gives what node:crypto gives, and notices any altered byte", async () => {
-  const [key, nonce, plain] = [randomBytes(32), randomBytes(12), randomBytes(1001)];
-  const cipher = createCipheriv('aes-256-gcm', key, nonce);
-  const expected = Buffer.concat([cipher.update(plain), cipher.final(), cipher.getAuthTag()]);
-  const { gcmInBackground } = addon();
-  const message = Buffer.concat([plain, Buffer.alloc(16)]);
-  assert.equal(await gcmInBackground(message, key, nonce, true), true);
-  assert.deepEqual(message, expected);
-  for (const at of [0, 1000, 1001, 1016]) {
-    const altered = Buffer.from(expected);
-    altered[at] ^= 1;
-    assert.equal(await gcmInBackground(altered, key, nonce, false), false);
-  }
-  assert.throws(() => gcmInBackground(Buffer.alloc(15), key, nonce, true), /room for its tag/);
-  assert.throws(() => gcmInBackground(message, nonce, nonce, true), /key/);
 });

@@ -174,22 +174,22 @@ describe('sync', { concurrency: 2 }, () => {
     });
   }
 
-  test('a capture holds no name or content, unless --no-encrypt is given', async (t) => {
+  test('a capture holds no name or content', async (t) => {
     const { root, source, destination } = workspace(t);
     const secrets = ['telltale-name', 'telltale-target', 'telltale content', 'telltale-missing'];
     writeFiles(source, { [secrets[0]]: secrets[2], large: secrets[2].repeat(100_000) });
     fs.symlinkSync(secrets[1], join(source, 'link'));
-    const seen = async (name, flags, to = join(destination, name)) => {
-      await sync(t, [...tapped(join(root, name)), '-v', ...flags, `${source}/`, `far:${to}`]);
+    const seen = async (name, to = join(destination, name)) => {
+      await sync(t, [...tapped(join(root, name)), '-v', `${source}/`, `far:${to}`]);
       const capture = fs.readFileSync(join(root, name));
-      assert.ok(capture.includes('pindown-files'), 'the transfer did not pass the tap');
+      assert.ok(capture.length > 500, 'the transfer did not pass the tap');
       return secrets.filter((text) => [text, btoa(text)].some((form) => capture.includes(form)));
     };
-    assert.deepEqual(await seen('sealed', []), []);
+    assert.deepEqual(await seen('sealed'), []);
     assertSameTree(source, join(destination, 'sealed'));
-    assert.deepEqual(await seen('plain', ['--no-encrypt']), secrets.slice(0, 3));
+    assert.ok(fs.statSync(join(root, 'sealed')).size > MiB);
     // The reason for a stop quotes a path.
-    assert.deepEqual(await seen('stopped', [], join(destination, secrets[3], 'inner')), []);
+    assert.deepEqual(await seen('stopped', join(destination, secrets[3], 'inner')), []);
   });
 
   test('a byte that is altered on the wire never reaches a file', async (t) => {
@@ -198,9 +198,9 @@ describe('sync', { concurrency: 2 }, () => {
     const args = [...tapped(join(root, 'capture')), `${source}/`, `far:${destination}`];
     const outcome = await sync(t, args, { env: { TAP: 'alter' } });
     assert.match(outcome.stderr, /fault: altered/);
-    // The connection's own checksum sees it first, and has that chunk sent again.
-    assertStatus(outcome, 0);
-    assertSameTree(source, destination);
+    // Over TCP, TLS sees it and ends the connection.
+    assertStatus(outcome, 1);
+    assert.ok(!fs.existsSync(join(destination, 'file')));
   });
 
   test("a login script's output does no harm", async (t) => {

@@ -51,10 +51,10 @@ export async function copyAlong(
     // It would load on first use, but now is while ssh logs in.
     addon();
     const far = await reachFarEnd(context, shell, task, options, signal);
-    const { connection, key } = far;
+    const { connection } = far;
     const heading = `${isPull ? 'Received from' : 'Sent to'} ${remote.host} over ${describeTransport(connection)}`;
     return reportTransfer(connection, { ...presentation, heading }, (report) =>
-      end(connection, { report, signal: far.signal, key }),
+      end(connection, { report, signal: far.signal }),
     );
   }).finally(() => ended.abort());
 }

@@ -98,7 +98,7 @@ class FanOut {
     };
     const far = await reached.catch(fail);
     if (!far) return;
-    const { connection, contact, place, key, signal } = far;
+    const { connection, contact, place, signal } = far;
     host.connection = connection;
     await allStarted;
     host.state = 'waiting';
@@ -110,7 +110,6 @@ class FanOut {
         .send(connection, {
           report: host.report,
           signal,
-          key,
           mayRemove: (version) => this.#isLastToStore(version),
         })
         .then(() => this.#display.end(host), fail);

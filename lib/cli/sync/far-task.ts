@@ -38,8 +38,7 @@ export async function serveRequest(line: string, say: (answer: object) => void, 
     const timer = setTimeout(() => void server.close(), PATIENCE);
     // No other host is told the secret until the near end has connected.
     const connection = await server.accept({ signal }).finally(() => clearTimeout(timer));
-    const key = request.key === undefined ? undefined : Buffer.from(request.key, 'hex');
-    const transfer = { report: new Report(() => undefined), signal, key };
+    const transfer = { report: new Report(() => undefined), signal };
     if (role !== 'relay') {
       await server.close();
       return run(connection, transfer);

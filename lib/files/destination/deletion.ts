@@ -67,7 +67,12 @@ export class Deletion {
     await this.#remove(parent, name, true);
   }
 
-  async #deleteAll(folder: Folder, names: readonly string[], path: Buffer, isTrial: boolean): Promise<boolean> {
+  async #deleteAll(
+    folder: Folder,
+    names: readonly string[],
+    path: Buffer,
+    isTrial: boolean,
+  ): Promise<boolean> {
     let areGone = true;
     for (const each of names) {
       const name = fromLatin1(each);
@@ -91,7 +96,9 @@ export class Deletion {
   }
 
   async #empty(parent: Folder, name: Buffer, path: Buffer, isTrial: boolean): Promise<boolean> {
-    const emptied = parent.visit(name, async (folder) => this.#deleteAll(folder, await folder.list(), path, isTrial));
+    const emptied = parent.visit(name, async (folder) =>
+      this.#deleteAll(folder, await folder.list(), path, isTrial),
+    );
     return (await tolerate(emptied, 'ENOENT', 'ESTALE')) ?? true;
   }
 
@@ -99,6 +106,12 @@ export class Deletion {
   async #remove(folder: Folder, name: Buffer, isFolder: boolean): Promise<boolean> {
     if (folder.policy.options.dryRun) return true;
     const removed = folder.write(() => (isFolder ? system.rmdir : system.unlink)(folder.pathOf(name)));
-    return (await tolerate(removed.then(() => true), 'ENOENT', 'ESTALE')) ?? false;
+    return (
+      (await tolerate(
+        removed.then(() => true),
+        'ENOENT',
+        'ESTALE',
+      )) ?? false
+    );
   }
 }

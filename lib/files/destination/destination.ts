@@ -23,10 +23,18 @@ export interface Landing {
 const parentOf = (path: Buffer) => fromLatin1(dirname(asLatin1(path)));
 
 /** Makes a folder durably, and with `makesParents` those above it. Says whether it was this call that made it. */
-async function makeFolder(path: Buffer, mode: number, policy: Policy, makesParents: boolean): Promise<boolean> {
+async function makeFolder(
+  path: Buffer,
+  mode: number,
+  policy: Policy,
+  makesParents: boolean,
+): Promise<boolean> {
   const above = parentOf(path);
   if (makesParents && !(await system.stat(above))) await makeFolder(above, 0o777, policy, true);
-  const isNew = await tolerate(system.mkdir(path, mode).then(() => true), 'EEXIST');
+  const isNew = await tolerate(
+    system.mkdir(path, mode).then(() => true),
+    'EEXIST',
+  );
   const parent = await Folder.open(above, policy);
   await parent.sync().finally(() => parent.close());
   return isNew ?? false;

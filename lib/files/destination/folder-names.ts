@@ -41,7 +41,8 @@ export class FolderNames {
   /** What it held and the listing does not, but for partial files that this copy goes on from or clears away. */
   extras(): string[] {
     return this.#held.filter(
-      (name, index) => !this.#isListed[index] && !this.#respelt.has(fold(name)) && !this.leftovers.isSuperseded(name),
+      (name, index) =>
+        !this.#isListed[index] && !this.#respelt.has(fold(name)) && !this.leftovers.isSuperseded(name),
     );
   }
 

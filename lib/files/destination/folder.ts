@@ -1,7 +1,17 @@
 import { type BigIntStats, constants } from 'node:fs';
 import { codeOf } from '../../api/errors.js';
 import { statFiles, writeFiles } from '../fs/batches.js';
-import { O_PATH, asLatin1, attributesOf, factsOf, fromLatin1, joinPath, pathOfDescriptor, timesOf, tolerate } from '../fs/file-system.js';
+import {
+  O_PATH,
+  asLatin1,
+  attributesOf,
+  factsOf,
+  fromLatin1,
+  joinPath,
+  pathOfDescriptor,
+  timesOf,
+  tolerate,
+} from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { FileTable } from '../protocol/file-table.js';
 import { type Attributes, KEPT_MODE_BITS } from '../protocol/records.js';
@@ -62,7 +72,12 @@ export class Folder {
   /** Without O_NOFOLLOW among the `flags`, `path` may be a link, as one that the operator named may. */
   static async open(path: Buffer, policy: Policy, isNew = false, flags = 0): Promise<Folder> {
     const fd = await tolerate(system.open(path, AS_FOLDER | flags), 'EACCES');
-    return new Folder(fd ?? (await system.open(path, AS_FOLDER | O_PATH | flags)), fd !== undefined, policy, isNew);
+    return new Folder(
+      fd ?? (await system.open(path, AS_FOLDER | O_PATH | flags)),
+      fd !== undefined,
+      policy,
+      isNew,
+    );
   }
 
   stat(): Promise<BigIntStats> {
@@ -110,7 +125,12 @@ export class Folder {
   async enter(name: Buffer, source: Attributes, existing: BigIntStats | undefined): Promise<Folder> {
     const path = this.pathOf(name);
     const make = async () => {
-      if (existing) await tolerate(this.write(() => system.unlink(path)), 'ENOENT', 'EISDIR');
+      if (existing)
+        await tolerate(
+          this.write(() => system.unlink(path)),
+          'ENOENT',
+          'EISDIR',
+        );
       await this.write(() => system.mkdir(path, modeToMake(source, this.policy)));
       return true;
     };
@@ -132,7 +152,9 @@ export class Folder {
   /** The same for the folder at `path` below this one, in Latin-1. */
   visitPath<Result>(path: string, work: (folder: Folder) => Promise<Result>): Promise<Result> {
     const [, name, rest = ''] = /^([^/]+)\/?([^]*)$/.exec(path) ?? [];
-    return name === undefined ? work(this) : this.visit(fromLatin1(name), (inner) => inner.visitPath(rest, work));
+    return name === undefined
+      ? work(this)
+      : this.visit(fromLatin1(name), (inner) => inner.visitPath(rest, work));
   }
 
   /**
@@ -162,7 +184,9 @@ export class Folder {
 
   /** Looks at what it holds. Only if extras are sought must that be allowed. */
   async readNames(seeksExtras: boolean): Promise<void> {
-    const names = this.isNew ? undefined : await (seeksExtras ? this.list() : tolerate(this.list(), 'EACCES'));
+    const names = this.isNew
+      ? undefined
+      : await (seeksExtras ? this.list() : tolerate(this.list(), 'EACCES'));
     this.names = names && new FolderNames(this.#anchor, names, seeksExtras);
   }
 
@@ -215,7 +239,9 @@ export class Folder {
   /** The bits of a mode that a new file gets here. A default ACL takes the umask's place, so only a trial tells. */
   allowedMode(): Promise<number> {
     const modeOf = async (name: string) => (await system.lstat(this.pathOf(Buffer.from(name))))?.mode;
-    return (this.#allowedMode ??= this.withProbe('', modeOf).then((mode) => Number(mode ?? OWNER_ACCESS) & 0o777));
+    return (this.#allowedMode ??= this.withProbe('', modeOf).then(
+      (mode) => Number(mode ?? OWNER_ACCESS) & 0o777,
+    ));
   }
 
   /** Makes the names in it durable, where the file system can. False if this user cannot ask for that. */

@@ -32,6 +32,8 @@ export class Guards {
   /** Whether an entry is a source. One that is reached through a mount of its own is known only by its inode. */
   covers(path: string, stats: BigIntStats): boolean {
     if (this.#paths.has(path)) return true;
-    return stats.isDirectory() && [identityOf(stats), fingerprintOf(stats)].some((each) => this.#folders.has(each));
+    return (
+      stats.isDirectory() && [identityOf(stats), fingerprintOf(stats)].some((each) => this.#folders.has(each))
+    );
   }
 }

@@ -140,7 +140,8 @@ export class Leftovers {
       const claimed = withPinnedName(this.#pathOf(each), async (pinned, stats) => {
         if (!stats.isFile()) return false;
         const writer = writerOf(each, stats);
-        const isFree = async () => writer === 'gone' || (writer === 'unknown' && mustTakeOver(pinned, stats, size));
+        const isFree = async () =>
+          writer === 'gone' || (writer === 'unknown' && mustTakeOver(pinned, stats, size));
         if (stats.uid === us && stats.nlink === 1n && (await isFree())) {
           await system.rename(this.#pathOf(each), path);
           await tolerate(system.chmod(pinned, 0o600), 'EPERM', 'ENOTSUP');

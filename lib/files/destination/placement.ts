@@ -1,7 +1,19 @@
 import { type BigIntStats, closeSync, constants, openSync, renameSync, unlinkSync } from 'node:fs';
 import { realpath } from 'node:fs/promises';
 import { codeOf, protocolError } from '../../api/errors.js';
-import { READ_NO_LINK, asLatin1, attributesOf, fingerprintOf, pathOfDescriptor, readBuffer, readExactly, sumOfFile, tolerate, withPinnedName, writeExactly } from '../fs/file-system.js';
+import {
+  READ_NO_LINK,
+  asLatin1,
+  attributesOf,
+  fingerprintOf,
+  pathOfDescriptor,
+  readBuffer,
+  readExactly,
+  sumOfFile,
+  tolerate,
+  withPinnedName,
+  writeExactly,
+} from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import { type FilePiece, PIECE_SIZE, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
 import type { Folder } from './folder.js';
@@ -181,7 +193,9 @@ async function fillAndDescribe(fd: number, content: Content, describe: NonNullab
 
 async function openPartial({ folder, name }: Place, temporary: Buffer, resumption: Resumption | undefined) {
   const flags = constants.O_RDWR | constants.O_NOFOLLOW;
-  const fd = await folder.write(() => system.open(temporary, flags | constants.O_CREAT | constants.O_EXCL, 0o600));
+  const fd = await folder.write(() =>
+    system.open(temporary, flags | constants.O_CREAT | constants.O_EXCL, 0o600),
+  );
   if (!resumption?.describe) return fd;
   await system.close(fd);
   await folder.write(async () => folder.names?.leftovers.claim(name, temporary, resumption.size));
@@ -235,11 +249,19 @@ export async function linksTo({ folder, name }: Place, target: Buffer): Promise<
 }
 
 /** Whether a link leads to, or into, the file or folder that it would replace: at the sender, or once it is here. */
-export async function leadsTo(link: TransferRecord<'link'>, place: Place, existing: BigIntStats): Promise<boolean> {
+export async function leadsTo(
+  link: TransferRecord<'link'>,
+  place: Place,
+  existing: BigIntStats,
+): Promise<boolean> {
   if (existing.isSymbolicLink()) return false;
   if (link.referent === fingerprintOf(existing)) return true;
   const target = asLatin1(link.target).startsWith('/') ? link.target : place.folder.pathOf(link.target);
-  const real = (path: Buffer) => realpath(path, 'latin1').then((text) => `${text}/`, () => undefined);
+  const real = (path: Buffer) =>
+    realpath(path, 'latin1').then(
+      (text) => `${text}/`,
+      () => undefined,
+    );
   const [theirs, ours] = [await real(target), await real(place.folder.pathOf(place.name))];
   return ours !== undefined && theirs?.startsWith(ours) === true;
 }

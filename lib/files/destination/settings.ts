@@ -35,7 +35,8 @@ export async function applySettings(
     const narrow = mode & (wanted.mode | OWNER_ACCESS);
     if (narrow !== mode && !(await refusalOf(system.chmod(path, narrow)))) mode = narrow;
     const refusal = await refusalOf((isLink ? system.lchown : system.chown)(path, user, group));
-    if (refusal) complaint = `its owner or group cannot be set: ${refusal}; add --no-owner --no-group to do without`;
+    if (refusal)
+      complaint = `its owner or group cannot be set: ${refusal}; add --no-owner --no-group to do without`;
   }
   const refusal = mode !== wanted.mode && (await refusalOf(system.chmod(path, wanted.mode)));
   // That a file system has no modes matters only if it shows the entry to more people.

@@ -1,7 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { MAX_TEXT } from '../../common/schema.js';
 import { messageOf } from '../../api/errors.js';
-import { LaneCipher, SEAL_SIZE } from './cipher.js';
 import type { TransferConnection } from './connection.js';
 import { greet } from './greeting.js';
 import { FILE_PROTOCOL, Tag } from './records.js';
@@ -16,14 +15,11 @@ const ignore = () => undefined;
 export interface TransferOptions {
   report: Report;
   signal: AbortSignal;
-  /** Seals everything but the greeting. It must be random, and serve one transfer only. */
-  key?: Buffer | undefined;
 }
 
 /** A connection that carries one transfer, and ends it so that both ends know why. */
 export class FileChannel {
   readonly connection: TransferConnection;
-  readonly #role: 'sender' | 'receiver';
   readonly #peer: 'sender' | 'receiver';
   readonly #options: TransferOptions;
   readonly #stopping = new AbortController();
@@ -34,7 +30,6 @@ export class FileChannel {
 
   constructor(connection: TransferConnection, role: 'sender' | 'receiver', options: TransferOptions) {
     this.connection = connection;
-    this.#role = role;
     this.#peer = role === 'sender' ? 'receiver' : 'sender';
     this.#options = options;
     // Each file that is resumed adds a listener, which lasts only as long as the transfer.
@@ -72,26 +67,18 @@ export class FileChannel {
   stop(error: unknown): void {
     if (this.stopped.aborted) return;
     this.#stopping.abort(error);
-    const cipher = this.cipherFor('outgoing', Tag.stop);
-    const reason = Buffer.from(messageOf(error).slice(0, MAX_TEXT) + ' '.repeat(cipher ? SEAL_SIZE : 0));
-    const send = () => this.connection.send(reason, { tag: Tag.stop });
-    (cipher ? cipher.seal(reason).then(send) : send()).catch(ignore);
+    const reason = Buffer.from(messageOf(error).slice(0, MAX_TEXT));
+    this.connection.send(reason, { tag: Tag.stop }).catch(ignore);
     this.#deadline = setTimeout(() => this.connection.destroy(), GRACE).unref();
-  }
-
-  /** Undefined unless the transfer is sealed. Take each stream's only once, since it counts messages. */
-  cipherFor(direction: 'outgoing' | 'incoming', tag: number): LaneCipher | undefined {
-    const { key } = this.#options;
-    return key && new LaneCipher(key, `${direction === 'outgoing' ? this.#role : this.#peer} ${tag}`);
   }
 
   /** Posted before any other receive, so that a stop comes here and not to one that takes any tag. */
   async #awaitStop(): Promise<string | undefined> {
     try {
-      const into = Buffer.alloc(4 * MAX_TEXT + SEAL_SIZE);
+      const into = Buffer.alloc(4 * MAX_TEXT);
       const { data } = await this.connection.receive({ tag: Tag.stop, into });
       this.connection.destroy();
-      return ((await this.cipherFor('incoming', Tag.stop)?.open(Promise.resolve(data))) ?? data).toString();
+      return data.toString();
     } catch {
       return undefined;
     }

@@ -57,7 +57,8 @@ class Mailbox {
       receive.settled.resolve({ data: receive.bytes.subarray(0, sent.bytes.copy(receive.bytes)) });
       sent.settled.resolve();
     }
-    if (this.#failure) for (const { settled } of [...sends.splice(0), ...receives.splice(0)]) settled.reject(this.#failure);
+    if (this.#failure)
+      for (const { settled } of [...sends.splice(0), ...receives.splice(0)]) settled.reject(this.#failure);
   }
 }
 

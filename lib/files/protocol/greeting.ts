@@ -9,7 +9,10 @@ export interface Greeting {
 }
 
 /** Exchanges the first messages, which tell one command from another. The connection has compared releases. */
-export async function greet(connection: TransferConnection, { protocol, counterpart }: Greeting): Promise<void> {
+export async function greet(
+  connection: TransferConnection,
+  { protocol, counterpart }: Greeting,
+): Promise<void> {
   const [{ data }] = await Promise.all([
     connection.receive({ into: Buffer.alloc(4096) }),
     // Flushed, so that a peer that is about to be turned away can tell why.

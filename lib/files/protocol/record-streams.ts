@@ -2,7 +2,6 @@ import { addon } from '../../binding/addon.js';
 import { encodeJson, parseJson } from '../../common/schema.js';
 import { protocolError } from '../../api/errors.js';
 import type { FileChannel } from './channel.js';
-import { type LaneCipher, SEAL_SIZE } from './cipher.js';
 import { readBuffer } from '../fs/file-system.js';
 import { MAX_CONTENT, Tag, type TransferRecord, checkRecord } from './records.js';
 
@@ -33,12 +32,10 @@ export class RecordStreamWriter {
   bytesSent = 0;
   readonly #channel: FileChannel;
   readonly #tag: number;
-  readonly #cipher: LaneCipher | undefined;
   /** Messages without content take small buffers, so that a stream of only such ones needs no large one. */
   readonly #free = { small: [] as Buffer[], large: [] as Buffer[] };
   readonly #inFlight = new Set<Promise<void>>();
   readonly #lent = new WeakMap<ArrayBufferLike, Buffer>();
-  #lastPosted: Promise<{ taken: Promise<void> }> | undefined;
   /** Set once the batch has content. */
   #buffer: Buffer | undefined;
   #contentSize = 0;
@@ -49,7 +46,6 @@ export class RecordStreamWriter {
   constructor(channel: FileChannel, tag: number) {
     this.#channel = channel;
     this.#tag = tag;
-    this.#cipher = channel.cipherFor('outgoing', tag);
   }
 
   /**
@@ -83,7 +79,7 @@ export class RecordStreamWriter {
     const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
     const lent = content && this.#lent.get(content.buffer);
     const capacity = content || this.#buffer ? capacityOf(this.#tag) : RECORD_SPACE;
-    if (lent || size + 1 + LENGTH_SIZE + SEAL_SIZE > capacity) this.#flush();
+    if (lent || size + 1 + LENGTH_SIZE > capacity) this.#flush();
     if (lent) this.#lent.delete((this.#buffer = lent).buffer);
     else content?.copy((this.#buffer ??= this.#takeBuffer(true)), this.#contentSize);
     this.#contentSize += content?.length ?? 0;
@@ -99,26 +95,23 @@ export class RecordStreamWriter {
     const buffer = this.#buffer ?? this.#takeBuffer(false);
     const recordsSize = buffer.write(`[${this.#records.join()}]`, this.#contentSize);
     const end = buffer.writeUInt32LE(recordsSize, this.#contentSize + recordsSize);
-    this.#send(buffer, this.#cipher ? end + SEAL_SIZE : end);
+    this.#send(buffer, end);
     this.#buffer = undefined;
     this.#records = [];
     this.#contentSize = this.#recordsSize = 0;
   }
 
   #takeBuffer(isLarge: boolean): Buffer {
-    return this.#free[isLarge ? 'large' : 'small'].pop() ?? allocate(isLarge ? capacityOf(this.#tag) : RECORD_SPACE);
+    return (
+      this.#free[isLarge ? 'large' : 'small'].pop() ??
+      allocate(isLarge ? capacityOf(this.#tag) : RECORD_SPACE)
+    );
   }
 
   #send(buffer: Buffer, length: number): void {
-    const message = buffer.subarray(0, length);
     this.bytesSent += length;
-    const post = () => ({ taken: this.#channel.connection.send(message, { tag: this.#tag }) });
-    // Several are sealed at once, but they leave in order.
-    this.#lastPosted = this.#cipher
-      ? Promise.all([this.#cipher.seal(message), this.#lastPosted]).then(post)
-      : Promise.resolve(post());
-    const sent: Promise<void> = this.#lastPosted
-      .then(({ taken }) => taken)
+    const sent: Promise<void> = this.#channel.connection
+      .send(buffer.subarray(0, length), { tag: this.#tag })
       .catch((error: unknown) => this.#channel.stop(error))
       .then(() => {
         this.#inFlight.delete(sent);
@@ -145,7 +138,6 @@ function unpackBatch(batch: Buffer): RecordStreamItem[] {
 export class RecordStreamReader {
   readonly #channel: FileChannel;
   readonly #tag: number;
-  readonly #cipher: LaneCipher | undefined;
   readonly #posted: { into: Buffer; message: Promise<Buffer> }[] = [];
   #lent: Buffer;
   #items: RecordStreamItem[] = [];
@@ -154,7 +146,6 @@ export class RecordStreamReader {
   constructor(channel: FileChannel, tag: number) {
     this.#channel = channel;
     this.#tag = tag;
-    this.#cipher = channel.cipherFor('incoming', tag);
     this.#lent = allocate(capacityOf(tag));
     while (this.#posted.length < BUFFERS - 1) this.#post(allocate(capacityOf(tag)));
   }
@@ -179,9 +170,7 @@ export class RecordStreamReader {
   }
 
   #post(into: Buffer) {
-    const arrival = this.#channel.connection.receive({ tag: this.#tag, into }).then(({ data }) => data);
-    // Each is opened as it comes, while an earlier one is being written.
-    const message = this.#cipher?.open(arrival) ?? arrival;
+    const message = this.#channel.connection.receive({ tag: this.#tag, into }).then(({ data }) => data);
     // Receives that are still posted at the end reject, and nobody takes them.
     message.catch(() => undefined);
     const posted = { into, message };

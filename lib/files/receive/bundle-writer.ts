@@ -37,7 +37,8 @@ export class BundleWriter {
     const content = await this.#incoming.contentOfBundle(table);
     for (let start = 0, position = 0; start < table.length;) {
       const request = this.#requests.take(batchLength(table, start));
-      if (!request || (!('rows' in request) && (request.resumes || isCompareOnly(request)))) throw outOfTurn(bundle);
+      if (!request || (!('rows' in request) && (request.resumes || isCompareOnly(request))))
+        throw outOfTurn(bundle);
       const facts = table.slice(start, (start += 'rows' in request ? request.rows.length : 1));
       const bytes = content.subarray(position, (position += facts.totalSize()));
       if ('rows' in request) {
@@ -98,6 +99,7 @@ export class BundleWriter {
 /** How many of the rows from `start` on make a batch. */
 function batchLength(table: FileTable, start: number): number {
   const most = Math.min(BATCH.files, table.length - start);
-  for (let count = 0, size = 0; count < most; count++) if ((size += table.sizeAt(start + count)) > BATCH.bytes) return count;
+  for (let count = 0, size = 0; count < most; count++)
+    if ((size += table.sizeAt(start + count)) > BATCH.bytes) return count;
   return most;
 }

@@ -81,7 +81,9 @@ export class FolderStack {
     this.level = level;
     ledger.arrived.listed.folder++;
     if (parent.isPassedOver || barred) return;
-    await ledger.attempt(level.path, () => this.#open(level, parent, fromLatin1(parent.nameFor(name)), record));
+    await ledger.attempt(level.path, () =>
+      this.#open(level, parent, fromLatin1(parent.nameFor(name)), record),
+    );
     if (level.isPassedOver) level.folder = undefined;
   }
 

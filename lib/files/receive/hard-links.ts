@@ -30,7 +30,10 @@ export class HardLinks {
   join(group: number): Membership {
     const before = this.#groups.get(group) ?? Promise.resolve(undefined);
     const settled = new Deferred<Original | undefined>();
-    this.#groups.set(group, before.then((original) => original ?? settled.promise));
+    this.#groups.set(
+      group,
+      before.then((original) => original ?? settled.promise),
+    );
     return { earlier: () => abortable(before, this.#signal), settle: (self) => settled.resolve(self) };
   }
 }

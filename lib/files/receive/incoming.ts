@@ -2,13 +2,7 @@ import { protocolError } from '../../api/errors.js';
 import type { FileChannel } from '../protocol/channel.js';
 import type { FileTable } from '../protocol/file-table.js';
 import { type RecordStreamItem, RecordStreamReader } from '../protocol/record-streams.js';
-import {
-  type FilePiece,
-  SMALL_FILE,
-  Tag,
-  type TransferRecord,
-  outOfTurn,
-} from '../protocol/records.js';
+import { type FilePiece, SMALL_FILE, Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
 import type { Report } from '../report.js';
 
 /** The sender gave up on a file, and reports why itself. */

@@ -7,7 +7,14 @@ import { fingerprintOf, reasonOf, systemCodeOf } from '../fs/file-system.js';
 import type { FileChannel } from '../protocol/channel.js';
 import type { FileFacts } from '../protocol/file-table.js';
 import { RecordStreamWriter } from '../protocol/record-streams.js';
-import { type EntryType, MAX_SKIPS, Tag, type TransferRecord, fitPath, problem } from '../protocol/records.js';
+import {
+  type EntryType,
+  MAX_SKIPS,
+  Tag,
+  type TransferRecord,
+  fitPath,
+  problem,
+} from '../protocol/records.js';
 import type { Arrived, Notice, Report } from '../report.js';
 import { Abandoned } from './incoming.js';
 import type { ListedFile } from './level.js';
@@ -104,7 +111,12 @@ export class ArrivalLedger {
   /** Reports a change, if changes are listed. */
   async list(change: Omit<TransferRecord<'change'>, 'kind'>): Promise<void> {
     if (!this.#policy.options.listsChanges) return;
-    await this.tell({ kind: 'change', ...change, path: shown(change.path), target: change.target && fitPath(change.target) });
+    await this.tell({
+      kind: 'change',
+      ...change,
+      path: shown(change.path),
+      target: change.target && fitPath(change.target),
+    });
   }
 
   /** Counts a file that has been written. `noteFile` also lists it. */
@@ -178,12 +190,20 @@ export class ArrivalLedger {
     const fingerprint = found && fingerprintOf(found);
     for (const path of paths) {
       if (isDurable) await this.replies.write({ kind: 'stored', path: fitPath(path), fingerprint });
-      else await this.complain(path, 'its source stays, since a folder that may not be read cannot be synced to disk');
+      else
+        await this.complain(
+          path,
+          'its source stays, since a folder that may not be read cannot be synced to disk',
+        );
     }
   }
 
   /** Reports a fault of this entry alone to both ends, and then resolves to undefined. It rejects with any other. */
-  async attempt<Result>(path: Buffer, work: () => Promise<Result>, verb = 'write'): Promise<Result | undefined> {
+  async attempt<Result>(
+    path: Buffer,
+    work: () => Promise<Result>,
+    verb = 'write',
+  ): Promise<Result | undefined> {
     try {
       this.#channel.stopped.throwIfAborted();
       return await work();

@@ -86,7 +86,12 @@ export function fileAt(run: Run, row: number, folder: Folder): ListedFile {
   const { level, table, existing, isStream } = run;
   const name = run.names[row] ?? '';
   return {
-    ...{ folder, name: fromLatin1(level.nameFor(name)), listedName: fromLatin1(name), path: level.pathOf(name) },
+    ...{
+      folder,
+      name: fromLatin1(level.nameFor(name)),
+      listedName: fromLatin1(name),
+      path: level.pathOf(name),
+    },
     ...{ fileNumber: run.firstNumber + row, listed: table.at(row), isStream },
     existing: existing?.has(row) ? existing.at(row) : undefined,
     release: () => level.release(),

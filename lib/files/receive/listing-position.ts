@@ -43,7 +43,11 @@ export class ListingPosition {
       throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);
     const path = this.prefix + name;
     const isSecond = this.isAtTop && this.#hasOneEntry && this.#lastName !== '';
-    if (isSecond || expects?.(path, isImplied) === false || (!isImplied && excludes?.(path, kind === 'folder')))
+    if (
+      isSecond ||
+      expects?.(path, isImplied) === false ||
+      (!isImplied && excludes?.(path, kind === 'folder'))
+    )
       throw protocolError(`it sent "${fromLatin1(path).toString()}", which was not asked for`);
     this.#lastName = name;
   }

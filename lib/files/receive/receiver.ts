@@ -99,7 +99,10 @@ class TreeReceiver {
   async #hearOfOverlap(): Promise<void> {
     const { landing, ledger, guards, policy } = this.#reception;
     const markUntilNext = async (name?: string) => {
-      await ledger.replies.write({ kind: 'marked', name: name === undefined ? undefined : Buffer.from(name) });
+      await ledger.replies.write({
+        kind: 'marked',
+        name: name === undefined ? undefined : Buffer.from(name),
+      });
       return this.#next();
     };
     for (let record = await this.#next(); ;) {
@@ -127,7 +130,11 @@ class TreeReceiver {
       const isComplete = await survey(this.#reception, policy.options.deletes && root, () => this.#next());
       await this.#deleteExtras(isComplete);
     }
-    await ledger.attempt(TOP, async () => root?.readNames(deletesLast && top !== undefined && !top.isImplied), 'list');
+    await ledger.attempt(
+      TOP,
+      async () => root?.readNames(deletesLast && top !== undefined && !top.isImplied),
+      'list',
+    );
   }
 
   /** What looks extra may be something that the sender could not read, or the old form of what did not arrive. */
@@ -135,10 +142,16 @@ class TreeReceiver {
     const { landing, ledger, deletion, policy } = this.#reception;
     if (!landing.root || !deletion.hasExtras) return;
     const { times, deletes } = policy.options;
-    if (isSourceComplete && !ledger.hasWriteFailed) return deletion.deleteExtras(landing.root, times && deletes !== 'before');
+    if (isSourceComplete && !ledger.hasWriteFailed)
+      return deletion.deleteExtras(landing.root, times && deletes !== 'before');
     deletion.forgetExtras();
-    const cause = isSourceComplete ? 'part of the copy could not be written' : 'part of the source could not be read';
-    await ledger.tell({ kind: 'warning', text: `Nothing was deleted, because ${cause}. Mend that, and run it again.` });
+    const cause = isSourceComplete
+      ? 'part of the copy could not be written'
+      : 'part of the source could not be read';
+    await ledger.tell({
+      kind: 'warning',
+      text: `Nothing was deleted, because ${cause}. Mend that, and run it again.`,
+    });
   }
 
   async #readListing(folders: FolderStack, selection: Selection): Promise<void> {
@@ -160,7 +173,10 @@ class TreeReceiver {
   /** Makes a run of a file that is listed by itself, and of those like it that have come with it. */
   async #gather(first: TransferRecord<'file'>) {
     const files = [first];
-    for (let next; isPlainFile(first) && files.length < LONGEST_RUN.files && isPlainFile((next = this.#listing.peek()));) {
+    for (
+      let next;
+      isPlainFile(first) && files.length < LONGEST_RUN.files && isPlainFile((next = this.#listing.peek()));
+    ) {
       files.push(next);
       await this.#listing.next();
     }
@@ -181,7 +197,8 @@ class TreeReceiver {
       const file = this.#requests.takeOne();
       if (!file && record.kind === 'done') return this.#requests.end();
       if (!file) throw outOfTurn(record);
-      const isFile = record.kind === 'file' && record.name.equals(file.listedName) && !record.isStream === !file.isStream;
+      const isFile =
+        record.kind === 'file' && record.name.equals(file.listedName) && !record.isStream === !file.isStream;
       if (isFile && !isCompareOnly(file)) await this.#writer.receive(file, record);
       else await this.#takeVerdict(file, record);
     }
@@ -222,7 +239,8 @@ export async function receiveFiles(connection: TransferConnection, options: Rece
     const guards = new Guards();
     const deletion = new Deletion({
       protects: (path, stats) =>
-        guards.covers(path, stats) || (!policy.options.deleteExcluded && (excludes?.(path, stats.isDirectory()) ?? false)),
+        guards.covers(path, stats) ||
+        (!policy.options.deleteExcluded && (excludes?.(path, stats.isDirectory()) ?? false)),
       onDeleted: (path, type) => ledger.noteDeleted(path, type),
       attempt: (path, work) => ledger.attempt(path, work, 'delete'),
     });

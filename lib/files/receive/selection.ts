@@ -1,7 +1,14 @@
 import type { BigIntStats } from 'node:fs';
 import { Tasks } from '../concurrency.js';
 import type { Folder } from '../destination/folder.js';
-import { type Place, leadsTo, linksTo, placeHardLink, placeLink, sumOfExisting } from '../destination/placement.js';
+import {
+  type Place,
+  leadsTo,
+  linksTo,
+  placeHardLink,
+  placeLink,
+  sumOfExisting,
+} from '../destination/placement.js';
 import { NameTaken } from '../destination/policy.js';
 import { applySettings } from '../destination/settings.js';
 import { asLatin1, factsOf, fromLatin1, identityOf } from '../fs/file-system.js';
@@ -48,7 +55,10 @@ export class Selection {
   }
 
   /** Takes the next files of the listing. `record` is given for one that is a pipe, or has other names. */
-  async offerFiles({ names, table }: Pick<Run, 'names' | 'table'>, record?: TransferRecord<'file'>): Promise<void> {
+  async offerFiles(
+    { names, table }: Pick<Run, 'names' | 'table'>,
+    record?: TransferRecord<'file'>,
+  ): Promise<void> {
     const { arrived } = this.#reception.ledger;
     const { level } = this.#folders;
     const run = { level, names, table, firstNumber: this.#fileCount + 1, isStream: record?.isStream };
@@ -77,11 +87,17 @@ export class Selection {
   }
 
   /** One look at all the files settles those that are up to date or plainly to be written, which is nearly all. */
-  async #answerRun(run: Run, barred: Set<number> | undefined, linkGroup: number | undefined, earlier: Promise<void>) {
+  async #answerRun(
+    run: Run,
+    barred: Set<number> | undefined,
+    linkGroup: number | undefined,
+    earlier: Promise<void>,
+  ) {
     const { ledger, policy } = this.#reception;
     const { level, names, table } = run;
     const { folder } = level;
-    if (folder && !folder.isNew) run.existing = await folder.lookUpFiles(level.rename ? [level.rename] : names);
+    if (folder && !folder.isNew)
+      run.existing = await folder.lookUpFiles(level.rename ? [level.rename] : names);
     // Files are asked for in the order of the listing, which keeps those of one folder together.
     await earlier;
     const wanted: number[] = [];
@@ -154,7 +170,9 @@ export class Selection {
       membership?.settle(outcome && { path: asLatin1(file.path), isWritten: outcome === 'written' });
       level.release();
     };
-    const outcome = await ledger.attempt(file.path, async () => this.#examine(file, await membership?.earlier()));
+    const outcome = await ledger.attempt(file.path, async () =>
+      this.#examine(file, await membership?.earlier()),
+    );
     if (outcome === 'requested') return;
     file.release(outcome);
     this.#skip(file.fileNumber, file.listed.size);
@@ -172,11 +190,13 @@ export class Selection {
     if (found && (original || verdict === 'write')) await this.#planWay(file, file.path, found);
     if (original) return this.#linkTo(original, file, found);
     if (verdict === 'same') return ledger.keepFile(file);
-    const unlessSum = verdict === 'compare' ? await sumOfExisting(folder, name, listed.size, channel.stopped) : undefined;
+    const unlessSum =
+      verdict === 'compare' ? await sumOfExisting(folder, name, listed.size, channel.stopped) : undefined;
     if (!unlessSum && policy.options.dryRun) return ledger.noteFile(file);
     file.isCompared = unlessSum !== undefined;
     const compareOnly = isCompareOnly(file) || undefined;
-    const resumes = (!compareOnly && listed.size > SMALL_FILE && folder.names?.leftovers.has(name)) || undefined;
+    const resumes =
+      (!compareOnly && listed.size > SMALL_FILE && folder.names?.leftovers.has(name)) || undefined;
     file.resumes = resumes ?? false;
     this.#requests.push(file);
     await ledger.replies.write({ kind: 'want', fileNumber, unlessSum, compareOnly, resumes });
@@ -207,7 +227,8 @@ export class Selection {
       if (!dryRun) await placeHardLink(file, folder.pathOf(name));
       return true;
     };
-    const isLinked = (dryRun && original.isWritten) || (await landing.root?.visitPath(original.path.slice(0, cut), link));
+    const isLinked =
+      (dryRun && original.isWritten) || (await landing.root?.visitPath(original.path.slice(0, cut), link));
     if (isLinked) await ledger.noteHardLink(file, fromLatin1(original.path));
     else ledger.arrived.identical++;
     await ledger.confirm(file.folder, [file.path], isLinked ? undefined : found);

@@ -24,7 +24,9 @@ export async function survey(
     // A folder that cannot be opened is reported by the copy.
     const existing = guards.at(path) ? undefined : await parent?.lookUp(name).catch(() => undefined);
     if (parent && existing?.isDirectory())
-      await parent.visit(name, (folder) => (followed = follow(folder, !record.isImplied))).catch(() => undefined);
+      await parent
+        .visit(name, (folder) => (followed = follow(folder, !record.isImplied)))
+        .catch(() => undefined);
     await (followed ?? follow(undefined, false));
   }
 
@@ -41,7 +43,11 @@ export async function survey(
         return true;
       }
       if (record.kind === 'problem' || record.kind === 'warning') continue;
-      const isEntry = record.kind === 'file' || record.kind === 'link' || record.kind === 'folder' || record.kind === 'omitted';
+      const isEntry =
+        record.kind === 'file' ||
+        record.kind === 'link' ||
+        record.kind === 'folder' ||
+        record.kind === 'omitted';
       if (!isEntry && record.kind !== 'files') throw outOfTurn(record);
       for (const name of isEntry ? [asLatin1(record.name)] : new FileRun(record).names) {
         position.check(name, record);

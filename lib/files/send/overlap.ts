@@ -1,7 +1,15 @@
 import { realpath } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename, dirname, join, relative } from 'node:path';
-import { asLatin1, bootId, factsOf, fingerprintOf, foldersAlong, fromLatin1, identityOf } from '../fs/file-system.js';
+import {
+  asLatin1,
+  bootId,
+  factsOf,
+  fingerprintOf,
+  foldersAlong,
+  fromLatin1,
+  identityOf,
+} from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
 import { type TransferRecord, fitPath, outOfTurn } from '../protocol/records.js';
@@ -61,7 +69,8 @@ export async function findOverlap(
   const guards: TransferRecord<'guard'>[] = [];
   let count = 0;
   for await (const { path } of resolveSources(tree)) {
-    if (!candidates.has(dirname(path))) for (const folder of foldersAlong(dirname(path))) candidates.add(folder);
+    if (!candidates.has(dirname(path)))
+      for (const folder of foldersAlong(dirname(path))) candidates.add(folder);
     const stats = count++ < MAX_EXAMINED ? await statOf(path) : undefined;
     if (!stats?.isDirectory()) continue;
     guards.push({ kind: 'guard', folder: isLocal ? identityOf(stats) : fingerprintOf(stats) });
@@ -82,7 +91,9 @@ export async function findOverlap(
       if (Buffer.isBuffer(reply) || reply.kind !== 'marked') throw outOfTurn(reply);
       marked = reply;
     }
-    const isSame = marked.name ? await statOf(join(path, asLatin1(marked.name))) : factsOf(stats).changed === ready.changed;
+    const isSame = marked.name
+      ? await statOf(join(path, asLatin1(marked.name)))
+      : factsOf(stats).changed === ready.changed;
     return isSame ? identity : undefined;
   }
 
@@ -106,10 +117,12 @@ async function* guardsWithin(destination: string, tree: Tree): AsyncGenerator<Tr
     others.add(landing.split('/')[0] ?? '');
   }
   for await (const { path, alias, landing } of resolveSources(tree)) {
-    if (alias?.startsWith(prefix)) yield { kind: 'guard', path: fitPath(fromLatin1(alias.slice(prefix.length))) };
+    if (alias?.startsWith(prefix))
+      yield { kind: 'guard', path: fitPath(fromLatin1(alias.slice(prefix.length))) };
     if (path !== destination && !path.startsWith(prefix)) continue;
     const within = path.slice(prefix.length);
-    const isAlone = within === '' ? others.size === 0 : !others.has('') && !others.has(within.split('/')[0] ?? '');
+    const isAlone =
+      within === '' ? others.size === 0 : !others.has('') && !others.has(within.split('/')[0] ?? '');
     const isItself = within === landing && isAlone;
     if (within === '' && !isItself) {
       throw new Error(

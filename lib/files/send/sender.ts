@@ -210,7 +210,11 @@ class TreeSender {
 }
 
 /** Resolves once the receiver has accounted for everything. Faults of single entries go to the report. */
-export async function sendFiles(connection: TransferConnection, tree: Tree, options: SendOptions): Promise<void> {
+export async function sendFiles(
+  connection: TransferConnection,
+  tree: Tree,
+  options: SendOptions,
+): Promise<void> {
   const channel = new FileChannel(connection, 'sender', options);
   await channel.run(() => new TreeSender(channel, tree, options).run());
 }
