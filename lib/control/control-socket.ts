@@ -22,7 +22,7 @@ const LINGER = 1000;
 export interface ControlListener {
   message(message: ControlMessage): void;
   /** A record of the TCP transport. A listener that has this is past the handshake. */
-  data?(kind: number, body: Buffer): void;
+  data?(kind: number, body: Buffer, rest: number): void;
   dataEnded?(): void;
   /** The socket has ended, or something thrown while reading it has ended it. */
   ended(cause: unknown): void;
@@ -106,9 +106,9 @@ export class ControlSocket implements RecordListener {
     return kind === RecordKind.packet || kind === RecordKind.chunk ? MAX_DATA_RECORD : -1;
   }
 
-  record(kind: number, body: Buffer): void {
+  record(kind: number, body: Buffer, rest: number): void {
     if (kind === RecordKind.message) this.listener?.message(parseMessage(body));
-    else this.listener?.data?.(kind, body);
+    else this.listener?.data?.(kind, body, rest);
   }
 
   #read(...input: (Buffer | { cause: unknown })[]): void {

@@ -81,12 +81,12 @@ export class Peer implements ControlListener, SessionHost, SupervisedParts {
     }
   }
 
-  data(kind: number, body: Buffer): void {
-    this.transports.tcp.link?.recordArrived(kind, body);
+  data(kind: number, body: Buffer, rest: number): void {
+    this.transports.tcp.link?.recordArrived(kind, body, rest);
   }
 
   dataEnded(): void {
-    this.transports.tcp.link?.listener?.batchEnded();
+    this.transports.tcp.link?.readEnded();
   }
 
   ended(cause: unknown): void {

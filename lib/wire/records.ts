@@ -15,7 +15,8 @@ export interface RecordListener {
   limitFor(kind: number): number;
   /** While this is set, `read` stops at the end of a record. */
   readonly waiting?: boolean;
-  record(kind: number, body: Buffer): void;
+  /** A chunk is not gathered first: it comes in parts, with `rest` bytes still to follow. */
+  record(kind: number, body: Buffer, rest: number): void;
 }
 
 /** Cuts the socket's bytes into records. It allocates for a record only once its length has been allowed. */
@@ -39,6 +40,10 @@ export class RecordReader {
         this.#complete(data.subarray(at, (at += this.#wanted)));
         continue;
       }
+      if (this.#kind === RecordKind.chunk) {
+        this.#listener.record(this.#kind, data.subarray(at), (this.#wanted -= data.length - at));
+        return data.length;
+      }
       const partial = (this.#partial ??= Buffer.allocUnsafe(this.#wanted));
       const copied = data.copy(partial, this.#filled, at);
       at += copied;
@@ -56,7 +61,7 @@ export class RecordReader {
     if (kind !== undefined) {
       this.#kind = undefined;
       this.#wanted = RECORD_HEADER_SIZE;
-      this.#listener.record(kind, bytes);
+      this.#listener.record(kind, bytes, 0);
       return;
     }
     this.#kind = bytes.readUInt8(0);

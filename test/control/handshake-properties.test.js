@@ -24,10 +24,13 @@ function attempt(decode) {
 }
 
 function readRecords(stream, sizes) {
-  const found = [];
+  const [found, parts] = [[], []];
   const reader = new RecordReader({
     limitFor: () => 100,
-    record: (kind, body) => found.push([kind, Buffer.from(body)]),
+    record(kind, body, rest) {
+      parts.push(body);
+      if (rest === 0) found.push([kind, Buffer.concat(parts.splice(0))]);
+    },
   });
   for (let at = 0, turn = 0; at < stream.length; turn++)
     reader.read(stream.subarray(at, (at += sizes[turn % sizes.length])));
