@@ -4,7 +4,7 @@ import { createContext } from 'pindown';
 const [UPPER_CASE, SLEEP] = [0, 1];
 
 const context = createContext();
-const connection = await context.connect({ host: process.argv[2], port: 7472, secret: process.env.SECRET });
+const connection = await context.connect({ host: process.argv[2], port: 7472 });
 
 async function call(tag, text, timeout = 10_000) {
   return String(await connection.request(Buffer.from(text), { tag, signal: AbortSignal.timeout(timeout) }));

@@ -15,7 +15,7 @@ function handle(request) {
 }
 
 const context = createContext();
-const server = await context.listen({ host: process.argv[2], port: 7472, secret: process.env.SECRET });
+const server = await context.listen({ host: process.argv[2], port: 7472 });
 process.once('SIGINT', () => context.close());
 console.log('listening');
 

@@ -4,7 +4,7 @@ import { createContext } from 'pindown';
 
 const [host, port, name, ...rows] = process.argv.slice(2);
 const context = createContext();
-const connection = await context.connect({ host, port: Number(port), secret: process.env.PINDOWN_SECRET });
+const connection = await context.connect({ host, port: Number(port) });
 
 const remoteHeader = await connection.open('header');
 const header = Buffer.alloc(remoteHeader.size);

@@ -29,7 +29,7 @@ for (const [name, tensor] of Object.entries(JSON.parse(header))) {
 }
 await file.close();
 
-const server = await context.listen({ host, port: Number(port), secret: process.env.PINDOWN_SECRET });
+const server = await context.listen({ host, port: Number(port) });
 process.once('SIGINT', () => context.close());
 console.log(`serving on port ${server.address().port}`);
 for await (const connection of server) console.log(`${connection.info.remoteAddress} has connected`);

@@ -1,7 +1,7 @@
 import { createContext } from 'pindown';
 
 const context = createContext();
-const server = await context.listen({ port: 7471, secret: process.env.SECRET });
+const server = await context.listen({ port: 7471 });
 console.log('listening');
 
 const connection = await server.accept();

@@ -24,7 +24,10 @@ export async function serverAndClient(t, port, serverArguments, clientArguments)
   return { server, client: await startChild(...clientArguments).succeeded() };
 }
 
-export function exampleCases(transport, { folder = 'docs/examples', env = { SECRET: 'shared' } } = {}) {
+/** No secret is typed. */
+const sharedHome = () => ({ HOME: temporaryFolder(), XDG_CONFIG_HOME: undefined, PINDOWN_SECRET: undefined });
+
+export function exampleCases(transport, { folder = 'docs/examples', env = sharedHome() } = {}) {
   const options = { args: [host], env: { PINDOWN_TRANSPORT: transport, ...env } };
 
   const runBoth = (t, prefix, port) =>

@@ -34,7 +34,8 @@ class StagedLease implements Lease {
   readonly #block: Buffer | undefined;
 
   constructor(length: number) {
-    if (length > MAX_DATA_RECORD / 2) this.#block = spareBlocks().pop() ?? Buffer.allocUnsafeSlow(MAX_DATA_RECORD);
+    if (length > MAX_DATA_RECORD / 2)
+      this.#block = spareBlocks().pop() ?? Buffer.allocUnsafeSlow(MAX_DATA_RECORD);
     this.length = length;
     this.staging = this.#block?.subarray(0, length) ?? Buffer.allocUnsafe(length);
   }
@@ -113,7 +114,8 @@ class TcpLink implements ProvedLink {
     }
     const [lease] = this.#granted;
     const length = this.#filled + body.length + rest;
-    if (lease === undefined || length > lease.length) throw protocolError('it sent a chunk that was not granted');
+    if (lease === undefined || length > lease.length)
+      throw protocolError('it sent a chunk that was not granted');
     lease.staging.set(body, this.#filled);
     this.#filled = rest === 0 ? 0 : length - rest;
     if (rest > 0) return;
