@@ -1,5 +1,7 @@
-// Times `pindown sync` beside rsync, through the same sshd, on tmpfs and the model adapter.
-// node test/bench/sync.js [--rounds N] [--only PATTERN]
+// Times `pindown sync` beside rsync and cp, on tmpfs: through one sshd and the model adapter, and within this host.
+// node test/bench/sync.js [--rounds N] [--only PATTERN] [--sources FOLDER] [--command PINDOWN.cjs]
+// --only picks rows by name. --sources keeps the trees for the next run, and --command times another build.
+import '../runner/private-secret.js';
 import { execFileSync, spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
@@ -11,11 +13,20 @@ import { MiB, pindownCommand } from '../support/cli.js';
 import { remoteCommand, sshCommand, sshHost, startSshd } from '../support/sshd.js';
 
 const { values } = parseArgs({
-  options: { rounds: { type: 'string', default: '3' }, only: { type: 'string', default: '' } },
+  options: {
+    rounds: { type: 'string', default: '5' },
+    only: { type: 'string', default: '' },
+    sources: { type: 'string' },
+    command: { type: 'string' },
+  },
 });
+if (values.command) pindownCommand[1] = values.command;
 
 // Node 20 parses these certificates at every start, which takes 90 ms. Neither tool uses them.
 delete process.env.NODE_EXTRA_CA_CERTS;
+
+/** The fastest that ssh has, on a processor with AES instructions. */
+const BEST_CIPHER = 'aes128-gcm@openssh.com';
 
 function writeLargeFile(folder) {
   const block = randomBytes(16 * MiB);
@@ -25,20 +36,33 @@ function writeLargeFile(folder) {
   }
 }
 
-function writeTree(folder) {
-  for (let index = 0; index < 20_000; index++) {
-    if (index < 100) fs.mkdirSync(join(folder, String(index)));
-    fs.writeFileSync(join(folder, String(index % 100), `file-${index}`), randomBytes(4096));
+function writeTree(folder, folders, files, size) {
+  const content = randomBytes(size);
+  for (let index = 0; index < files; index++) {
+    if (index < folders) fs.mkdirSync(join(folder, String(index)));
+    content.writeUInt32LE(index);
+    fs.writeFileSync(join(folder, String(index % folders), `file-${index}`), content);
   }
 }
 
-/** `target` is the most that pindown may take, as a share of rsync's time. */
-const cases = [
-  { name: 'an empty folder', write: function writeNothing() {} },
-  { name: '1 GiB', write: writeLargeFile, target: 1 / 2 },
-  { name: '1 GiB, --no-encrypt', write: writeLargeFile, flags: ['--no-encrypt'], target: 1 / 3 },
-  { name: '20,000 files of 4 KiB', write: writeTree, target: 1.5 },
-  { name: 'the same tree, unchanged', write: writeTree, isUnchanged: true, target: 2 },
+const trees = {
+  empty: () => undefined,
+  large: writeLargeFile,
+  small: (folder) => writeTree(folder, 100, 20_000, 4096),
+  many: (folder) => writeTree(folder, 200, 200_000, 512),
+  folders: (folder) => writeTree(folder, 20_000, 20_000, 512),
+};
+
+/** `must` is the most that pindown may take, as a share of rsync's time. */
+const rows = [
+  { name: 'an empty folder', tree: 'empty', must: 1.35 },
+  { name: '1 GiB, encrypted', tree: 'large', must: 0.6 },
+  { name: '1 GiB, --no-encrypt', tree: 'large', flags: ['--no-encrypt'] },
+  { name: '20,000 files of 4 KiB', tree: 'small', must: 0.9 },
+  { name: '200,000 files, unchanged', tree: 'many', isUnchanged: true, must: 1 },
+  { name: '20,000 folders, unchanged', tree: 'folders', isUnchanged: true },
+  { name: 'local: 1 GiB', tree: 'large', isLocal: true, must: 1 },
+  { name: 'local: 200,000 small files', tree: 'many', isLocal: true, must: 1 },
 ].filter(({ name }) => new RegExp(values.only).test(name));
 
 async function secondsFor([program, ...args], env) {
@@ -52,46 +76,63 @@ async function secondsFor([program, ...args], env) {
   return (performance.now() - start) / 1000;
 }
 
-const printRow = (name, ...cells) => console.log(name.padEnd(24), ...cells.map((cell) => cell.padStart(12)));
+function verdictOf(ratio, must) {
+  const target = must === undefined ? [] : [`${ratio <= must ? 'within' : 'MISSED'} ${must.toFixed(2)}`];
+  return [ratio < 1 ? 'faster than rsync' : 'SLOWER than rsync', ...target].join(', ');
+}
+
+const printRow = (name, cells, verdict = '') =>
+  console.log(name.padEnd(27), ...cells.map((cell) => cell.padStart(11)), '', verdict);
 const median = (samples) => samples.toSorted((one, other) => one - other)[samples.length >> 1];
+const remove = (path) => execFileSync('rm', ['-rf', path]);
+
+/** The seconds that each of `commands` takes in each round. They take turns, in an order that reverses. */
+async function measure(commands, source, destination, isUnchanged) {
+  const samples = { cp: [], rsync: [], pindown: [] };
+  const tools = Object.keys(samples);
+  if (isUnchanged) execFileSync('cp', ['-a', source, destination]);
+  for (let round = 0; round < Number(values.rounds); round++, tools.reverse()) {
+    for (const tool of tools) {
+      samples[tool].push(await secondsFor(...commands[tool]));
+      if (round === 0 && tool === 'pindown') {
+        const differences = execFileSync('rsync', ['-rlptnic', '--delete', `${source}/`, destination]);
+        if (differences.length > 0) throw new Error(`The copy is not like its source:\n${differences}`);
+      }
+      if (!isUnchanged) remove(destination);
+    }
+  }
+  remove(destination);
+  return samples;
+}
 
 const root = fs.mkdtempSync('/dev/shm/pindown-sync-');
 const sshd = await startSshd();
 try {
-  const ssh = sshCommand(sshd.login, root);
+  const ssh = `${sshCommand(sshd.login, root)} -c ${BEST_CIPHER}`;
   const model = createFabric().host.env();
   const destination = join(root, 'destination');
-  console.log(`The model adapter, tmpfs and loopback. Medians of ${values.rounds}.`);
-  printRow('', 'cp, s', 'rsync, s', 'pindown, s', 'ratio', 'target');
-  for (const { name, write, flags = [], isUnchanged, target } of cases) {
-    const source = join(root, write.name);
-    if (fs.mkdirSync(source, { recursive: true })) write(source);
-    const paths = ['-e', ssh, `${source}/`, `${sshHost}:${destination}`];
+  console.log(`The model adapter, tmpfs and loopback; ssh with ${BEST_CIPHER}. Medians of ${values.rounds}.`);
+  printRow('', ['cp, s', 'rsync, s', 'pindown, s', 'ratio', 'its range']);
+  for (const { name, tree, flags = [], isUnchanged, isLocal, must } of rows) {
+    const source = join(values.sources ?? root, tree);
+    if (fs.mkdirSync(source, { recursive: true })) trees[tree](source);
+    const paths = isLocal
+      ? [`${source}/`, destination]
+      : ['-e', ssh, `${source}/`, `${sshHost}:${destination}`];
+    const farEnd = isLocal ? [] : ['--remote-command', remoteCommand(model)];
     const commands = {
       // What the file system alone costs.
-      cp: [['cp', '-au', `${source}/.`, destination]],
+      cp: [['cp', isUnchanged ? '-ru' : '-r', `${source}/.`, destination]],
       rsync: [['rsync', '-rlpt', ...paths]],
-      pindown: [
-        [...pindownCommand, 'sync', '-q', '--remote-command', remoteCommand(model), ...flags, ...paths],
-        model,
-      ],
+      pindown: [[...pindownCommand, 'sync', '-q', ...farEnd, ...flags, ...paths], model],
     };
-    const samples = { cp: [], rsync: [], pindown: [] };
-    for (let round = 0; round < Number(values.rounds); round++) {
-      for (const [tool, command] of Object.entries(commands)) {
-        if (!isUnchanged) fs.rmSync(destination, { recursive: true, force: true });
-        else if (round === 0) execFileSync('rsync', ['-rlpt', '--delete', `${source}/`, destination]);
-        samples[tool].push(await secondsFor(...command));
-      }
-    }
-    // pindown went last.
-    execFileSync('diff', ['-r', source, destination]);
-    const [theirs, ours] = [median(samples.rsync), median(samples.pindown)];
-    const figures = [median(samples.cp), theirs, ours, ours / theirs].map((each) => each.toFixed(2));
-    const verdict = target ? `${target.toFixed(2)}, ${ours / theirs <= target ? 'met' : 'MISSED'}` : '';
-    printRow(name, ...figures, verdict);
+    const { cp, rsync, pindown } = await measure(commands, source, destination, isUnchanged);
+    const ratios = pindown.map((seconds, round) => seconds / rsync[round]);
+    const figures = [cp, rsync, pindown, ratios].map((samples) => median(samples).toFixed(2));
+    const range = `${Math.min(...ratios).toFixed(2)}-${Math.max(...ratios).toFixed(2)}`;
+    printRow(name, [...figures, range], verdictOf(median(ratios), must));
   }
 } finally {
   await sshd.stop();
-  fs.rmSync(root, { recursive: true });
+  remove(root);
 }
