@@ -17,7 +17,7 @@ import type { FileTable } from '../protocol/file-table.js';
 import { type Attributes, KEPT_MODE_BITS } from '../protocol/records.js';
 import { FolderNames } from './folder-names.js';
 import { batchStem, temporaryName } from './partial-files.js';
-import { type Policy, type Settings } from './policy.js';
+import { type Policy, SETGID, type Settings } from './policy.js';
 import { applySettings, refusalOf } from './settings.js';
 
 const AS_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY;
@@ -175,7 +175,9 @@ export class Folder {
     const differs = policy.differences(settings, now);
     if (policy.options.dryRun) return differs;
     this.#hasChanged ||= isNew || differs !== '';
-    const mode = isNew ? unfinished(settings.mode, policy) : now.mode & (settings.mode | UNFINISHED);
+    // The setgid bit comes now too, so that what is written in it gets its group.
+    const narrowed = (now.mode & (settings.mode | UNFINISHED)) | (settings.mode & SETGID);
+    const mode = isNew ? unfinished(settings.mode, policy) : narrowed;
     // `finish` reports what is refused.
     if (this.#hasChanged) await applySettings(this.#anchor, { ...settings, mode, modified: NaN }, now);
     if (takesMode) await this.#makeVisible(mode);

@@ -110,7 +110,8 @@ const RECORDS = {
   files: shape({ names: components, facts: base64Bytes }),
   /** `referent` is the fingerprint of what it leads to at the sender. */
   link: shape({ ...entry, target: pathBytes, referent: optional(anyText) }),
-  omitted: shape({ name: component }),
+  /** One that an option left out has its `type` and `size`, and counts as listed. */
+  omitted: shape({ name: component, type: optional(type), size: optional(count) }),
   done: shape({}),
 
   // The replies.

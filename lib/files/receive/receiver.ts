@@ -83,6 +83,17 @@ class TreeReceiver {
     const complaint = await ledger.attempt(TOP, async () => root?.finish());
     if (complaint) await ledger.complain(TOP, complaint);
     await ledger.close();
+    await this.#hearOfRemoval();
+  }
+
+  /** A sender that removes its sources has the last word: which of them it could not. */
+  async #hearOfRemoval(): Promise<void> {
+    const { ledger, policy } = this.#reception;
+    if (!policy.options.removeSources || policy.options.dryRun) return;
+    for (let record; (record = await this.#next()).kind !== 'done';) {
+      if (record.kind !== 'problem') throw outOfTurn(record);
+      ledger.hear(record);
+    }
   }
 
   async #next(): Promise<TransferRecord> {
@@ -162,7 +173,7 @@ class TreeReceiver {
       else if (record.kind === 'link') await selection.offerLink(record);
       else if (record.kind === 'folder') await folders.enter(record);
       else if (record.kind === 'leave') await folders.leave();
-      else if (record.kind === 'omitted') await folders.admit([asLatin1(record.name)], record);
+      else if (record.kind === 'omitted') await selection.passOver(record);
       else if (record.kind === 'problem' || record.kind === 'warning') this.#reception.ledger.hear(record);
       else if (record.kind === 'done' && folders.isAtTop) break;
       else throw outOfTurn(record);

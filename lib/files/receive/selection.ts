@@ -86,6 +86,14 @@ export class Selection {
     await this.#lookups.vacancy();
   }
 
+  /** Takes an entry that is neither copied nor deleted. */
+  async passOver(record: TransferRecord<'omitted'>): Promise<void> {
+    const { arrived } = this.#reception.ledger;
+    if (record.type) arrived.listed[record.type]++;
+    arrived.listedBytes = Math.min(arrived.listedBytes + (record.size ?? 0), Number.MAX_SAFE_INTEGER);
+    await this.#folders.admit([asLatin1(record.name)], record);
+  }
+
   /** One look at all the files settles those that are up to date or plainly to be written, which is nearly all. */
   async #answerRun(
     run: Run,

@@ -5,7 +5,7 @@ import { system } from '../fs/system-calls.js';
 import type { CopyOptions } from '../options.js';
 import type { Exclusion } from '../patterns.js';
 import { FileRun, LONGEST_RUN } from '../protocol/file-run.js';
-import { DEEPEST_FOLDER, type TransferRecord, problem } from '../protocol/records.js';
+import { DEEPEST_FOLDER, type EntryType, type TransferRecord, problem } from '../protocol/records.js';
 import type { Branch, Claim, Listing } from './listing.js';
 import {
   NO_SUCH_FILE,
@@ -50,7 +50,9 @@ const nothing = (): Examined => ({ found: [] });
 const fault = (path: Buffer, error: unknown): Examined => ({
   found: [{ record: sourceProblem(path, error) }],
 });
-const omitted = (name: string): Found => ({ record: { kind: 'omitted', name: fromLatin1(name) } });
+const omitted = (name: string, facts?: { type: EntryType; size: number }): Found => ({
+  record: { kind: 'omitted', name: fromLatin1(name), ...facts },
+});
 
 /** Looks at the entries of the source, and applies the options that choose among them. Names are in Latin-1. */
 export class Examiner {
@@ -174,6 +176,8 @@ export class Examiner {
       return { found: await this.#describe(name, stats, folder), identity: identityOf(stats) };
     } catch (error) {
       if (!claim.isNamed && isExcluded(false)) return nothing();
+      // It may be a folder that was excluded because it cannot be reached.
+      if (!claim.isNamed && isExcluded(true)) return { found: [omitted(name)] };
       const { found } = fault(folder.shownPathOf(name), error);
       // Its copy stays until a later run, when it is clear whether it is being replaced.
       return { found: error instanceof Vanished ? [omitted(name), ...found] : found };
@@ -182,13 +186,14 @@ export class Examiner {
 
   /** Anything but a folder. */
   async #describe(name: string, stats: BigIntStats, folder: SourceFolder): Promise<Found[]> {
+    const size = Number(stats.size);
     if (stats.isFile()) {
-      if (!this.#admitsSize(Number(stats.size))) return [omitted(name)];
+      if (!this.#admitsSize(size)) return [omitted(name, { type: 'file', size })];
       const linkGroup = this.#linkGroupOf(stats);
       return [{ folder, record: { kind: 'file', name: fromLatin1(name), ...factsOf(stats), linkGroup } }];
     }
     if (stats.isSymbolicLink()) {
-      if (!this.#options.links) return [omitted(name)];
+      if (!this.#options.links) return [omitted(name, { type: 'link', size })];
       const target = await system.readlink(folder.pathOf(name)).catch((error: unknown) => {
         throw isMissing(error) ? new Vanished() : error;
       });

@@ -47,6 +47,7 @@ export function withHeadStart(tree: DiskTree, signal: AbortSignal): Tree {
   return {
     sources: tree.sources,
     options: tree.options,
+    mayRepeat: tree.mayRepeat,
     outline: () => tree.outline(),
     walk: (test) => (isTaken ? tree.walk(test) : takeOver(test)),
   };

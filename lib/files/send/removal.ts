@@ -1,11 +1,10 @@
 import { protocolError } from '../../api/errors.js';
 import { addon } from '../../binding/addon.js';
-import { READ_NO_LINK, asLatin1, attributesOf, reasonOf } from '../fs/file-system.js';
+import { READ_NO_LINK, asLatin1, attributesOf, fingerprintOf, reasonOf } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
-import type { CopyOptions } from '../options.js';
 import { type TransferRecord, problem } from '../protocol/records.js';
 import { SourceError, type SourceFolder, isMissing } from './source-folder.js';
-import { type Found, filesOf } from './tree.js';
+import { type Found, type Tree, filesOf } from './tree.js';
 
 /** A file or link as it was listed. */
 interface Listed {
@@ -17,26 +16,28 @@ interface Listed {
 
 async function isOpenForWriting(path: Buffer): Promise<boolean> {
   const fd = await system.open(path, READ_NO_LINK);
-  return (
-    (await addon()
-      .findWriter(fd)
-      .finally(() => system.close(fd))) === true
-  );
+  try {
+    return (await addon().findWriter(fd)) === true;
+  } finally {
+    await system.close(fd);
+  }
 }
 
 /** Removes each file and link of the source once the receiver has stored it. Paths are in Latin-1. */
 export class Removal {
-  readonly #options: CopyOptions;
-  readonly #tell: (fault: TransferRecord<'problem'>) => void;
+  readonly #followsLinks: boolean;
+  readonly #mayRemove: ((version: string) => boolean) | undefined;
   /** By their paths from the top of the transfer. */
   readonly #listed = new Map<string, Listed>();
   readonly #prefixes = [''];
-  /** Removing one name changes what a walk finds under another, if it follows links or counts them. */
-  readonly #deferred: Listed[] = [];
+  /** Set where removing one name would change what the walk finds under another. These then go at the end. */
+  readonly #deferred: Listed[] | undefined;
+  readonly #faults: TransferRecord<'problem'>[] = [];
 
-  constructor(options: CopyOptions, tell: (fault: TransferRecord<'problem'>) => void) {
-    this.#options = options;
-    this.#tell = tell;
+  constructor({ options, mayRepeat }: Tree, mayRemove?: (version: string) => boolean) {
+    this.#followsLinks = options.copyLinks;
+    this.#mayRemove = mayRemove;
+    this.#deferred = mayRepeat || options.hardLinks ? [] : undefined;
   }
 
   /** Takes each entry of the walk in turn. */
@@ -53,40 +54,48 @@ export class Removal {
     files?.names.forEach((name, row) => add(name, files.table.sizeAt(row), files.table.modifiedAt(row)));
   }
 
-  /** The receiver can have nothing removed that was not listed. Unless it `mayGo`, the source stays. */
-  async stored(path: string, mayGo?: (version: string) => boolean): Promise<void> {
+  /** The receiver can have nothing removed that was not listed. */
+  async stored(record: TransferRecord<'stored'>): Promise<void> {
+    const path = asLatin1(record.path);
     const listed = this.#listed.get(path);
     if (!listed) throw protocolError('it claims to have stored something that was not listed');
     this.#listed.delete(path);
-    if (mayGo?.(`${listed.size} ${listed.modified} ${path}`) === false) return;
-    if (this.#options.hardLinks || this.#options.copyLinks) this.#deferred.push(listed);
-    else await this.#remove(listed);
+    if (record.fingerprint && !(await this.#attempt(listed, () => this.#checkIsOther(listed, record))))
+      return;
+    if (this.#mayRemove?.(`${listed.size} ${listed.modified} ${path}`) === false) return;
+    if (this.#deferred) this.#deferred.push(listed);
+    else await this.#remove([listed]);
   }
 
-  /** Call once everything has arrived. */
-  async finish(): Promise<void> {
+  /** Call once everything has arrived. Resolves to what could not be removed. */
+  async finish(): Promise<TransferRecord<'problem'>[]> {
+    await this.#remove(this.#deferred ?? []);
+    return this.#faults;
+  }
+
+  async #remove(entries: readonly Listed[]): Promise<void> {
     // A link must be looked at while what it leads to is still there.
     const unchanged = [];
-    for (const listed of this.#deferred)
-      if (await this.#attempt(listed, () => this.#check(listed))) unchanged.push(listed);
+    for (const listed of entries)
+      if (await this.#attempt(listed, () => this.#checkIsUnchanged(listed))) unchanged.push(listed);
     for (const listed of unchanged)
       await this.#attempt(listed, () => system.unlink(listed.folder.pathOf(listed.name)));
   }
 
-  async #remove(listed: Listed): Promise<void> {
-    await this.#attempt(listed, async () => {
-      await this.#check(listed);
-      await system.unlink(listed.folder.pathOf(listed.name));
-    });
+  /** What the receiver found in place may be the source itself. */
+  async #checkIsOther({ folder, name }: Listed, { fingerprint }: TransferRecord<'stored'>): Promise<void> {
+    const stats = await system.lstat(folder.pathOf(name));
+    if (stats && fingerprintOf(stats) === fingerprint)
+      throw new SourceError('the destination has the very same file');
   }
 
-  async #check({ folder, name, size, modified }: Listed): Promise<void> {
+  async #checkIsUnchanged({ folder, name, size, modified }: Listed): Promise<void> {
     const path = folder.pathOf(name);
     const own = await system.lstat(path);
     if (!own) return;
     if (own.isFile() && (await isOpenForWriting(path)))
       throw new SourceError('a program has it open for writing');
-    const stats = await (this.#options.copyLinks ? system.stat(path) : system.lstat(path));
+    const stats = await (this.#followsLinks ? system.stat(path) : system.lstat(path));
     await folder.confirm();
     if (!stats || Number(stats.size) !== size || attributesOf(stats).modified !== modified)
       throw new SourceError('it has changed since it was listed');
@@ -97,10 +106,8 @@ export class Removal {
       await work();
       return true;
     } catch (error) {
-      if (!isMissing(error))
-        this.#tell(
-          problem('failed', folder.shownPathOf(name), `it was copied, but not removed: ${reasonOf(error)}`),
-        );
+      const reason = `it was copied, but not removed: ${reasonOf(error)}`;
+      if (!isMissing(error)) this.#faults.push(problem('failed', folder.shownPathOf(name), reason));
       return false;
     }
   }

@@ -51,7 +51,6 @@ class TreeSender {
   readonly #offers = new Offers();
   readonly #owners: OwnerNames;
   readonly #removal: Removal | undefined;
-  readonly #mayRemove: SendOptions['mayRemove'];
   #state: 'listing' | 'listed' | 'done' = 'listing';
 
   constructor(channel: FileChannel, tree: Tree, { report, mayRemove, feed }: SendOptions) {
@@ -64,11 +63,7 @@ class TreeSender {
     this.#outgoing = new Outgoing(channel, report, options, feed);
     this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
     this.#owners = new OwnerNames(options);
-    this.#removal =
-      options.removeSources && !options.dryRun
-        ? new Removal(options, (fault) => report.add(fault))
-        : undefined;
-    this.#mayRemove = mayRemove;
+    this.#removal = options.removeSources && !options.dryRun ? new Removal(tree, mayRemove) : undefined;
   }
 
   async run(): Promise<void> {
@@ -96,7 +91,13 @@ class TreeSender {
     } finally {
       clearTimeout(timer);
     }
-    await this.#removal?.finish();
+    if (!this.#removal) return;
+    for (const fault of await this.#removal.finish()) {
+      this.#report.add(fault);
+      await this.#listing.write(fault);
+    }
+    await this.#listing.write({ kind: 'done' });
+    await this.#listing.finish();
   }
 
   /** A first listing, from which the receiver deletes before it needs the room. The second tells of the faults. */
@@ -188,8 +189,7 @@ class TreeSender {
       else if (reply.kind === 'unwanted') this.#outgoing.unwantedFileNumber = reply.fileNumber;
       else if (reply.kind === 'problem' || reply.kind === 'warning' || reply.kind === 'change')
         this.#report.add(reply);
-      else if (reply.kind === 'stored' && this.#removal)
-        await this.#removal.stored(asLatin1(reply.path), this.#mayRemove);
+      else if (reply.kind === 'stored' && this.#removal) await this.#removal.stored(reply);
       else if (reply.kind === 'arrived' && this.#state === 'done') return void (this.#report.arrived = reply);
       else throw outOfTurn(reply);
     }

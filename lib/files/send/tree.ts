@@ -37,6 +37,8 @@ export type DestinationTest = (identity: string) => boolean;
 export interface Tree {
   readonly sources: Iterable<SourcePath>;
   readonly options: CopyOptions;
+  /** Whether a walk may come to one file by several paths. */
+  readonly mayRepeat: boolean;
   outline(): Promise<TransferRecord<'begin'>>;
   /** Yields the entries depth first, in order of name, a few at a time. */
   walk(isDestination: DestinationTest): AsyncIterable<Found[]> | Iterable<Found[]>;
@@ -52,6 +54,7 @@ export function streamTree(stream: Readable, options: CopyOptions): Tree {
   return {
     sources: [],
     options,
+    mayRepeat: false,
     outline: async () => ({ kind: 'begin', holds: 'stream' }),
     walk: () => [[{ record: { kind: 'file', ...record, isStream: true }, stream }]],
   };

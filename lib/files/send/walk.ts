@@ -33,6 +33,7 @@ type Top = { branch: Branch; top: TransferRecord<'begin'>['top'] } | Found;
 export class DiskTree implements Tree {
   readonly sources: Iterable<SourcePath>;
   readonly options: CopyOptions;
+  readonly mayRepeat: boolean;
   readonly #examiner: Examiner;
   /** Found once, so that every walk sees the same folders. */
   readonly #tops: Promise<Top[]>;
@@ -42,6 +43,7 @@ export class DiskTree implements Tree {
   constructor(sources: readonly Source[], options: CopyOptions, unreadable: readonly Unreadable[] = []) {
     this.sources = { [Symbol.iterator]: () => pathsOf(sources) };
     this.options = options;
+    this.mayRepeat = sources.length > 1 || options.copyLinks;
     this.#examiner = new Examiner(options, compileExclusion(options.rules));
     this.#tops = findTops(sources, unreadable);
     // V8 would let garbage grow to several times a huge folder's names. Once they are read, this is too late.
