@@ -29,6 +29,7 @@ import { keyOf } from '../control/tls.js';
 import { Suspension } from '../control/suspension.js';
 import type { DeviceMemory } from '../memory/device-memory.js';
 import { EarlyIntake } from '../protocol/matching/early-intake.js';
+import { ReceivePool } from '../memory/receive-pool.js';
 import { ChunkHasher } from '../protocol/rendezvous/hasher.js';
 import { ListeningServer } from './server.js';
 import { MAX_TIMEOUT, readSettings, type Settings } from './options.js';
@@ -52,6 +53,9 @@ class OwningContext implements Context {
   readonly #pending = new Set<PendingConnection>();
   readonly #peers = new Set<Peer>();
   readonly #services: ContextServices;
+  readonly #receivePool = new ReceivePool((buffer) => {
+    for (const { cache } of this.#adapters.memories) cache.invalidate(buffer);
+  });
   readonly #groups: Groups;
   readonly #exposures = new Exposures(async (exposed) => {
     // With several devices, each registers it when its first reader comes.
@@ -72,6 +76,7 @@ class OwningContext implements Context {
       settings,
       counters: this.#counters,
       clock: systemClock,
+      blocks: this.#receivePool,
       hasher: new ChunkHasher(addon, settings.checksumThreads),
       intake: new EarlyIntake(systemClock, settings.maxMessageSize),
       warn: (text) => this.#warnOnce(text, text, 'PINDOWN_STALLED'),
@@ -234,6 +239,7 @@ class OwningContext implements Context {
     await this.#exposures.closeAll();
     this.#suspension.end();
     this.#services.hasher.close();
+    this.#receivePool.empty();
     this.#adapters.close();
     await this.#adapters.closed();
     if (failure !== undefined) throw failure.reason;

@@ -166,8 +166,11 @@ export interface NativePacketCalls {
 
 /** Lends memory to the application, and tells when V8 has freed what was lent. */
 export interface NativeLoans {
-  /** A new, transferable ArrayBuffer over the first `length` of these bytes, which it keeps alive. */
-  lend(bytes: Uint8Array, length: number, id: number): ArrayBuffer;
+  /**
+   * A new, transferable ArrayBuffer over the first `length` of these bytes, which it keeps alive. V8 weighs its size
+   * only if it is `counted`.
+   */
+  lend(bytes: Uint8Array, length: number, id: number, counted: boolean): ArrayBuffer;
   /** Fills `ids` with those of buffers that have been freed, on any thread. Returns how many it wrote. */
   takeReturned(ids: Float64Array): number;
 }

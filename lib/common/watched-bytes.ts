@@ -57,12 +57,16 @@ export class WatchedBytes {
     return (this.#resizable ??= isResizable(this.bytes.buffer));
   }
 
-  get intact(): boolean {
+  /** Whether it has been neither detached nor shrunk. */
+  get inPlace(): boolean {
     return (
       stillHas(this.bytes, this.length) &&
-      (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel) &&
-      (this.#fingerprint === undefined || !this.refilled)
+      (this.#sentinelAt < 0 || this.bytes[this.#sentinelAt] === this.#sentinel)
     );
+  }
+
+  get intact(): boolean {
+    return this.inPlace && (this.#fingerprint === undefined || !this.refilled);
   }
 
   /** Whether it is still in place, with other contents than it had at `guardContents`. */
@@ -101,4 +105,8 @@ export function bufferChanged(name: string, message: { size: number; tag?: numbe
       'Await a call before you use its buffer again.',
     { size: message.size, tag: message.tag },
   );
+}
+
+export function readOnlyInto(): RdmaError {
+  return new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
 }

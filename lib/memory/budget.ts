@@ -126,6 +126,11 @@ export class Budget {
     return (this.#spareLimit - this.committed) / (this.scope.streams + (alreadyCounted ? 0 : 1));
   }
 
+  /** Whether this much more spare memory would evict nothing. */
+  hasRoomFor(bytes: number): boolean {
+    return this.#total + bytes <= this.#spareLimit;
+  }
+
   get #spareLimit(): number {
     return Math.floor(this.limit * (1 - HEADROOM));
   }

@@ -10,6 +10,9 @@ export const MAX_ENTRIES = 16_384;
 /** How many known buffers are checked for a transfer when a new one comes. Over 1, so that checks outpace arrivals. */
 const CHECKS_PER_ARRIVAL = 8;
 
+/** An entry that lies idle for this many misses is no longer part of what the program loops over. */
+const STALE_AFTER = 2048;
+
 /** A run of a buffer's segments, both ends included. */
 export interface SegmentRange {
   readonly first: number;
@@ -91,7 +94,7 @@ export class RegistrationCache implements Reclaimable {
   readonly #idleCold = new List<Entry>();
   readonly #collected = new FinalizationRegistry<Allocation>((allocation) => this.#invalidate(allocation));
   #regions = 0;
-  /** Counts registrations. Only they evict, so no finer time is needed. */
+  /** Counts misses. Only they evict, so no finer time is needed. */
   #clock = 0;
 
   constructor(source: RegionSource, counters: Counters, keepsIdle: boolean) {
@@ -122,6 +125,20 @@ export class RegistrationCache implements Reclaimable {
   expects(buffer: ArrayBufferLike, segment: number): boolean {
     const allocation = this.#allocations.get(buffer);
     return allocation !== undefined && (this.keepsIdle || allocation.holds?.has(segment) === true);
+  }
+
+  /**
+   * For a miss while the budget is full. Turns down a segment that has been evicted before, if it would only take the
+   * place of another that is still in demand.
+   */
+  declines(buffer: ArrayBufferLike, segment: number): boolean {
+    const oldest = this.#idle.first ?? this.#idleCold.first;
+    if (oldest === undefined || this.#clock - oldest.lastUse >= STALE_AFTER) return false;
+    const evicted = this.#allocations.get(buffer)?.evicted;
+    if (evicted?.has(segment) !== true) return false;
+    evicted.set(segment, ++this.#clock);
+    this.#counters.misses++;
+    return true;
   }
 
   /** Registers the segment, and takes a use of it. */

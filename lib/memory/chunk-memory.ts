@@ -1,11 +1,12 @@
-import { RdmaError } from '../api/errors.js';
+import { readOnlyInto } from '../common/watched-bytes.js';
 import type { Lease, Placement } from '../protocol/link.js';
 import { addon } from '../binding/addon.js';
 import type { Budget } from './budget.js';
 import { Entry, SEGMENT_SIZE } from './cache.js';
 import type { StagingBlock } from './connection-buffers.js';
 import type { DeviceMemory } from './device-memory.js';
-import { blockSizeFor, type Block } from './pool.js';
+import { expectGarbage } from './garbage.js';
+import { POOL_BLOCK_SIZE, blockSizeFor, type Block } from './pool.js';
 import { Refusal, type Region } from './registrar.js';
 import { MAX_COPIED } from './reuse.js';
 
@@ -13,6 +14,12 @@ import { MAX_COPIED } from './reuse.js';
 const MIN_PIECE = 16 * 1024;
 /** From this size malloc always maps new pages, and faulting in small ones would be most of a receive's cost. */
 const MIN_HUGE = 32 * 2 ** 20;
+
+/** While the cache is crowded, this much is copied at a time. The pool grows at the cache's expense. */
+const MAX_STAGED_WHEN_CROWDED = 2 * POOL_BLOCK_SIZE;
+
+/** Why a chunk has no place in the cache: its buffer is not worth one, or the budget holds too few. */
+type Miss = 'unwanted' | 'crowded';
 
 /** A range of a region, for one segment of a work request. */
 export interface Piece {
@@ -71,6 +78,7 @@ export const keptLease = new ChunkLease(undefined as never, undefined as never, 
  */
 export class ChunkMemory {
   bytesOut = 0;
+  #poolBytesOut = 0;
   readonly #memory: DeviceMemory;
   readonly #budget: Budget;
   readonly #ownBlock: StagingBlock;
@@ -92,9 +100,9 @@ export class ChunkMemory {
     placement: Placement,
   ): RegisteredLease | undefined {
     if (placement === 'once' && offset === 0 && bytes.length >= MIN_HUGE) addon().preferHugePages(bytes);
+    const cached = placement === 'cached' ? this.#fromCache(bytes, offset, length) : 'unwanted';
     const lease =
-      (placement === 'cached' ? this.#fromCache(bytes, offset, length) : undefined) ??
-      this.#withoutCache(bytes, offset, length, placement);
+      typeof cached === 'object' ? cached : this.#withoutCache(bytes, offset, length, placement, cached);
     if (lease === undefined) return undefined;
     if (this.bytesOut === 0) this.#budget.scope.streams++;
     this.bytesOut += lease.length;
@@ -112,6 +120,7 @@ export class ChunkMemory {
       region.close();
     } else if (block !== this.#ownBlock) {
       this.#memory.pool.giveBack(block);
+      this.#poolBytesOut -= borrowed;
     }
     this.#ownBlock.borrowed -= borrowed;
     this.bytesOut -= length;
@@ -123,11 +132,11 @@ export class ChunkMemory {
     return this.#budget.share(this.bytesOut > 0) - this.#ownBlock.borrowed;
   }
 
-  #fromCache(bytes: Uint8Array, offset: number, length: number): ChunkLease | undefined {
+  #fromCache(bytes: Uint8Array, offset: number, length: number): ChunkLease | Miss {
     const { buffer } = bytes;
     const start = bytes.byteOffset + offset;
     const entry = this.#entryAt(bytes, buffer, start, 0);
-    if (entry === undefined) return undefined;
+    if (typeof entry === 'string') return entry;
     const within = start - entry.first * SEGMENT_SIZE;
     const covered = Math.min(length, (entry.last + 1) * SEGMENT_SIZE - start);
     const lease = new ChunkLease(this, entry.region, within, covered);
@@ -135,7 +144,7 @@ export class ChunkMemory {
     if (covered === length || this.#memory.maxSegments < 2) return lease;
 
     const second = this.#entryAt(bytes, buffer, start + covered, covered);
-    if (second === undefined) return lease;
+    if (typeof second === 'string') return lease;
     const rest = Math.min(length - covered, SEGMENT_SIZE);
     lease.secondEntry = second;
     lease.length = lease.borrowed = covered + rest;
@@ -147,18 +156,19 @@ export class ChunkMemory {
   }
 
   /** Takes a use of the entry for a place in the buffer, and makes one if it is worth keeping and there is room. */
-  #entryAt(bytes: Uint8Array, buffer: ArrayBufferLike, start: number, taken: number): Entry | undefined {
+  #entryAt(bytes: Uint8Array, buffer: ArrayBufferLike, start: number, taken: number): Entry | Miss {
     const { cache, reuse } = this.#memory;
     const segment = Math.floor(start / SEGMENT_SIZE);
     const found = cache.find(buffer, segment, this.#mustWrite);
     if (found !== undefined) return found;
     const wanted =
       cache.expects(buffer, segment) || (cache.keepsIdle && reuse.admits(buffer, start, bytes.length));
-    if (!wanted) return undefined;
-    if (taken + Math.min(SEGMENT_SIZE, buffer.byteLength - segment * SEGMENT_SIZE) > this.#room())
-      return undefined;
+    if (!wanted) return 'unwanted';
+    const size = Math.min(SEGMENT_SIZE, buffer.byteLength - segment * SEGMENT_SIZE);
+    if (taken + size > this.#room()) return 'crowded';
+    if (!this.#budget.hasRoomFor(size) && cache.declines(buffer, segment)) return 'crowded';
     const added = cache.add(buffer, segment, this.#mustWrite, 'spare');
-    return added instanceof Entry ? added : undefined;
+    return added instanceof Entry ? added : 'unwanted';
   }
 
   #withoutCache(
@@ -166,10 +176,15 @@ export class ChunkMemory {
     offset: number,
     length: number,
     placement: Placement,
+    miss: Miss,
   ): ChunkLease | undefined {
-    const lease = this.#forOneUse(bytes, offset, length, placement !== 'staged');
-    if (lease !== undefined && placement === 'cached')
-      this.#memory.reuse.used(bytes.buffer, bytes.byteOffset + offset + lease.length);
+    // A registration would evict what the next chunk needs.
+    if (miss === 'crowded' && this.#poolBytesOut >= MAX_STAGED_WHEN_CROWDED) return undefined;
+    const lease = this.#forOneUse(bytes, offset, length, placement !== 'staged' && miss !== 'crowded');
+    if (lease === undefined || placement !== 'cached') return lease;
+    this.#memory.reuse.used(bytes.buffer, bytes.byteOffset + offset + lease.length);
+    // A buffer that is sent for the first time has probably been made for that.
+    if (miss === 'unwanted' && offset === 0 && !this.#mustWrite) expectGarbage(bytes.length);
     return lease;
   }
 
@@ -207,7 +222,9 @@ export class ChunkMemory {
 
   #fromPool(length: number, room: number): ChunkLease | undefined {
     const block = room < blockSizeFor(length) ? undefined : this.#memory.pool.take(length);
-    return block && this.#staged(block, length);
+    if (block === undefined) return undefined;
+    this.#poolBytesOut += block.bytes.length;
+    return this.#staged(block, length);
   }
 
   #staged(block: Block, most: number): ChunkLease {
@@ -224,5 +241,5 @@ export class ChunkMemory {
 function prepareCopy(lease: Lease, bytes: Uint8Array, offset: number): void {
   if (addon().prepareToWrite(bytes, offset, Math.min(bytes.length, offset + lease.length))) return;
   lease.release();
-  throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
+  throw readOnlyInto();
 }

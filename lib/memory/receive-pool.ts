@@ -1,11 +1,20 @@
 import { Buffer } from 'node:buffer';
 import { addon, type NativeLoans } from '../binding/addon.js';
+import { NumberMap } from '../common/number-map.js';
 import type { ReceiveBlock, ReceiveBlocks } from '../protocol/lease.js';
+import { ByteList } from '../protocol/rendezvous/byte-list.js';
+import { expectGarbage } from './garbage.js';
 
 /** Below this size the allocator is as fast. */
 const MIN_POOLED = 16 * 1024;
-/** What the pool knows of, in use or not. V8 lets 32 to 64 MiB of garbage gather, which this must hold with ease. */
+/** What the pool knows of, in use or not. */
 const MAX_BYTES = 192 * 2 ** 20;
+/**
+ * V8 has counted a block already, and counting its buffer too would bring on full collections. But garbage that it
+ * does not count can lie for long, in a worker for instance. So this much at most is lent uncounted.
+ */
+const MAX_UNCOUNTED = 96 * 2 ** 20;
+const MAX_WEIGHT = 4 * 2 ** 20;
 /** Block sizes have this many steps to each doubling, so a message that is kept wastes an eighth at most. */
 const STEPS = 8;
 const MIN_HUGE = 4 * 2 ** 20;
@@ -21,10 +30,12 @@ class Block implements ReceiveBlock {
   recent = true;
   readonly id: number;
   readonly bytes: Buffer;
+  readonly target: ByteList;
 
   constructor(id: number, bytes: Buffer) {
     this.id = id;
     this.bytes = bytes;
+    this.target = new ByteList([bytes]);
   }
 }
 
@@ -45,22 +56,20 @@ export class ReceivePool implements ReceiveBlocks {
   #loans: NativeLoans | undefined;
   #tidying: NodeJS.Timeout | undefined;
   #nextId = 0;
+  /** The sizes of the uncounted loans, whose blocks may have been dropped since. */
+  readonly #uncounted = new NumberMap<number>();
+  #uncountedBytes = 0;
 
   constructor(deregister: (buffer: ArrayBufferLike) => void) {
     this.#deregister = deregister;
   }
 
-  sizeFor(length: number): number {
-    if (length < MIN_POOLED || length > MAX_BYTES / 3) return 0;
-    const step = (1 << (31 - Math.clz32(length))) / STEPS;
-    return Math.ceil(length / step) * step;
-  }
-
   take(length: number): Block | undefined {
-    const size = this.sizeFor(length);
-    if (size === 0) return undefined;
-    // V8 weighs young garbage only when it allocates a buffer itself. Otherwise it would wait for a full collection.
-    void new ArrayBuffer(1);
+    if (length < MIN_POOLED || length > MAX_BYTES / 3) return undefined;
+    const step = (1 << (31 - Math.clz32(length))) / STEPS;
+    const size = Math.ceil(length / step) * step;
+    // A buffer that lives through two collections needs a full one, so a few messages pass between them.
+    expectGarbage(Math.min(size, MAX_WEIGHT));
     let block = this.#idle.get(size)?.pop();
     if (block === undefined) {
       this.#collect();
@@ -74,7 +83,13 @@ export class ReceivePool implements ReceiveBlocks {
 
   lend(block: Block, length: number): Buffer {
     block.state = 'lent';
-    return Buffer.from((this.#loans ??= new (addon().Loans)()).lend(block.bytes, length, block.id));
+    const counted = this.#uncountedBytes + length > MAX_UNCOUNTED;
+    const buffer = (this.#loans ??= new (addon().Loans)()).lend(block.bytes, length, block.id, counted);
+    if (!counted) {
+      this.#uncounted.set(block.id, length);
+      this.#uncountedBytes += length;
+    }
+    return Buffer.from(buffer);
   }
 
   giveBack(block: Block): void {
@@ -93,7 +108,10 @@ export class ReceivePool implements ReceiveBlocks {
   #collect(): void {
     for (let count; (count = this.#loans?.takeReturned(returned) ?? 0) > 0;) {
       for (let at = 0; at < count; at++) {
-        const block = this.#blocks.get(returned[at] as number);
+        const id = Math.trunc(returned[at] as number);
+        this.#uncountedBytes -= this.#uncounted.get(id) ?? 0;
+        this.#uncounted.delete(id);
+        const block = this.#blocks.get(id);
         if (block !== undefined) this.giveBack(block);
       }
     }

@@ -186,7 +186,7 @@ export class Closing implements ClosingFacts {
     this.#stopServing(reason, failure);
     sender.end(failure);
     this.#refuseReceives(reason);
-    receiver.abandonTransfers(reason);
+    receiver.large.abandon(reason);
     this.#closed.resolve(failure);
   }
 

@@ -49,14 +49,14 @@ export class Dispatcher implements LinkListener, FrameListener {
   chunkArrived(length: number): void {
     const { link, receiver } = this.#session;
     try {
-      if (link !== undefined) receiver.chunks.landed(length);
+      if (link !== undefined) receiver.large.chunks.landed(length);
     } catch (cause) {
       this.#session.crash(cause);
     }
   }
 
   chunkSent(): void {
-    this.#session.sender.chunks.chunkSent();
+    this.#session.sender.large.chunks.chunkSent();
   }
 
   batchEnded(): void {
@@ -68,12 +68,12 @@ export class Dispatcher implements LinkListener, FrameListener {
       session.pump();
       // The peer gets its grants before this end hashes, and its notices after each step, so that both hash at once.
       packets.flush();
-      if (!sender.chunks.busy && !receiver.chunks.busy) return;
-      if (sender.chunks.busy) sender.chunks.notice();
-      if (receiver.chunks.busy) receiver.chunks.verify(link);
+      if (!sender.large.chunks.busy && !receiver.large.chunks.busy) return;
+      if (sender.large.chunks.busy) sender.large.chunks.notice(link);
+      if (receiver.large.chunks.busy) receiver.large.chunks.verify(link);
       session.pump();
       packets.flush();
-      if (sender.chunks.busy || receiver.chunks.busy) link.wake();
+      if (sender.large.chunks.busy || receiver.large.chunks.busy) link.wake();
     } catch (cause) {
       session.crash(cause);
     }
@@ -103,16 +103,19 @@ export class Dispatcher implements LinkListener, FrameListener {
         this.#wakeService(frame.channel);
         break;
       case FrameType.grant:
-        if (frame.epoch === link?.epoch) sender.chunks.granted(sender.undecided(frame.number), frame);
+        if (frame.epoch === link?.epoch) sender.large.granted(frame);
+        break;
+      case FrameType.revoke:
+        sender.large.chunks.useStanding(undefined);
         break;
       case FrameType.sent:
-        if (frame.epoch === link?.epoch) receiver.chunks.noticed(frame);
+        if (frame.epoch === link?.epoch) receiver.large.chunks.noticed(frame);
         break;
       case FrameType.done:
-        sender.decided(frame.number, 'done');
+        sender.large.decided(frame.number, 'done');
         break;
       case FrameType.dropped:
-        sender.decided(frame.number, frame.closing ? 'declined' : 'cancelled');
+        sender.large.decided(frame.number, frame.closing ? 'declined' : 'cancelled');
         break;
       case FrameType.withdraw:
         receiver.withdrawn(frame.number);

@@ -1,9 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
-import { Channel, FrameType } from '../wire/frames.js';
+import { Channel } from '../wire/frames.js';
 import { ByteList } from './rendezvous/byte-list.js';
-import { Grant } from './rendezvous/chunk-receiver.js';
-import { Chunk } from './rendezvous/chunk-sender.js';
-import { Transfer } from './rendezvous/transfer.js';
 import { Arrival } from './matching/inbox.js';
 import { Receive } from './matching/receive.js';
 import { Send } from './sending/send.js';
@@ -15,15 +12,12 @@ import { IncomingRequest, Job } from './rpc/job.js';
 const nothing = (): void => undefined;
 const data = Buffer.alloc(1);
 const bytes = new ByteList([data]);
-const receive = new Receive(Channel.messages, 0, undefined, 0, nothing, nothing);
-const transfer = new Transfer(new Arrival(Channel.messages, 0, 1, 0, -1, undefined, 0), receive, bytes);
-const range = { offset: 0, length: 1, failures: 0, damage: undefined };
-const grant = { type: FrameType.grant, failures: 0, id: 0, length: 0, number: 0, offset: 0, epoch: 0 };
 const serving = { concurrency: 1, limit: 0, handle: nothing, toViews: () => [] };
 
 /** One of each object that is made for a message, kept for good. */
 export const keptShapes = [
-  new Chunk(new Send(Channel.messages, 0, 0, bytes), grant),
-  new Grant(transfer, range, { length: 1, staging: undefined, release: nothing }, bytes.parts),
+  new Send(Channel.messages, 0, 0, bytes),
+  new Receive(Channel.messages, 0, undefined, 0, nothing, nothing),
+  new Arrival(Channel.messages, 0, 1, -1, undefined, 0),
   new IncomingRequest(new Job(0, 0, serving, new AsyncResource('pindown:serve')), { tag: 0, data }),
 ];

@@ -1,3 +1,5 @@
+import type { ByteList } from './rendezvous/byte-list.js';
+
 /** How to reach a buffer: by a registration that is kept, by one that is not, or by copying. */
 export type Placement = 'cached' | 'once' | 'staged';
 
@@ -12,12 +14,12 @@ export interface Lease {
 /** Memory of the library's own, which a message lands in before the application gets it. */
 export interface ReceiveBlock {
   readonly bytes: Uint8Array;
+  /** The same bytes. */
+  readonly target: ByteList;
 }
 
 /** Supplies the memory for receives without `into`. Each block that is taken is either lent or given back. */
 export interface ReceiveBlocks {
-  /** The size of the block for a message, or 0 if it would get none. */
-  sizeFor(length: number): number;
   /** Gives nothing for a size that is not pooled, or while the pool is full. Throws if memory has run out. */
   take(length: number): ReceiveBlock | undefined;
   /** A buffer for the application, over the first `length` bytes. They must all have been written. */

@@ -5,6 +5,7 @@ import type { Terms } from '../wire/terms.js';
 import type { RdmaError } from '../api/errors.js';
 import type { ChunkHasher } from './rendezvous/hasher.js';
 import type { EarlyIntake } from './matching/early-intake.js';
+import type { ReceiveBlocks } from './lease.js';
 import type { Link } from './link.js';
 import type { PacketStream } from './packets/packet-stream.js';
 
@@ -14,6 +15,7 @@ export interface SessionServices {
   readonly counters: Counters;
   readonly clock: Clock;
   readonly hasher: ChunkHasher;
+  readonly blocks: ReceiveBlocks;
   readonly intake: EarlyIntake;
   /** Tells the application why a call does not move. */
   readonly warn: (text: string) => void;

@@ -11,6 +11,7 @@ import { Closing } from './closing.js';
 import { Dispatcher } from './dispatcher.js';
 import { CHECKING, checkInvariants } from './invariants.js';
 import './keep-shapes-alive.js';
+import type { ReceiveBlocks } from './lease.js';
 import type { Link } from './link.js';
 import { PacketStream } from './packets/packet-stream.js';
 import type { EarlyIntake } from './matching/early-intake.js';
@@ -34,6 +35,7 @@ export class Session implements SessionState {
   readonly counters: Counters;
   readonly clock: Clock;
   readonly hasher: ChunkHasher;
+  readonly blocks: ReceiveBlocks;
   readonly intake: EarlyIntake;
   readonly warn: (text: string) => void;
   readonly traffic: Traffic;
@@ -51,13 +53,14 @@ export class Session implements SessionState {
   readonly #stalls: StallWatch = new StallWatch(this);
 
   constructor(host: SessionHost, terms: Terms, services: SessionServices) {
-    const { platform, counters, clock, hasher, intake, warn } = services;
+    const { platform, counters, clock, hasher, blocks, intake, warn } = services;
     this.host = host;
     this.terms = terms;
     this.platform = platform;
     this.counters = counters;
     this.clock = clock;
     this.hasher = hasher;
+    this.blocks = blocks;
     this.intake = intake;
     this.warn = warn;
     this.traffic = new Traffic(counters.traffic);
@@ -88,7 +91,7 @@ export class Session implements SessionState {
 
   /** Whether the link holds none of the application's buffers. */
   get quiet(): boolean {
-    return this.sender.chunks.quiet && this.receiver.chunks.quiet;
+    return this.sender.large.chunks.quiet && this.receiver.large.chunks.quiet;
   }
 
   /** Grows whenever data gets through, in either direction. */
@@ -175,8 +178,8 @@ export class Session implements SessionState {
   detach(): void {
     this.link = undefined;
     this.packets.detach();
-    this.sender.chunks.reset();
-    this.receiver.chunks.reset();
+    this.sender.large.chunks.reset();
+    this.receiver.large.chunks.reset();
   }
 
   advance(): void {
@@ -184,7 +187,7 @@ export class Session implements SessionState {
     try {
       this.pump();
       this.packets.push();
-      if (this.sender.chunks.busy) this.link?.wake();
+      if (this.sender.large.chunks.busy) this.link?.wake();
     } catch (cause) {
       this.crash(cause);
     }

@@ -53,8 +53,11 @@ export class StallWatch {
 
   get #suspect(): boolean {
     const { receiver, services } = this.#session;
-    const { full, bytesAhead } = receiver.messages;
-    return full || bytesAhead > 0 || services[Channel.requests].obstacle !== undefined;
+    return (
+      receiver.messages.full ||
+      receiver.large.bytesAhead > 0 ||
+      services[Channel.requests].obstacle !== undefined
+    );
   }
 
   /** Grows whenever the queue that is in the way moves. */
@@ -66,11 +69,12 @@ export class StallWatch {
 
   #cause(): keyof typeof CAUSES | undefined {
     const { receiver, sender, services, link, intake, counters } = this.#session;
-    const { full, receives, bytesAhead } = receiver.messages;
+    const { full, receives } = receiver.messages;
+    const { bytesAhead, announcements } = receiver.large;
     if (link === undefined) return undefined;
     if (full && receives.size > 0) return 'otherTag';
     if (full && sender.obstacle === 'window') return 'bothFull';
-    if (bytesAhead > 0 && receiver.announcements.length > 0 && intake.sending) return 'bothSending';
+    if (bytesAhead > 0 && announcements.length > 0 && intake.sending) return 'bothSending';
     return counters.traffic.requestsPending > 0 ? services[Channel.requests].obstacle : undefined;
   }
 

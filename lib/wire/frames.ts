@@ -18,6 +18,7 @@ export const FrameType = {
   addressed: 12,
   cancel: 13,
   recall: 14,
+  revoke: 15,
 } as const;
 type Type = typeof FrameType;
 
@@ -61,10 +62,10 @@ export const ADDRESSED_HEADER_SIZE = 16;
 export const PROTOCOL_FRAME_SIZE = 32;
 /** What each message costs in the window beyond its payload, so that empty ones count too. */
 export const MESSAGE_OVERHEAD = 128;
+/** What a large message counts as its payload there, for the record that its receiver keeps. */
+export const ANNOUNCEMENT_SIZE = 128;
 /** The most grants that may be outstanding. */
 export const MAX_GRANTS = 64;
-/** Grants are numbered modulo this. */
-export const GRANT_IDS = 2 ** 16;
 
 /** A large message is ready to be sent. */
 export interface AnnounceFrame {
@@ -80,7 +81,8 @@ export interface AnnounceFrame {
 /** The receiver is ready for one range of a large message. */
 export interface GrantFrame {
   type: Type['grant'];
-  id: number;
+  /** Whether it is for a message that the receiver has not heard of yet, which may be shorter. */
+  standing: boolean;
   epoch: number;
   number: number;
   offset: number;
@@ -89,10 +91,9 @@ export interface GrantFrame {
   failures: number;
 }
 
-/** The notice of a chunk, which says what should have landed in a grant. */
+/** The notice of a chunk, which says what should have landed in the oldest grant that has had none. */
 export interface SentFrame {
   type: Type['sent'];
-  grantId: number;
   epoch: number;
   length: number;
   /** After a failure, an offset in the message at which one of the sender's pages begins. */
@@ -118,7 +119,7 @@ export type ProtocolFrame =
   | { type: Type['cancel']; channel: Channel; id: number }
   /** Its sender drops the messages that end after position `taken` in the stream. */
   | { type: Type['closing']; taken: number }
-  | { type: Type['ping' | 'end' | 'recall'] };
+  | { type: Type['ping' | 'end' | 'recall' | 'revoke'] };
 
 /** Frames begin at multiples of 8 bytes. */
 export function padded(length: number): number {
@@ -188,14 +189,13 @@ export function writeProtocolFrame(span: Span, at: number, frame: ProtocolFrame)
       span.setUint53(at + 16, frame.size);
       break;
     case FrameType.grant:
-      rest = frame.failures | (frame.id << 8);
+      rest = frame.failures | (frame.standing ? 1 << 8 : 0);
       view.setUint32(at + 4, frame.length, true);
       span.setUint53(at + 8, frame.number);
       span.setUint53(at + 16, frame.offset);
       span.setUint53(at + 24, frame.epoch);
       break;
     case FrameType.sent:
-      rest = frame.grantId << 8;
       view.setUint32(at + 4, frame.length, true);
       span.setUint53(at + 8, frame.epoch);
       span.setUint53(at + 16, frame.pageBoundary);
@@ -241,7 +241,7 @@ export function readProtocolFrame(span: Span, at: number): ProtocolFrame {
       return {
         type,
         failures: view.getUint8(at + 1),
-        id: view.getUint16(at + 2, true),
+        standing: view.getUint8(at + 2) === 1,
         length: view.getUint32(at + 4, true),
         number: span.getUint53(at + 8),
         offset: span.getUint53(at + 16),
@@ -250,7 +250,6 @@ export function readProtocolFrame(span: Span, at: number): ProtocolFrame {
     case FrameType.sent:
       return {
         type,
-        grantId: view.getUint16(at + 2, true),
         length: view.getUint32(at + 4, true),
         epoch: span.getUint53(at + 8),
         pageBoundary: span.getUint53(at + 16),
@@ -274,6 +273,7 @@ export function readProtocolFrame(span: Span, at: number): ProtocolFrame {
     case FrameType.ping:
     case FrameType.end:
     case FrameType.recall:
+    case FrameType.revoke:
       return { type };
     default:
       throw protocolError(`it sent a frame of unknown type ${type}`);

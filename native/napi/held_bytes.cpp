@@ -24,11 +24,17 @@ HeldBytes::HeldBytes(const Argument& array) : span_(array.bytes()) {
   store_ = std::move(store);
 }
 
-napi_value HeldBytes::share(std::unique_ptr<HeldBytes> held, size_t length) {
-  const auto release = [](void*, size_t, void* owner) { delete static_cast<HeldBytes*>(owner); };
-  uint8_t* data = held->data();
-  const auto buffer = v8::ArrayBuffer::New(
-      v8::Isolate::GetCurrent(), v8::ArrayBuffer::NewBackingStore(data, length, release, held.release()));
+napi_value HeldBytes::share(std::unique_ptr<HeldBytes> held, size_t length, bool counted) {
+  // V8 does not count a store that has its own empty deleter. Every owner shares the pointer, so that does
+  // the freeing.
+  const v8::BackingStore::DeleterCallback leave = [](void*, size_t, void*) {};
+  auto store = v8::ArrayBuffer::NewBackingStore(held->data(), length,
+                                                counted ? leave : v8::BackingStore::EmptyDeleter, nullptr);
+  const auto release = [bytes = held.release()](const v8::BackingStore* freed) {
+    delete freed;
+    delete bytes;
+  };
+  const auto buffer = v8::ArrayBuffer::New(v8::Isolate::GetCurrent(), {store.release(), release});
   napi_value result = nullptr;
   std::memcpy(static_cast<void*>(&result), &buffer, sizeof buffer);
   return result;

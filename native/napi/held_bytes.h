@@ -14,7 +14,8 @@ class HeldBytes {
 
   // A new ArrayBuffer over the first `length` bytes, which owns `held`. Unlike Node-API's, it can be
   // transferred.
-  static napi_value share(std::unique_ptr<HeldBytes> held, size_t length);
+  // Unless it is `counted`, its size does not bring V8's next collection any nearer.
+  static napi_value share(std::unique_ptr<HeldBytes> held, size_t length, bool counted);
 
   [[nodiscard]] uint8_t* data() const { return span_.data; }
   [[nodiscard]] size_t length() const { return span_.length; }

@@ -45,8 +45,9 @@ napi_value Loans::construct(const Call& call) {
 napi_value Loans::lend(const Call& call) {
   const auto bytes = call.argument(0, "bytes");
   const auto length = call.argument(1, "length").integer<size_t>(bytes.bytes().length);
+  const bool counted = call.argument(3, "counted").boolean();
   return HeldBytes::share(std::make_unique<Loan>(bytes, call.argument(2, "id").integer(), weak_from_this()),
-                          length);
+                          length, counted);
 }
 
 napi_value Loans::takeReturned(const Call& call) {

@@ -85,7 +85,7 @@ test('a send that has wholly left for a paused peer rejects soon, and is not del
   far.paused = true;
   const received = track(far.session.receive(0, undefined, SIZE));
   await network.settle();
-  assert.ok(near.session.sender.chunks.progress >= 2 && near.session.quiet, 'the message has not left');
+  assert.ok(near.session.sender.large.chunks.progress >= 2 && near.session.quiet, 'the message has not left');
   controller.abort('stop');
   await network.settle();
   assert.deepEqual(sent, { state: 'rejected', value: 'stop' });

@@ -65,22 +65,18 @@ test('a device that takes one segment gets leases of one piece', (t) => {
   }
 });
 
-test('a loop over more than the cache holds still hits, and a new working set takes over', (t) => {
-  const { move, counters } = setUp(t, { pinLimit: 64 * MiB });
-  const hitsOf = (bytes, chunk) => {
-    const { misses } = counters;
-    move(bytes, chunk);
-    return bytes.length / MiB - (counters.misses - misses);
-  };
+test('a loop over more than the budget holds copies what does not fit, and a new working set takes over', (t) => {
+  const { move, table } = setUp(t, { pinLimit: 64 * MiB });
   const large = fresh(80 * MiB);
-  move(large);
-  for (const chunk of [MiB, MiB, 64 * KiB, 64 * KiB]) assert.ok(hitsOf(large, chunk) >= 50);
+  for (let round = 0; round < 2; round++) move(large);
+  const { registrations } = table;
+  for (const chunk of [MiB, MiB, 64 * KiB]) assert.ok(move(large, chunk) <= 30 * MiB);
+  assert.ok(table.registrations - registrations <= 2);
   const small = fresh(40 * MiB);
-  move(small);
-  assert.equal(hitsOf(small), 40);
+  assert.deepEqual([move(small), move(small)], [0, 0]);
   const part = large.subarray(0, 40 * MiB);
-  for (let round = 0; round < 2; round++) move(part);
-  assert.equal(hitsOf(part), 40);
+  for (let round = 0; round < 20; round++) move(part);
+  assert.equal(move(part), 0);
 });
 
 test('a loop over more buffers than the cache has entries still hits', (t) => {

@@ -48,6 +48,7 @@ class HostilePeer {
       platform: addon(),
       counters: new Counters(),
       clock: this.clock,
+      blocks: { take() {} },
       hasher: new ChunkHasher(addon, 0),
       intake: new EarlyIntake(this.clock, 2 ** 30),
       warn() {},
@@ -88,7 +89,7 @@ class HostilePeer {
   }
 
   announce(channel, tag) {
-    if (!this.spend(channel, 0)) return false;
+    if (!this.spend(channel, 128)) return false;
     this.outbox.writeFrame({
       type: FrameType.announce,
       channel,
@@ -126,7 +127,7 @@ const moves = {
     if (!peer.announce(channel, tag)) return;
     peer.outbox.writeFrame({ type: FrameType.withdraw, number: peer.announced - 1 });
     // It has not read the word that the window is free, but it knows.
-    peer.queued[channel] -= 128;
+    peer.queued[channel] -= 256;
   },
   cancellations: (peer, channel, tag) =>
     peer.outbox.writeFrame({ type: FrameType.cancel, channel: 1 + (channel & 1), id: tag }),

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { SendFlag } from '../../dist/binding/work-list.js';
 import { RdmaChunkLane } from '../../dist/transport/rdma/link/lanes.js';
+import { Chunks } from '../../dist/protocol/rendezvous/chunks.js';
 import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
 import { KiB, MiB } from '../support/connected.js';
 
@@ -31,9 +32,9 @@ test('chunks share a completion, but none waits beyond its batch, 8 MiB, or memo
 
 test('a step of hashing is short, unless many chunks are waiting', () => {
   function chunksInStep(threads, size, waiting) {
-    const [hasher, jobs] = [new ChunkHasher(undefined, threads), []];
-    while (jobs.length < waiting && hasher.hasRoom(jobs, jobs.length * size, waiting)) jobs.push({});
-    return jobs.length;
+    const [hasher, chunks] = [new ChunkHasher(undefined, threads), new Chunks()];
+    while (chunks.length < waiting) chunks.push(0, 0, size, 0).moved = size;
+    return hasher.run(chunks, 0, waiting);
   }
   assert.equal(chunksInStep(0, MiB, 8), 2);
   assert.equal(chunksInStep(1, MiB, 8), 4);

@@ -163,7 +163,6 @@ test('a recorded peer connects, exchanges small and large messages, and closes',
   const checksum = addon().checksum(large, 0, large.length, 0, 0);
   peer.sendFrames('sent', {
     type: 'sent',
-    grantId: 0,
     epoch: 0,
     length: large.length,
     pageBoundary: 0,
@@ -176,7 +175,7 @@ test('a recorded peer connects, exchanges small and large messages, and closes',
   await peer.expectFrames('eagerAnnounce');
   peer.sendFrames('grant', {
     type: 'grant',
-    id: 0,
+    standing: false,
     epoch: 0,
     number: 0,
     offset: 0,
@@ -188,7 +187,7 @@ test('a recorded peer connects, exchanges small and large messages, and closes',
   peer.sendFrames(
     'doneWindowAnnounceWithdraw',
     { type: 'done', number: 0 },
-    { type: 'window', channel: 0, freed: 261 },
+    { type: 'window', channel: 0, freed: 389 },
     { ...announce, number: 1 },
     { type: 'withdraw', number: 1 },
   );

@@ -6,6 +6,7 @@ import { Counters } from '../../dist/common/counters.js';
 import { Peer } from '../../dist/control/peer.js';
 import { Budget } from '../../dist/memory/budget.js';
 import { DeviceMemory } from '../../dist/memory/device-memory.js';
+import { ReceivePool } from '../../dist/memory/receive-pool.js';
 import { allocatePages } from '../../dist/memory/registrar.js';
 import { EarlyIntake } from '../../dist/protocol/matching/early-intake.js';
 import { ChunkHasher } from '../../dist/protocol/rendezvous/hasher.js';
@@ -24,6 +25,7 @@ const PEER_TIMEOUT = 3_600_000;
 class End {
   counters = new Counters();
   domain = new SimulatedDomain();
+  blocks = new ReceivePool((buffer) => this.memory.cache.invalidate(buffer));
   /** Buffers whose operations have settled. */
   returned = new WeakSet();
   /** What the peer has said on the TCP socket, in order. */
@@ -53,6 +55,7 @@ class End {
       platform: addon(),
       counters: this.counters,
       clock: network.clock,
+      blocks: this.blocks,
       hasher: Object.assign(new ChunkHasher(addon, 0), { step: this.random.pick([1, 60_000]) }),
       intake: new EarlyIntake(network.clock, 2 ** 30),
       warn: (text) => this.warnings.push(text),
@@ -120,6 +123,8 @@ class End {
 
   assertNothingHeld() {
     for (const { region } of this.ownBlocks) region.close();
+    this.blocks.empty();
+    assert.equal(this.blocks.bytes, 0, 'a block is still being filled');
     this.memory.cache.evict();
     const { entries, bytes } = this.memory.cache;
     this.memory.close();

@@ -19,8 +19,13 @@ class Story {
     drains: 0,
   };
 
+  /** How many messages went into a standing grant. */
+  standing = 0;
+
   constructor(seed) {
-    const network = (this.network = new Network(seed));
+    // Messages of about one size, that fit a chunk, earn standing grants.
+    this.steady = seed % 2 === 0;
+    const network = (this.network = new Network(seed, this.steady ? { chunkSize: 50_000 } : {}));
     const random = (this.random = network.random);
     this.sides = network.ends.map((end) => ({
       end,
@@ -97,12 +102,18 @@ class Story {
       if (!session.closing.requested && channel === 0) taken.add(size % 64);
       eagerArrived.call(this, channel, tag, id, size, ...rest);
     };
-    const { takeAhead } = session.receiver;
-    session.receiver.takeAhead = function (...limits) {
+    const { takeAhead } = session.receiver.large;
+    session.receiver.large.takeAhead = function (...limits) {
       const room = takeAhead.apply(this, limits);
-      for (let message = this.messages.arrivals.first; message; message = message.next)
+      for (let message = session.receiver.messages.arrivals.first; message; message = message.next)
         if (message.ahead) ahead.add(message.size % 64);
       return room;
+    };
+    const { chunks } = session.receiver.large;
+    const { announced } = chunks;
+    chunks.announced = (transfer) => {
+      announced.call(chunks, transfer);
+      if (transfer.chunksOut > 0) this.standing++;
     };
   }
 
@@ -135,7 +146,8 @@ class Story {
     const { random } = this;
     const id = side.sends.length;
     // The size tells which message it is.
-    const size = 64 * random.below(random.pick([2, 100, 2500])) + id;
+    const steady = this.steady && random.chance(0.85);
+    const size = 64 * (steady ? 300 + random.below(16) : random.below(random.pick([2, 100, 2500]))) + id;
     const data = pattern(size, id);
     const cut = random.chance(0.7) ? size : random.below(size + 1);
     const tag = random.below(2);
@@ -250,6 +262,12 @@ class Story {
 export async function runSchedule(seed) {
   const story = new Story(seed);
   const { network, random } = story;
+  for (let turns = story.steady ? 4 : 0; turns > 0; turns--) {
+    const [from, to] = turns % 2 ? story.sides : story.sides.toReversed();
+    story.send(from);
+    story.receive(to, ANY_TAG, true);
+    while (to.receives.at(-1).state === 'pending' && (await network.step()));
+  }
   for (let actions = 5 + random.below(55); actions > 0; actions--) {
     story.act();
     for (let steps = random.below(random.pick([1, 5, 40])); steps > 0 && (await network.step()); steps--);
@@ -260,6 +278,7 @@ export async function runSchedule(seed) {
   const total = (count) => network.ends.reduce((sum, end) => sum + count(end), 0);
   return {
     ...story.faults,
+    standing: story.standing,
     clean: Number(story.clean),
     replies: story.sides.flatMap(({ calls }) => calls.calls).filter(({ state }) => state === 'resolved')
       .length,

@@ -8,17 +8,21 @@ const PATIENCE = 1000;
 /** One connection, as the intake sees it. */
 export interface IntakeMember {
   readonly sender: {
-    /** The size of the large sends that the peer has not asked for, and that were announced before this round. */
-    bytesWaiting(round: number): number;
+    readonly large: {
+      /** The size of the sends that the peer has not asked for, and that were announced before this round. */
+      bytesWaiting(round: number): number;
+    };
   };
   readonly receiver: {
-    readonly messages: { readonly bytesAhead: number };
-    /** The large messages that are only announced, the oldest first. */
-    readonly announcements: readonly { readonly round: number }[];
     /** The last round in which the application was receiving a large message. */
     readonly activeRound: number;
-    /** Starts on those of at most `largest` that fit into `room`, and returns the room that is left. */
-    takeAhead(room: number, largest: number): number;
+    readonly large: {
+      readonly bytesAhead: number;
+      /** The messages that are only announced, the oldest first. */
+      readonly announcements: readonly { readonly round: number }[];
+      /** Starts on those of at most `largest` that fit into `room`, and returns the room that is left. */
+      takeAhead(room: number, largest: number): number;
+    };
   };
 }
 
@@ -43,7 +47,7 @@ export class EarlyIntake {
   }
 
   get sending(): boolean {
-    return [...this.members].some(({ sender }) => sender.bytesWaiting(Infinity) > 0);
+    return [...this.members].some(({ sender }) => sender.large.bytesWaiting(Infinity) > 0);
   }
 
   sendAnnounced(): void {
@@ -66,20 +70,20 @@ export class EarlyIntake {
   #look(): void {
     let [waiting, waited, held] = [0, 0, 0];
     for (const { sender, receiver } of this.members) {
-      waiting += sender.bytesWaiting(Infinity);
-      waited += sender.bytesWaiting(this.round);
-      held += receiver.messages.bytesAhead;
+      waiting += sender.large.bytesWaiting(Infinity);
+      waited += sender.large.bytesWaiting(this.round);
+      held += receiver.large.bytesAhead;
     }
     let room = waited - held;
     let deferred = waiting > waited;
     this.#mayTake = false;
     for (const { receiver } of this.members) {
-      const [oldest] = receiver.announcements;
+      const [oldest] = receiver.large.announcements;
       if (oldest === undefined) continue;
       this.#mayTake = true;
       if (room <= 0) continue;
       if (receiver.activeRound >= this.round && this.round - oldest.round < PATIENCE) deferred = true;
-      else room = receiver.takeAhead(room, this.#maxMessageSize);
+      else room = receiver.large.takeAhead(room, this.#maxMessageSize);
     }
     this.#due = false;
     this.#maySend = waiting > 0;

@@ -1,6 +1,7 @@
 import { NO_BYTES_YET } from '../../common/counters.js';
 import { protocolError } from '../../api/errors.js';
 import {
+  ANNOUNCEMENT_SIZE,
   EAGER_HEADER_SIZE,
   FrameType,
   MESSAGE_OVERHEAD,
@@ -11,7 +12,6 @@ import {
 import { Span } from '../../wire/span.js';
 import { ANY_TAG, KeyedQueue, type IndexNode, type Keyed } from './matcher.js';
 import type { Outbox } from '../packets/outbox.js';
-import type { ByteList } from '../rendezvous/byte-list.js';
 import type { Receive } from './receive.js';
 
 /** A store of up to this size is kept while the queue is empty. */
@@ -30,28 +30,24 @@ export class Arrival implements Keyed<Arrival> {
   previous: Arrival | undefined = undefined;
   next: Arrival | undefined = undefined;
   indexNode: IndexNode<Arrival> | undefined = undefined;
-  readonly channel: Channel;
-  readonly tag: number;
+  channel: Channel;
+  tag: number;
   size: number;
-  /** A large message's number, or -1 for a small one. */
-  readonly number: number;
   /** The request that it makes or answers, or -1. */
-  readonly id: number;
-  /** Where a small message's bytes lie: in its packet's slot at first, and in the inbox's store if it has to wait. */
+  id: number;
+  /**
+   * Where a small message's bytes lie: in its packet's slot at first, and in the inbox's store if it has to wait.
+   * A large message has none, and is a `Transfer`.
+   */
   span: Span | undefined;
   start: number;
   /** How many bytes there are its own and its followers'. */
   extent: number;
-  /** The intake's round when a large message was announced. */
-  round = 0;
-  /** The memory that a large message is being taken into, ahead of its receive. Set only while it is queued. */
-  ahead: ByteList | undefined = undefined;
 
   constructor(
     channel: Channel,
     tag: number,
     size: number,
-    number: number,
     id: number,
     span: Span | undefined,
     start: number,
@@ -59,7 +55,6 @@ export class Arrival implements Keyed<Arrival> {
     this.channel = channel;
     this.tag = tag;
     this.size = size;
-    this.number = number;
     this.id = id;
     this.span = span;
     this.start = start;
@@ -71,9 +66,9 @@ export class Arrival implements Keyed<Arrival> {
     return this.id < 0 ? this.tag : this.id;
   }
 
-  /** How many bytes it holds while it is queued. A large message has only been announced, and holds none. */
+  /** How many bytes it holds while it is queued. A large message has only been announced. */
   get payload(): number {
-    return this.number < 0 ? this.size : 0;
+    return this.span === undefined ? ANNOUNCEMENT_SIZE : this.size;
   }
 }
 
@@ -87,8 +82,6 @@ export class Inbox {
   /** The number and the size of the queued messages, large ones included. */
   count = 0;
   bytes = 0;
-  /** The size of those that have been taken in ahead of their receives. */
-  bytesAhead = 0;
   /** What all messages so far have cost of the window. */
   used = NO_BYTES_YET;
   readonly #channel: Channel;
@@ -188,7 +181,6 @@ export class Inbox {
     this.count--;
     this.bytes -= message.size;
     this.refund(payload);
-    if (message.ahead !== undefined) this.forgetAhead(message);
     if (extent > payload) {
       message.start += step;
       message.extent -= step;
@@ -196,15 +188,10 @@ export class Inbox {
     } else {
       this.arrivals.remove(message);
     }
-    if (span === this.#store) this.#stored -= step;
+    if (span !== undefined && span === this.#store) this.#stored -= step;
     const capacity = this.#store?.length ?? 0;
     if (capacity > KEPT_STORE && (this.#stored + this.arrivals.size * 8) * 8 < capacity)
       this.#replaceStore(0);
-  }
-
-  forgetAhead(message: Arrival): void {
-    this.bytesAhead -= message.size;
-    message.ahead = undefined;
   }
 
   /** Copies the queued messages out of their slots, which are about to be reused. */

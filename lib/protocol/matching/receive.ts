@@ -1,6 +1,7 @@
 import { Buffer } from 'node:buffer';
 import type { Claim } from '../../common/claims.js';
-import { bufferChanged, stillHas } from '../../common/watched-bytes.js';
+import type { Platform } from '../../common/platform.js';
+import { bufferChanged, readOnlyInto, stillHas } from '../../common/watched-bytes.js';
 import { RdmaError } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
 import { Channel } from '../../wire/frames.js';
@@ -98,34 +99,31 @@ export class Receive implements Keyed<Receive> {
     const { into, room } = this;
     if (!this.intact) throw bufferChanged('into', message);
     if (message.size > room)
-      throw this.#tooLarge(
+      throw this.tooLarge(
         message,
         into === undefined ? `and maxMessageSize is ${room}` : `and "into" holds ${room}`,
       );
   }
 
-  /** The memory that a large message will be received into. Throws if there is none. */
-  targetFor(message: Scattered): ByteList {
+  /** For a large message that will be copied to `into`. Writing to read-only pages would crash. */
+  checkWritable(size: number, platform: Platform): void {
     const { into } = this;
-    if (into instanceof ByteList) return into;
-    try {
-      return new ByteList([into ?? Buffer.allocUnsafeSlow(message.size)]);
-    } catch (cause) {
-      throw this.#tooLarge(message, 'which could not be allocated', cause);
-    }
+    if (into === undefined) return;
+    for (const { bytes, start, length } of (into instanceof ByteList ? into : new ByteList([into])).parts)
+      if (start < size && !platform.prepareToWrite(bytes, 0, Math.min(length, size - start)))
+        throw readOnlyInto();
   }
 
-  /** The result for a large message that is whole in `target`. One that came ahead of this receive is copied. */
-  resultOf({ tag, size }: Scattered, target: ByteList): Received {
+  /** The result for a large message that has landed in `into`, or else is at the start of `bytes`. */
+  resultOf({ tag, size }: Scattered, bytes: Uint8Array | undefined): Received {
     const { into } = this;
-    if (into === target) return { tag, size };
-    const { bytes } = target.partAt(0);
+    if (into === undefined) return { tag, data: bytes as Message['data'] };
     if (into instanceof ByteList) {
-      into.write(0, bytes);
+      if (bytes !== undefined) into.write(0, bytes.subarray(0, size));
       return { tag, size };
     }
-    if (into !== undefined && into !== bytes) into.set(bytes);
-    return { tag, data: asBuffer(into ?? bytes, size) };
+    if (bytes !== undefined) into.set(bytes.subarray(0, size));
+    return { tag, data: asBuffer(into, size) };
   }
 
   resolve(message: Received): void {
@@ -138,13 +136,7 @@ export class Receive implements Keyed<Receive> {
     this.#reject(this.cancellation === undefined ? reason : this.cancellation.reason, this);
   }
 
-  #settle(): void {
-    this.settled = true;
-    this.stopWatching?.();
-    this.claim?.release();
-  }
-
-  #tooLarge({ size, tag }: Scattered, obstacle: string, cause?: unknown): RdmaError {
+  tooLarge({ size, tag }: Scattered, obstacle: string, cause?: unknown): RdmaError {
     if (this.channel !== Channel.messages) {
       const text = `The reply has ${size} bytes, ${obstacle}. Make the request again with a large enough "into".`;
       return new RdmaError('ERR_RDMA_TOO_LARGE', text, { size, cause });
@@ -155,5 +147,11 @@ export class Receive implements Keyed<Receive> {
         'receive it with a large enough "into", or discard() it.',
       { size, tag, cause },
     );
+  }
+
+  #settle(): void {
+    this.settled = true;
+    this.stopWatching?.();
+    this.claim?.release();
   }
 }

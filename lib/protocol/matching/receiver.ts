@@ -1,26 +1,29 @@
 import { Claim } from '../../common/claims.js';
 import { NumberMap } from '../../common/number-map.js';
 import { onAbort } from '../../common/abort.js';
-import { bufferChanged, stillHas } from '../../common/watched-bytes.js';
-import { concerning, protocolError, type RdmaError } from '../../api/errors.js';
+import { stillHas } from '../../common/watched-bytes.js';
+import { concerning, type RdmaError } from '../../api/errors.js';
 import type { Message } from '../../api/types.js';
-import { Channel, FrameType, MAX_FAILURE_SIZE, isSuccess, type AnnounceFrame } from '../../wire/frames.js';
+import {
+  ANNOUNCEMENT_SIZE,
+  Channel,
+  MAX_FAILURE_SIZE,
+  isSuccess,
+  type AnnounceFrame,
+} from '../../wire/frames.js';
 import type { Span } from '../../wire/span.js';
-import { watchAbort } from '../aborts.js';
 import { ByteList } from '../rendezvous/byte-list.js';
-import { ChunkReceiver } from '../rendezvous/chunk-receiver.js';
-import { Transfer } from '../rendezvous/transfer.js';
+import { Incoming, type IncomingOwner } from '../rendezvous/incoming.js';
+import type { Transfer } from '../rendezvous/transfer.js';
 import { Arrival, Inbox } from './inbox.js';
 import { ANY_TAG } from './matcher.js';
 import { Receive, copyOut, viewsOf, type Destination, type Received } from './receive.js';
 import { TagOrder } from './tag-order.js';
 import type { SessionState } from '../session-state.js';
 
-const nothing = (): void => undefined;
-
 /** The receiving half of a session: pairs messages with receives, and settles those. */
-export class Receiver {
-  readonly chunks: ChunkReceiver;
+export class Receiver implements IncomingOwner {
+  readonly large: Incoming;
   /** The application's messages. */
   readonly messages: Inbox;
   /** The receives for replies, by the id of their request. A reply never waits: without one, it is dropped. */
@@ -30,9 +33,6 @@ export class Receiver {
   readonly #session: SessionState;
   /** The receives of messages that have matched, and are not settled. */
   readonly #order = new TagOrder();
-  /** Large messages that the sender has had no verdict on. */
-  readonly #undecided = new NumberMap<Arrival | Transfer>();
-  #nextNumber = 0;
   #nextOrder = 0;
   /** The intake's round when a large message was last received. */
   #finishedRound = -1;
@@ -42,11 +42,11 @@ export class Receiver {
     this.#session = session;
     this.messages = inbox(Channel.messages);
     this.inboxes = [this.messages, inbox(Channel.requests), inbox(Channel.exposures)];
-    this.chunks = new ChunkReceiver(session, (transfer) => this.#review(transfer));
+    this.large = new Incoming(session, this);
   }
 
   get idle(): boolean {
-    return this.#undecided.size === 0;
+    return this.large.undecided.size === 0;
   }
 
   /** How many receives of messages are unsettled. */
@@ -55,13 +55,7 @@ export class Receiver {
   }
 
   get progress(): number {
-    return this.inboxes.reduce((sum, { used }) => sum + used, this.chunks.progress);
-  }
-
-  get announcements(): Arrival[] {
-    if (this.#undecided.size === 0) return [];
-    const arrivals = [...this.#undecided.values()].filter((state) => state instanceof Arrival);
-    return arrivals.filter(({ channel }) => channel === Channel.messages);
+    return this.inboxes.reduce((sum, { used }) => sum + used, this.large.chunks.progress);
   }
 
   get activeRound(): number {
@@ -110,25 +104,6 @@ export class Receiver {
     if (matched || inbox.full) this.#session.advance();
   }
 
-  takeAhead(room: number, largest: number): number {
-    const before = room;
-    for (const message of this.announcements) {
-      if (message.size > Math.min(room, largest)) continue;
-      const standIn = new Receive(Channel.messages, message.tag, undefined, largest, nothing, nothing);
-      try {
-        message.ahead = standIn.targetFor(message);
-      } catch {
-        // Its own receive will meet the shortage, and can report it.
-        continue;
-      }
-      this.messages.bytesAhead += message.size;
-      room -= message.size;
-      this.#start(new Transfer(message, standIn, message.ahead));
-    }
-    if (room < before) this.#session.advance();
-    return room;
-  }
-
   /** Drops the earliest queued message with this tag, or the queued request with this id. */
   discard(channel: Channel, key: number): boolean {
     const inbox = this.inboxes[channel];
@@ -149,13 +124,7 @@ export class Receiver {
     receive.cancellation = { reason };
     if (receive.number >= 0 || receive.channel === Channel.replies)
       this.#session.packets.outbox.excuseAbort();
-    const transfer = this.#undecided.get(receive.number);
-    if (transfer instanceof Transfer) {
-      receive.stopWatching?.();
-      receive.stopWatching = watchAbort(this.#session, () => transfer.buffersOut > 0);
-      this.chunks.review(transfer);
-      return;
-    }
+    if (receive.number >= 0) return this.large.abort(receive);
     if (receive.channel === Channel.replies) this.replies.delete(receive.id);
     else this.#inboxOf(receive).receives.remove(receive);
     receive.reject(reason);
@@ -191,46 +160,52 @@ export class Receiver {
       receive.resolve(message);
       return;
     }
-    const message = new Arrival(channel, tag, size, -1, id, span, start);
+    const message = new Arrival(channel, tag, size, id, span, start);
     if (this.#arrived(inbox, message) && !lasting) inbox?.store(message);
   }
 
-  announced({ channel, number, tag, size, id }: AnnounceFrame): void {
-    if (number !== this.#nextNumber++ || size === 0) {
-      throw protocolError(`it announced message ${number}, of ${size} bytes, out of turn`);
-    }
-    const inbox = this.inboxes[channel];
-    const message = new Arrival(
-      channel,
-      tag,
-      size,
-      number,
-      channel === Channel.messages ? -1 : id,
-      undefined,
-      0,
-    );
-    message.round = this.#session.intake.round;
-    inbox?.charge(0);
-    this.#undecided.set(number, message);
-    this.#arrived(inbox, message);
+  announced(frame: AnnounceFrame): void {
+    const inbox = this.inboxes[frame.channel];
+    inbox?.charge(ANNOUNCEMENT_SIZE);
+    this.#arrived(inbox, this.large.announced(frame));
   }
 
   withdrawn(number: number): void {
-    if (number >= this.#nextNumber)
-      throw protocolError(`it withdrew message ${number}, which it never announced`);
-    const state = this.#undecided.get(number);
-    if (state instanceof Transfer) {
-      state.withdrawn = true;
-      this.chunks.review(state);
-    } else if (state !== undefined) {
-      this.#drop(this.#inboxOf(state), state);
+    const transfer = this.large.withdrawn(number);
+    if (transfer === undefined || transfer.state === 'stopping') return;
+    if (transfer.receive === undefined) this.#inboxOf(transfer).dequeue(transfer);
+    this.large.stop(transfer);
+  }
+
+  transferred(receive: Receive, message: Received, size: number): void {
+    if (receive.channel === Channel.messages) {
+      this.#session.traffic.messageReceived(size);
+      this.#finishedRound = this.#session.intake.round;
+    }
+    this.#order.resolve(receive, message);
+  }
+
+  released(receive: Receive): void {
+    const { receiveRefusal } = this.#session.closing;
+    this.#order.remove(receive);
+    if (receive.cancellation !== undefined) {
+      receive.reject(receive.cancellation.reason);
+    } else if (receive.channel === Channel.replies) {
+      // The reply was withdrawn, and word of why follows it.
+      if (receiveRefusal === undefined) this.replies.set(receive.id, receive);
+      else receive.reject(receiveRefusal);
+    } else if (receive.channel !== Channel.messages) {
+      // The request was withdrawn.
+      receive.reject(undefined);
+    } else if (!this.#settleAtOnce(receive)) {
+      this.#inboxOf(receive).restore(receive);
     }
   }
 
   pump(): void {
     const { link, paused } = this.#session;
-    if (link !== undefined && !paused) this.chunks.grant(link);
-    for (const inbox of this.inboxes) inbox.returnWindow();
+    if (link !== undefined && !paused) this.large.pump(link);
+    for (let channel = 0; channel < this.inboxes.length; channel++) this.inboxes[channel]?.returnWindow();
   }
 
   vacateSlots(): void {
@@ -251,16 +226,6 @@ export class Receiver {
   /** Ends the requests whose replies have not begun to arrive. */
   cancelReplies(error: RdmaError): void {
     for (const receive of this.replies.values()) this.cancel(receive, error);
-  }
-
-  /** The link is gone for good. */
-  abandonTransfers(error: RdmaError): void {
-    const transfers = [...this.#undecided.values()].filter((state) => state instanceof Transfer);
-    this.#undecided.clear();
-    for (const transfer of transfers) {
-      transfer.receive.cancellation ??= { reason: error };
-      this.chunks.review(transfer);
-    }
   }
 
   #inboxOf({ channel }: Receive | Arrival): Inbox {
@@ -291,14 +256,14 @@ export class Receiver {
       this.#drop(inbox, message);
       return false;
     }
-    if (message.number >= 0 && inbox === this.messages) this.#session.intake.messageAnnounced();
+    if (message.span === undefined && inbox === this.messages) this.#session.intake.messageAnnounced();
     return true;
   }
 
   #replyArrived(message: Arrival): void {
     const receive = this.replies.get(message.id);
     if (receive === undefined) {
-      this.#decide(message, false);
+      this.#stop(message);
       return;
     }
     this.replies.delete(message.id);
@@ -323,37 +288,36 @@ export class Receiver {
 
   /** Returns false, having rejected the receive, if the message does not fit it and stays queued. */
   #take(message: Arrival, receive: Receive): boolean {
-    const { tag, size, span, start, number, ahead } = message;
+    const { tag, size, span, start } = message;
     const { channel } = receive;
-    const state = span === undefined ? this.#undecided.get(number) : undefined;
     receive.id = message.id;
-    if (span === undefined && state === undefined && ahead === undefined) {
-      // It was cut off. Its place in the order is kept, so that later messages cannot hide the gap.
-      receive.reject(this.#session.closing.receiveRefusal);
-      return true;
-    }
     try {
-      receive.checkFit(message);
-      if (ahead !== undefined) this.#session.intake.lookSoon();
-      if (span !== undefined) {
-        this.#resolveInOrder(receive, this.#deliver(channel, tag, size, span, start, receive.into));
-      } else if (state === undefined) {
-        this.#session.traffic.messageReceived(size);
-        this.#resolveInOrder(receive, receive.resultOf(message, ahead as ByteList));
+      if (span === undefined) {
+        this.#takeLarge(message as Transfer, receive);
       } else {
-        const transfer =
-          state instanceof Transfer ? state : new Transfer(message, receive, receive.targetFor(message));
-        if (channel === Channel.messages) this.#order.add(receive, tag);
-        if (transfer.receive !== receive) this.#takeOver(transfer, receive);
-        else this.#start(transfer);
+        receive.checkFit(message);
+        this.#resolveInOrder(receive, this.#deliver(channel, tag, size, span, start, receive.into));
       }
       return true;
     } catch (error) {
       // Nobody could ask for a request or a reply a second time.
-      if (channel !== Channel.messages) this.#decide(message, false);
+      if (channel !== Channel.messages) this.#stop(message);
       receive.reject(concerning(this.#session.terms.peer, error));
       return channel !== Channel.messages;
     }
+  }
+
+  #takeLarge(transfer: Transfer, receive: Receive): void {
+    if (transfer.state === 'lost') return receive.reject(this.#session.closing.receiveRefusal);
+    receive.checkFit(transfer);
+    if (transfer.target !== undefined) receive.checkWritable(transfer.size, this.#session.platform);
+    try {
+      this.large.prepare(transfer, receive.into);
+    } catch (cause) {
+      throw receive.tooLarge(transfer, 'which could not be allocated', cause);
+    }
+    if (receive.channel === Channel.messages) this.#order.add(receive, transfer.tag);
+    this.large.start(transfer, receive);
   }
 
   #deliver(channel: Channel, tag: number, size: number, span: Span, start: number, into: Destination) {
@@ -369,72 +333,12 @@ export class Receiver {
     this.#order.resolve(receive, message);
   }
 
-  #start(transfer: Transfer): void {
-    this.#undecided.set((transfer.receive.number = transfer.message.number), transfer);
-    this.chunks.review(transfer);
-  }
-
-  /** The message's own receive takes the place of the stand-in. */
-  #takeOver(transfer: Transfer, receive: Receive): void {
-    receive.number = transfer.message.number;
-    receive.cancellation = transfer.receive.cancellation;
-    transfer.receive = receive;
-  }
-
-  /** Called for a transfer that wants no more grants, whenever it has changed. */
-  #review(transfer: Transfer): void {
-    const { message, receive, target } = transfer;
-    const arrived = transfer.verified === message.size && !transfer.stopping;
-    // The parts that were filled first may have gone since.
-    const whole = arrived && target.intact && receive.intact;
-    if (arrived && !whole) receive.cancellation = { reason: bufferChanged('into', message) };
-    if (transfer.grantsOut === 0) this.#decide(message, whole);
-    // A cancelled receive need not wait for chunks that land in memory of the library's own.
-    else if (receive.cancellation === undefined || transfer.buffersOut > 0) return;
-    if (transfer.settled) return;
-    transfer.settled = true;
-    receive.number = -1;
-
-    if (message.ahead !== undefined) {
-      // No receive has come for it. If the connection has failed, it stays queued as one that was cut off.
-      if (!whole && this.#session.over) this.messages.forgetAhead(message);
-      else if (!whole) this.#drop(this.messages, message);
-      return;
-    }
-    if (whole) {
-      if (receive.channel === Channel.messages) this.#session.traffic.messageReceived(message.size);
-      if (receive.channel === Channel.messages) this.#finishedRound = this.#session.intake.round;
-      this.#order.resolve(receive, receive.resultOf(message, target));
-      return;
-    }
-    this.#order.remove(receive);
-    if (receive.cancellation !== undefined) {
-      receive.reject(receive.cancellation.reason);
-    } else if (receive.channel === Channel.replies) {
-      // The reply was withdrawn, and word of why follows it.
-      if (this.#session.closing.receiveRefusal === undefined) this.replies.set(receive.id, receive);
-      else receive.reject(this.#session.closing.receiveRefusal);
-    } else if (receive.channel !== Channel.messages) {
-      // The request was withdrawn.
-      receive.reject(undefined);
-    } else if (!this.#settleAtOnce(receive)) {
-      this.#inboxOf(receive).restore(receive);
-    }
-  }
-
   #drop(inbox: Inbox, message: Arrival): void {
-    if (message.ahead !== undefined) this.#session.intake.lookSoon();
     inbox.dequeue(message);
-    const state = this.#undecided.get(message.number);
-    if (!(state instanceof Transfer)) this.#decide(message, false);
-    else if (!state.settled) this.cancel(state.receive, undefined);
+    this.#stop(message);
   }
 
-  /** Gives the sender of a large message its verdict, once. */
-  #decide({ number }: Arrival, done: boolean): void {
-    if (!this.#undecided.delete(number)) return;
-    const { outbox } = this.#session.packets;
-    if (done) outbox.writeFrame({ type: FrameType.done, number });
-    else outbox.writeFrame({ type: FrameType.dropped, number, closing: this.#session.closing.declining });
+  #stop(message: Arrival): void {
+    if (message.span === undefined) this.large.stop(message as Transfer);
   }
 }

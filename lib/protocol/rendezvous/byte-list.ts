@@ -3,6 +3,8 @@ import { WatchedBytes } from '../../common/watched-bytes.js';
 /** Below this size, copying a part costs less than giving it a chunk and a registration of its own. */
 const SMALL_PART = 8192;
 
+const isRefilled = (part: WatchedBytes): boolean => part.refilled;
+
 /** The bytes of one message, in as many parts as the application gave. Offsets count from the message's start. */
 export class ByteList {
   readonly parts: readonly WatchedBytes[];
@@ -29,12 +31,16 @@ export class ByteList {
   }
 
   get intact(): boolean {
-    return areIntact(this.parts);
+    return this.holds(0, this.size);
+  }
+
+  get refilled(): boolean {
+    return this.parts.some(isRefilled);
   }
 
   /** From now on, losing the contents or filling any part anew counts as a change. */
   guardAll(): this {
-    for (const part of this.parts) part.guardContents();
+    for (let index = 0; index < this.parts.length; index++) this.parts[index]?.guardContents();
     return this;
   }
 
@@ -43,19 +49,35 @@ export class ByteList {
   }
 
   partAt(offset: number): WatchedBytes {
-    return this.parts[this.#indexAt(offset)] as WatchedBytes;
+    return this.parts[this.parts.length === 1 ? 0 : this.#indexAt(offset)] as WatchedBytes;
   }
 
-  /** The parts for one chunk from `offset`: a single one that can be moved in place, or a run to be copied. */
-  run(offset: number, length: number): readonly WatchedBytes[] {
-    if (this.parts.length === 1) return this.parts;
-    const run: WatchedBytes[] = [];
-    for (let index = this.#indexAt(offset); ; index++) {
-      const part = this.parts[index];
-      if (part === undefined || part.start >= offset + length) return run;
-      if (!this.mustBeCopied(part)) return run.length === 0 ? [part] : run;
-      run.push(part);
+  /** How much of `length` one chunk can take from `offset`: a part that is moved in place, or a run to be copied. */
+  reach(offset: number, length: number): number {
+    if (this.parts.length === 1) return length;
+    let end = offset;
+    for (
+      let index = this.#indexAt(offset), part;
+      end < offset + length && (part = this.parts[index]);
+      index++
+    ) {
+      if (!this.mustBeCopied(part)) return Math.min(length, (end === offset ? part.end : end) - offset);
+      end = part.end;
     }
+    return length;
+  }
+
+  /** Whether the parts that this range touches are intact. */
+  holds(offset: number, length: number): boolean {
+    const { parts } = this;
+    if (parts.length === 1) return (parts[0] as WatchedBytes).intact;
+    for (
+      let index = this.#indexAt(offset), part;
+      (part = parts[index]) && part.start < offset + length;
+      index++
+    )
+      if (!part.intact) return false;
+    return true;
   }
 
   /** Fills `target` with the bytes from `offset` on. */
@@ -99,9 +121,4 @@ export class ByteList {
     }
     return low;
   }
-}
-
-export function areIntact(parts: readonly WatchedBytes[]): boolean {
-  for (const part of parts) if (!part.intact) return false;
-  return true;
 }

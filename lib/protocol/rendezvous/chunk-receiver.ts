@@ -1,14 +1,15 @@
 import { List } from '../../common/list.js';
-import { Ring } from '../../common/ring.js';
-import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
+import { bufferChanged } from '../../common/watched-bytes.js';
 import { RdmaError, protocolError } from '../../api/errors.js';
-import { FrameType, GRANT_IDS, type SentFrame } from '../../wire/frames.js';
-import type { Lease, Link, Placement } from '../link.js';
+import { FrameType, type SentFrame } from '../../wire/frames.js';
+import type { ReceiveBlock } from '../lease.js';
+import type { Lease, Link } from '../link.js';
 import type { SessionState } from '../session-state.js';
-import { areIntact } from './byte-list.js';
+import type { ByteList } from './byte-list.js';
+import { Chunks, suits, type Chunk } from './chunks.js';
 import { Damage } from './damage.js';
-import type { HashJob } from './hasher.js';
-import { after, head, type Range, type Transfer } from './transfer.js';
+import { SHARE } from './hasher.js';
+import type { Range, Transfer, Turn } from './transfer.js';
 
 export const MAX_REPEATS = 3;
 /** Full chunks granted at a time: enough for both ends to hash while others are on the wire. */
@@ -17,221 +18,220 @@ const PIPELINE = 8;
 const MAX_PILED = 12;
 const MIN_STRIDE = 16 * 1024;
 
-/** A range of a message that the peer has been asked for, and the memory that it will land in. */
-export class Grant implements HashJob {
-  readonly transfer: Transfer;
-  readonly range: Range;
-  readonly lease: Lease;
-  /** The buffers that it is for. Several are reached by copying. */
-  readonly run: readonly WatchedBytes[];
-  // The chunk and the sender's notice of it travel on different lanes, so either may come first.
-  landed = -1;
-  notice: SentFrame | undefined = undefined;
-  readonly bytes: Uint8Array;
-  readonly start: number;
-
-  constructor(transfer: Transfer, range: Range, lease: Lease, run: readonly WatchedBytes[]) {
-    this.transfer = transfer;
-    this.range = range;
-    this.lease = lease;
-    this.run = run;
-    // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
-    const part = run[0] as WatchedBytes;
-    this.bytes = lease.staging ?? part.bytes;
-    this.start = lease.staging === undefined ? range.offset - part.start : 0;
-  }
-
-  get end(): number {
-    return this.start + this.landed;
-  }
-
-  get number(): number {
-    return this.transfer.message.number;
-  }
-
-  get offset(): number {
-    return this.range.offset;
-  }
+export interface ChunkReceiverOwner {
+  /** One of the transfer's chunks is back. */
+  review(transfer: Transfer): void;
+  /** Its receive cannot go on. */
+  fail(transfer: Transfer, reason: unknown): void;
 }
 
-/** Grants the chunks of matched messages, verifies what lands, and asks again for what is short or damaged. */
+/** Grants the chunks of large messages, verifies what lands, and asks again for what is short or damaged. */
 export class ChunkReceiver {
   progress = 0;
+  /** The block of a standing grant that no message has taken. That grant is always the oldest. */
+  standing: ReceiveBlock | undefined = undefined;
   readonly #session: SessionState;
-  readonly #unwanting: (transfer: Transfer) => void;
-  readonly #wanting = new List<Transfer>();
-  readonly #grants = new Ring<Grant>();
+  readonly #owner: ChunkReceiverOwner;
+  readonly #turns = new List<Turn>();
+  readonly #chunks = new Chunks<Transfer>();
   #bytesGranted = 0;
-  /** The id of the first of the grants, and how many of them have had their chunks. */
-  #firstId = 0;
+  // A chunk and the sender's notice of it travel on different lanes, so either count may be ahead.
   #landed = 0;
+  #noticed = 0;
 
-  /** `unwanting` is called whenever a transfer has changed and wants no more grants. */
-  constructor(session: SessionState, unwanting: (transfer: Transfer) => void) {
+  constructor(session: SessionState, owner: ChunkReceiverOwner) {
     this.#session = session;
-    this.#unwanting = unwanting;
+    this.#owner = owner;
   }
 
+  /** Whether no chunk of any message is out. */
   get quiet(): boolean {
-    return this.#grants.length === 0;
+    return this.#chunks.length === (this.standing === undefined ? 0 : 1);
   }
 
   /** Whether `verify` has something to do. */
   get busy(): boolean {
-    return this.#landed > 0 && this.#grants.at(0)?.notice !== undefined;
+    return this.#landed > 0 && this.#noticed > 0;
   }
 
-  /** Takes up a transfer that is new or has changed. */
-  review(transfer: Transfer): void {
-    const wants = !transfer.stopping && transfer.missing.length > 0;
-    if (wants !== this.#wanting.has(transfer)) {
-      if (wants) this.#wanting.add(transfer);
-      else this.#wanting.remove(transfer);
-    }
-    if (wants) return;
-    if (transfer.damages !== undefined && transfer.buffersOut === 0) {
-      for (const damage of transfer.damages) damage.report(this.#session.platform);
-      transfer.damages = undefined;
-    }
-    this.#unwanting(transfer);
+  /** Gives a transfer that has changed a turn, if it wants one. */
+  schedule({ state, missing, turn }: Transfer): void {
+    const wants = state === 'moving' && missing.length > 0;
+    if (wants === this.#turns.has(turn)) return;
+    if (wants) this.#turns.add(turn);
+    else this.#turns.remove(turn);
   }
 
   /** The transfers take turns, a chunk at a time, so that a short message is not held up by a long one. */
   grant(link: Link): void {
-    if (this.#wanting.first === undefined) return;
+    if (this.#turns.first === undefined) return;
     const { depth, chunkSize } = link.chunks;
     // Where the link outruns the hashing, landed chunks may pile up, which lets both ends hash in longer steps.
-    const piled = Math.min(
-      Math.ceil((this.#landed * 4) / 3) * chunkSize,
-      MAX_PILED * this.#session.hasher.step,
-    );
-    const most = PIPELINE * chunkSize + piled;
-    for (let transfer; (transfer = this.#wanting.first as Transfer | undefined) !== undefined;) {
-      if (this.#grants.length >= depth || this.#bytesGranted >= most) break;
+    const piled = Math.ceil(this.#landed / (1 - SHARE)) * chunkSize;
+    const most = PIPELINE * chunkSize + Math.min(piled, MAX_PILED * this.#session.hasher.step);
+    for (let turn; (turn = this.#turns.first as Turn | undefined) !== undefined;) {
+      if (this.#chunks.length >= depth || this.#bytesGranted >= most) break;
+      const { transfer } = turn;
       try {
         if (!this.#grantNext(link, transfer)) break;
+        this.#turns.remove(turn);
+        if (transfer.missing.length > 0) this.#turns.add(turn);
       } catch (reason) {
-        transfer.receive.cancellation = { reason };
+        this.#owner.fail(transfer, reason);
       }
-      this.#wanting.remove(transfer);
-      if (transfer.stopping || transfer.missing.length > 0) this.review(transfer);
     }
     link.chunks.flush();
   }
 
-  landed(length: number): void {
-    const grant = this.#grants.at(this.#landed++);
-    if (grant === undefined || length > grant.range.length)
-      throw protocolError('it sent a chunk that was not granted');
-    grant.landed = length;
+  /** Grants a block to the next message before it is announced, which saves it a round trip. */
+  grantStanding(link: Link, number: number, length: number): void {
+    const { blocks } = this.#session;
+    const block = this.#chunks.length > 0 || length > link.chunks.chunkSize ? undefined : blocks.take(length);
+    if (block === undefined) return;
+    const lease = link.memory.lease('receive', block.bytes, 0, length, 'cached');
+    if (lease?.length !== length) {
+      lease?.release();
+      blocks.giveBack(block);
+      return;
+    }
+    this.standing = block;
+    this.#post(link, this.#chunks.push(number, 0, length, 0), lease, true);
+    link.chunks.flush();
   }
 
-  noticed(notice: SentFrame): void {
-    const grant = this.#grants.at((notice.grantId - this.#firstId) & (GRANT_IDS - 1));
-    if (grant === undefined || grant.notice !== undefined || notice.length > grant.range.length) {
-      throw protocolError(`it reported a chunk of ${notice.length} bytes that was not granted`);
+  /** Takes up a message that has just been announced. */
+  announced(transfer: Transfer): void {
+    const { standing } = this;
+    const { size, number } = transfer;
+    const chunk = standing && this.#noticed === 0 ? this.#chunks.at(0) : undefined;
+    transfer.stride = 2 ** 30;
+    if (standing === undefined || chunk?.number !== number || !suits(size, chunk.length)) {
+      transfer.missing.push({ offset: 0, length: size, failures: 0, damage: undefined });
+      return;
     }
-    if (notice.length === 0 && !grant.transfer.withdrawn) throw protocolError('it sent an empty chunk');
-    grant.notice = notice;
+    this.standing = undefined;
+    this.#bytesGranted -= chunk.length - size;
+    chunk.length = size;
+    transfer.block = standing;
+    this.#assign(chunk, transfer, (transfer.target = standing.target));
+  }
+
+  landed(length: number): void {
+    const chunk = this.#landed < this.#chunks.length ? this.#chunks.at(this.#landed++) : undefined;
+    if (chunk === undefined || length > (chunk.lease as Lease).length)
+      throw protocolError('it sent a chunk that was not granted');
+    chunk.moved = length;
+  }
+
+  noticed({ length, checksum, pageBoundary }: SentFrame): void {
+    const chunk = this.#noticed < this.#chunks.length ? this.#chunks.at(this.#noticed++) : undefined;
+    if (chunk === undefined || length > (chunk.owner === undefined ? 0 : chunk.length))
+      throw protocolError(`it reported a chunk of ${length} bytes that was not granted`);
+    if (length === 0 && !chunk.standing && chunk.owner?.state !== 'stopping')
+      throw protocolError('it sent an empty chunk');
+    chunk.noticedLength = length;
+    chunk.noticedChecksum = checksum;
+    chunk.pageBoundary = pageBoundary;
   }
 
   /** Checks a step of the oldest chunks that are complete. */
   verify(link: Link): void {
-    const { hasher, terms } = this.#session;
-    const jobs: Grant[] = [];
-    let count = 0;
-    let size = 0;
-    for (; count < this.#landed && hasher.hasRoom(jobs, size, this.#grants.length); count++) {
-      const grant = this.#grants.at(count);
-      if (grant?.notice === undefined) break;
-      const { transfer } = grant;
-      if (transfer.stopping) continue;
-      if (!areIntact(grant.run))
-        transfer.receive.cancellation = { reason: bufferChanged('into', transfer.message) };
-      else if (terms.verify) size += (jobs[jobs.length] = grant).landed;
-    }
-    const checksums = hasher.run(jobs, size);
-    for (let job = 0; count > 0; count--) {
-      const grant = this.#grants.at(0) as Grant;
-      const notice = grant.notice as SentFrame;
-      const matches = jobs[job] !== grant || checksums[job++] === notice.checksum;
-      if (!grant.transfer.stopping)
-        this.#accept(link, grant, notice, matches && grant.landed === notice.length);
+    let count = this.#session.hasher.run(this.#chunks, 0, Math.min(this.#landed, this.#noticed));
+    for (; count > 0; count--) {
+      const chunk = this.#chunks.at(0);
+      const { owner } = chunk;
+      if (owner !== undefined && owner.state !== 'stopping') this.#accept(link, chunk, owner);
       this.#landed--;
-      this.#retire(grant);
+      this.#noticed--;
+      this.#retire();
     }
   }
 
   /** The link is gone, so whatever was granted on it is missing again. */
   reset(): void {
-    this.#landed = 0;
-    for (let at = this.#grants.length - 1; at >= 0; at--) {
-      const { transfer, range } = this.#grants.at(at) as Grant;
-      transfer.missing.push(range);
+    this.#landed = this.#noticed = 0;
+    for (let index = this.#chunks.length - 1; index >= 0; index--) {
+      const { owner, offset, length, failures, damage } = this.#chunks.at(index);
+      owner?.missing.push({ offset, length, failures, damage });
     }
-    for (let grant; (grant = this.#grants.at(0)) !== undefined;) this.#retire(grant);
+    while (this.#chunks.length > 0) this.#retire();
   }
 
+  /** Returns false if it has to wait for memory. */
   #grantNext(link: Link, transfer: Transfer): boolean {
-    const { message, target, missing } = transfer;
+    const { missing } = transfer;
+    const target = transfer.target as ByteList;
     const range = missing[missing.length - 1] as Range;
     const { offset, failures } = range;
     transfer.stride = Math.min(transfer.stride, link.chunks.chunkSize);
-    const most = Math.min(range.length, transfer.stride);
-    const run = target.run(offset, most);
-    const part = run[0];
-    if (part === undefined || !areIntact(run)) throw bufferChanged('into', message);
-    let placement: Placement = transfer.receive.into === undefined ? 'once' : 'cached';
-    if (target.mustBeCopied(part) || failures > 1) placement = 'staged';
-    const wanted = Math.min(most, (run[run.length - 1] ?? part).end - offset);
+    const wanted = target.reach(offset, Math.min(range.length, transfer.stride));
+    if (!target.holds(offset, wanted)) throw bufferChanged('into', transfer);
+    const part = target.partAt(offset);
+    const reused = transfer.borrowed || transfer.block !== undefined;
+    const placement = failures > 1 || target.mustBeCopied(part) ? 'staged' : reused ? 'cached' : 'once';
     const lease = link.memory.lease('receive', part.bytes, offset - part.start, wanted, placement);
     if (lease === undefined) return false;
 
-    const { length } = lease;
-    missing.pop();
-    if (length < range.length) missing.push(after(range, length));
-    transfer.grantsOut++;
-    if (lease.staging === undefined) transfer.buffersOut++;
-    this.#bytesGranted += length;
-    const id = (this.#firstId + this.#grants.length) % GRANT_IDS;
-    this.#grants.push(new Grant(transfer, length < range.length ? head(range, length) : range, lease, run));
-    link.chunks.receive(lease);
-    const { number } = message;
+    const chunk = this.#chunks.push(transfer.number, offset, lease.length, failures);
+    chunk.damage = range.damage;
+    range.offset += lease.length;
+    if ((range.length -= lease.length) === 0) missing.pop();
+    this.#post(link, chunk, lease, false);
+    this.#assign(chunk, transfer, target);
+    return true;
+  }
+
+  #post(link: Link, chunk: Chunk<Transfer>, lease: Lease, standing: boolean): void {
+    const { number, offset, length, failures } = chunk;
     const { epoch } = link;
+    chunk.lease = lease;
+    chunk.standing = standing;
+    this.#bytesGranted += length;
+    link.chunks.receive(lease);
     this.#session.packets.outbox.writeFrame({
       type: FrameType.grant,
-      id,
+      standing,
       epoch,
       number,
       offset,
       length,
       failures,
     });
-    return true;
   }
 
-  #accept(link: Link, { transfer, range, lease, run }: Grant, notice: SentFrame, whole: boolean): void {
+  #assign(chunk: Chunk<Transfer>, transfer: Transfer, target: ByteList): void {
+    const { staging } = chunk.lease as Lease;
+    const part = target.partAt(chunk.offset);
+    chunk.owner = transfer;
+    transfer.chunksOut++;
+    // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
+    if (this.#session.terms.verify) chunk.bytes = staging ?? part.bytes;
+    chunk.start = staging === undefined ? chunk.offset - part.start : 0;
+    if (staging !== undefined || !transfer.borrowed) return;
+    chunk.part = part;
+    transfer.buffersOut++;
+  }
+
+  #accept(link: Link, chunk: Chunk<Transfer>, transfer: Transfer): void {
     const { platform, terms, counters } = this.#session;
-    const { offset, damage } = range;
-    const { length } = notice;
-    if (length < range.length) transfer.missing.push(after(range, length));
-    transfer.stride = Math.max(
-      MIN_STRIDE,
-      2 * (length < range.length ? length : Math.min(transfer.stride, link.chunks.chunkSize)),
-    );
-    if (lease.staging !== undefined) {
-      transfer.target.write(
-        offset,
-        length === lease.length ? lease.staging : lease.staging.subarray(0, length),
-      );
+    const { offset, failures, damage, noticedLength: length } = chunk;
+    const target = transfer.target as ByteList;
+    if (transfer.borrowed && !target.holds(offset, length))
+      return this.#owner.fail(transfer, bufferChanged('into', transfer));
+    const rest = chunk.length - length;
+    if (rest > 0) transfer.missing.push({ offset: offset + length, length: rest, failures, damage });
+    if (length === 0) return;
+    const stride = rest > 0 ? length : Math.min(transfer.stride, link.chunks.chunkSize);
+    transfer.stride = Math.max(MIN_STRIDE, 2 * stride);
+    const { staging } = chunk.lease as Lease;
+    if (staging !== undefined) {
+      target.write(offset, length === staging.length ? staging : staging.subarray(0, length));
       counters.bytesCopied += length;
     }
     if (damage !== undefined)
-      damage.senderPaging ??= { boundary: notice.pageBoundary, pageSize: terms.peerPageSize };
-    if (!whole) {
-      this.#repeat(link, transfer, head(range, length), run[0] as WatchedBytes);
-      return;
-    }
+      damage.senderPaging ??= { boundary: chunk.pageBoundary, pageSize: terms.peerPageSize };
+    if (chunk.moved !== length || (terms.verify && chunk.checksum !== chunk.noticedChecksum))
+      return this.#repeat(link, chunk, transfer, target);
     transfer.verified += length;
     this.progress++;
     if (damage === undefined || (damage.remaining -= length) > 0) return;
@@ -240,31 +240,34 @@ export class ChunkReceiver {
     damage.report(platform);
   }
 
-  #repeat(link: Link, transfer: Transfer, range: Range, part: WatchedBytes): void {
-    const { target, message } = transfer;
-    const { offset, length, failures } = range;
+  #repeat(link: Link, chunk: Chunk<Transfer>, transfer: Transfer, target: ByteList): void {
+    const { offset, failures, noticedLength: length } = chunk;
     this.#session.counters.mismatches++;
     if (failures === MAX_REPEATS) {
       throw new RdmaError(
         'ERR_RDMA_INTEGRITY',
-        `${length} bytes at offset ${offset} of a message of ${message.size} failed verification ${failures + 1} times. ` +
+        `${length} bytes at offset ${offset} of a message of ${transfer.size} failed verification ${failures + 1} times. ` +
           'Check that nothing writes to either buffer during the transfer; otherwise suspect the adapter or memory.',
-        message,
+        { size: transfer.size, tag: transfer.tag },
       );
     }
-    const damage = range.damage ?? new Damage(target, offset, length);
+    const damage = chunk.damage ?? new Damage(target, offset, length);
     (transfer.damages ??= new Set()).add(damage);
     transfer.missing.push({ offset, length, failures: failures + 1, damage });
-    link.memory.forget(part.bytes);
+    link.memory.forget(target.partAt(offset).bytes);
   }
 
-  #retire({ transfer, range, lease }: Grant): void {
-    this.#grants.shift();
-    this.#firstId = (this.#firstId + 1) % GRANT_IDS;
-    this.#bytesGranted -= range.length;
-    lease.release();
-    transfer.grantsOut--;
-    if (lease.staging === undefined) transfer.buffersOut--;
-    this.review(transfer);
+  #retire(): void {
+    const { owner, part, length } = this.#chunks.at(0);
+    this.#chunks.shift();
+    this.#bytesGranted -= length;
+    if (owner === undefined) {
+      this.#session.blocks.giveBack(this.standing as ReceiveBlock);
+      this.standing = undefined;
+      return;
+    }
+    owner.chunksOut--;
+    if (part !== undefined) owner.buffersOut--;
+    this.#owner.review(owner);
   }
 }

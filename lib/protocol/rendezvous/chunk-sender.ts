@@ -1,15 +1,11 @@
-import { Ring } from '../../common/ring.js';
-import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
+import { bufferChanged } from '../../common/watched-bytes.js';
 import { protocolError } from '../../api/errors.js';
 import { FrameType, MAX_GRANTS, type GrantFrame } from '../../wire/frames.js';
-import type { Lease, Link } from '../link.js';
+import type { Link } from '../link.js';
 import type { Send } from '../sending/send.js';
 import type { SessionState } from '../session-state.js';
-import { areIntact } from './byte-list.js';
+import { Chunks, suits, type Chunk } from './chunks.js';
 import { toPageBoundary } from './damage.js';
-import type { HashJob } from './hasher.js';
-
-const NO_BYTES = new Uint8Array();
 
 export interface ChunkSenderOwner {
   withdraw(send: Send, reason: unknown): void;
@@ -17,42 +13,18 @@ export interface ChunkSenderOwner {
   review(send: Send): void;
 }
 
-/** The answer to one grant. It is posted, and hashed while the adapter moves it, and then its notice is sent. */
-export class Chunk implements HashJob {
-  readonly send: Send;
-  readonly grant: GrantFrame;
-  lease: Lease | undefined = undefined;
-  /** The buffer that it is still to be hashed in. */
-  part: WatchedBytes | undefined = undefined;
-  bytes: Uint8Array = NO_BYTES;
-  start = 0;
-  end = 0;
-  pageBoundary = 0;
-  checksum = 0n;
-
-  constructor(send: Send, grant: GrantFrame) {
-    this.send = send;
-    this.grant = grant;
-  }
-
-  get number(): number {
-    return this.grant.number;
-  }
-
-  get offset(): number {
-    return this.grant.offset;
-  }
-}
-
-/** Answers the peer's grants, in order, each with one chunk and a notice of its checksum. */
+/** Answers the peer's grants in order. Each chunk is posted, and hashed while the adapter moves it, and then noticed. */
 export class ChunkSender {
   progress = 0;
   readonly #session: SessionState;
   readonly #owner: ChunkSenderOwner;
-  readonly #unposted = new Ring<Chunk>();
-  // A chunk that has been posted is in both of these, and leaves each in its own time.
-  readonly #unnoticed = new Ring<Chunk>();
-  readonly #inFlight = new Ring<Chunk>();
+  readonly #chunks = new Chunks<Send>();
+  /** A standing grant that waits for its message, and holds up any behind it. */
+  #standing: Chunk<Send> | undefined = undefined;
+  // How many of the chunks have been posted. Of those, each is noticed and leaves the adapter in its own time.
+  #posted = 0;
+  #noticed = 0;
+  #left = 0;
 
   constructor(session: SessionState, owner: ChunkSenderOwner) {
     this.#session = session;
@@ -60,141 +32,149 @@ export class ChunkSender {
   }
 
   get quiet(): boolean {
-    return this.#inFlight.length === 0 && !this.busy;
+    return this.#posted === 0;
   }
 
   /** Whether `notice` has something to do. */
   get busy(): boolean {
-    return this.#unnoticed.length > 0;
+    return this.#noticed < this.#posted;
   }
 
-  granted(send: Send, grant: GrantFrame): void {
-    const { offset, length } = grant;
-    if (length === 0 || offset + length > send.size) {
-      throw protocolError(`it asked for ${length} bytes at ${offset} of a message of ${send.size}`);
-    }
-    if (this.#unposted.length + this.#unnoticed.length >= MAX_GRANTS)
-      throw protocolError(`it has more than ${MAX_GRANTS} grants out`);
-    this.#unposted.push(new Chunk(send, grant));
-    send.grantsOwed++;
+  /** Without a send, it is a standing grant whose message is yet to come. */
+  granted({ standing, number, offset, length, failures }: GrantFrame, send: Send | undefined): void {
+    if (length === 0 || (standing ? offset + failures > 0 : offset + length > (send?.size ?? 0)))
+      throw protocolError(`it asked for ${length} bytes at ${offset} of a message of ${send?.size}`);
+    if (this.#chunks.length - this.#noticed >= MAX_GRANTS || this.#standing !== undefined)
+      throw protocolError('it has too many grants out');
+    const chunk = this.#chunks.push(number, offset, length, failures);
+    chunk.standing = standing;
+    if (send === undefined) this.#standing = chunk;
+    else this.#assign(chunk, send);
+  }
+
+  /** Settles a standing grant. Without a send that suits it, its answer is an empty chunk. */
+  useStanding(send: Send | undefined): void {
+    if (this.#standing !== undefined && send !== undefined) this.#assign(this.#standing, send);
+    this.#standing = undefined;
   }
 
   post(link: Link): void {
-    if (this.#unposted.length === 0) return;
-    for (let chunk; (chunk = this.#unposted.at(0)) !== undefined;) {
-      if (this.#inFlight.length >= link.chunks.depth || !this.#prepare(link, chunk)) break;
-      this.#unposted.shift();
-      this.#inFlight.push(chunk);
-      this.#unnoticed.push(chunk);
+    const chunks = this.#chunks;
+    const before = this.#posted;
+    while (this.#posted < chunks.length && this.#posted - this.#left < link.chunks.depth) {
+      const chunk = chunks.at(this.#posted);
+      if (chunk === this.#standing || !this.#prepare(link, chunk)) break;
+      this.#posted++;
       link.chunks.send(chunk.lease);
     }
+    if (this.#posted === before) return;
     link.chunks.flush();
+    // Its notice can then share a packet with the announcement.
+    if (chunks.at(before).standing) this.notice(link);
   }
 
   /** Hashes a step of the oldest chunks, and writes their notices. */
-  notice(): void {
+  notice({ epoch }: Link): void {
     const { hasher, packets } = this.#session;
-    const jobs: Chunk[] = [];
-    let count = 0;
-    let size = 0;
     for (
-      const chunks = this.#unnoticed.length;
-      count < chunks && hasher.hasRoom(jobs, size, chunks);
-      count++
+      let count = hasher.run(this.#chunks, this.#noticed, this.#posted - this.#noticed);
+      count > 0;
+      count--
     ) {
-      const chunk = this.#unnoticed.at(count) as Chunk;
-      if (chunk.part?.intact !== true) continue;
-      jobs.push(chunk);
-      size += chunk.end - chunk.start;
+      const { owner, part, moved: length, pageBoundary, checksum } = this.#chunks.at(this.#noticed++);
+      if (owner !== undefined) {
+        // The withdrawal goes first, so that no checksum of changed bytes can pass.
+        if (part?.intact === false) this.#owner.withdraw(owner, bufferChanged('data', owner));
+        owner.grantsOwed--;
+      }
+      packets.outbox.writeFrame({ type: FrameType.sent, epoch, length, pageBoundary, checksum });
     }
-    const checksums = hasher.run(jobs, size);
-    for (let at = 0, job; (job = jobs[at]) !== undefined; at++) job.checksum = checksums[at] ?? 0n;
-
-    let changed: Send[] | undefined;
-    for (; count > 0; count--) {
-      const { send, grant, part, start, end, pageBoundary, checksum } = this.#unnoticed.shift() as Chunk;
-      if (part?.intact === false) (changed ??= []).push(send);
-      send.grantsOwed--;
-      const { id: grantId, epoch } = grant;
-      packets.outbox.writeFrame({
-        type: FrameType.sent,
-        grantId,
-        epoch,
-        length: end - start,
-        pageBoundary,
-        checksum,
-      });
-    }
-    if (changed !== undefined)
-      for (const send of changed) this.#owner.withdraw(send, bufferChanged('data', send));
-  }
-
-  /** For a send that is about to give its buffer back. */
-  noticeAll(): void {
-    while (this.busy) this.notice();
+    this.#retire();
   }
 
   chunkSent(): void {
     this.progress++;
-    this.#retireFirst();
+    this.#left++;
+    this.#retire();
   }
 
   /** The link is gone, and its grants with it. */
   reset(): void {
-    for (let chunk; (chunk = this.#unposted.shift() ?? this.#unnoticed.shift()) !== undefined;)
-      chunk.send.grantsOwed--;
-    while (this.#inFlight.length > 0) this.#retireFirst();
+    const { length } = this.#chunks;
+    for (let index = this.#noticed; index < length; index++) {
+      const { owner } = this.#chunks.at(index);
+      if (owner !== undefined) owner.grantsOwed--;
+    }
+    this.#standing = undefined;
+    this.#posted = this.#noticed = this.#left = length;
+    this.#retire();
   }
 
-  #retireFirst(): void {
-    const chunk = this.#inFlight.shift();
-    if (chunk?.lease === undefined) return;
-    const { send, lease } = chunk;
-    lease.release();
-    if (lease.staging !== undefined) return;
-    send.buffersOut--;
-    this.#owner.review(send);
+  #assign(chunk: Chunk<Send>, send: Send): void {
+    if (chunk.standing) {
+      if (!suits(send.size, chunk.length)) return;
+      chunk.length = send.size;
+    }
+    chunk.owner = send;
+    send.grantsOwed++;
+  }
+
+  #retire(): void {
+    while (this.#noticed > 0 && this.#left > 0) {
+      const { owner, part } = this.#chunks.at(0);
+      this.#chunks.shift();
+      this.#posted--;
+      this.#noticed--;
+      this.#left--;
+      if (owner === undefined || part === undefined) continue;
+      owner.buffersOut--;
+      this.#owner.review(owner);
+    }
   }
 
   /** Finds the chunk its memory. Returns false if that has to wait. A withdrawn send's chunks stay empty. */
-  #prepare(link: Link, chunk: Chunk): boolean {
+  #prepare(link: Link, chunk: Chunk<Send>): boolean {
     const { platform, terms, counters } = this.#session;
-    const { send, grant } = chunk;
-    const { offset, failures } = grant;
-    const { source } = send;
-    if (source === undefined || send.withdrawal !== undefined) return true;
-    const most = Math.min(grant.length, link.chunks.chunkSize);
-    const run = source.run(offset, most);
-    const part = run[0];
-    if (part === undefined || !areIntact(run)) {
-      this.#owner.withdraw(send, bufferChanged('data', send));
-      return true;
-    }
-
+    const { owner: send, number, offset, failures } = chunk;
+    const source = send?.source;
+    chunk.checksum = 0n;
+    chunk.pageBoundary = 0;
+    if (source === undefined || send === undefined || send.withdrawal !== undefined) return true;
+    const wanted = source.reach(offset, Math.min(chunk.length, link.chunks.chunkSize));
+    const part = source.partAt(offset);
     const start = offset - part.start;
-    const wanted = Math.min(most, (run[run.length - 1] ?? part).end - offset);
+    // Where a fresh registration has not helped, copying avoids registration altogether.
+    const copied = failures > 1 || source.mustBeCopied(part);
+    if (!part.inPlace) return this.#changed(send);
     if (failures > 0) {
       link.memory.forget(part.bytes);
       chunk.pageBoundary = offset + toPageBoundary(platform, part.bytes, start);
     }
-    // Where a fresh registration has not helped, copying avoids registration altogether.
-    const placement = source.mustBeCopied(part) || failures > 1 ? 'staged' : 'cached';
-    const lease = (chunk.lease = link.memory.lease('send', part.bytes, start, wanted, placement));
+    const lease = link.memory.lease('send', part.bytes, start, wanted, copied ? 'staged' : 'cached');
     if (lease === undefined) return false;
     const { staging, length } = lease;
-    chunk.start = start;
-    chunk.end = start + length;
     if (staging === undefined) {
       send.buffersOut++;
-      chunk.bytes = part.bytes;
-      if (terms.verify) chunk.part = part;
-    } else {
+      chunk.part = part;
+      chunk.start = start;
+      if (terms.verify) chunk.bytes = part.bytes;
+    } else if (source.holds(offset, length)) {
       source.read(offset, staging);
       counters.bytesCopied += length;
-      // Now, while it is in the cache, and since the block may be given back before the notice is due.
-      if (terms.verify) chunk.checksum = platform.checksum(staging, 0, length, send.number, offset);
+      // Now, while it is in the cache, and before a link that seals it changes it.
+      if (terms.verify) chunk.checksum = platform.checksum(staging, 0, length, number, offset);
+    } else {
+      lease.release();
+      return this.#changed(send);
     }
+    chunk.lease = lease;
+    chunk.moved = length;
     send.posted.add(offset, offset + length);
+    return true;
+  }
+
+  #changed(send: Send): true {
+    this.#owner.withdraw(send, bufferChanged('data', send));
     return true;
   }
 }

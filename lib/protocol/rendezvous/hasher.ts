@@ -1,13 +1,6 @@
 import type { ChecksumThreads, Platform } from '../../common/platform.js';
-
-/** One chunk to be hashed: `bytes[start, end)`, which lies at `offset` in the message with this number. */
-export interface HashJob {
-  readonly bytes: Uint8Array;
-  readonly start: number;
-  readonly end: number;
-  readonly number: number;
-  readonly offset: number;
-}
+import { stillHas } from '../../common/watched-bytes.js';
+import type { Chunk, Chunks } from './chunks.js';
 
 /**
  * What each thread hashes in a step. Hashing clears the processor's nearest caches, so the code between steps is
@@ -17,7 +10,7 @@ const STEP_FOR_EACH_THREAD = 2 * 2 ** 20;
 /** With one thread, a step of small chunks ends sooner, so that the two ends take turns at short intervals. */
 const CHUNKS_ALONE = 8;
 /** A step may always take this part of the chunks under way. The rest keep the link and the other end busy. */
-const SHARE = 1 / 4;
+export const SHARE = 1 / 4;
 /** Below this, waking a thread costs more than it saves. */
 const MIN_SHARED = 2 ** 20;
 
@@ -36,34 +29,46 @@ export class ChunkHasher {
     this.step = STEP_FOR_EACH_THREAD * (threads + 1);
   }
 
-  /** Whether a step with these jobs, which come to `size` bytes, should take another of the `chunks` under way. */
-  hasRoom(jobs: readonly HashJob[], size: number, chunks: number): boolean {
-    if (jobs.length < chunks * SHARE) return true;
-    return size < this.step && (this.#count > 0 || jobs.length < CHUNKS_ALONE);
-  }
+  /**
+   * Takes a step through the `ready` chunks from index `first`, and returns how many it took. It skips a buffer that
+   * has gone, so the caller checks each afterwards.
+   */
+  run(chunks: Chunks<unknown>, first: number, ready: number): number {
+    const least = (chunks.length - first) * SHARE;
+    const most = this.#count > 0 ? ready : CHUNKS_ALONE;
+    let count = 0;
+    let size = 0;
+    while (count < ready && (count < least || (size < this.step && count < most)))
+      size += chunks.at(first + count++).moved;
 
-  /** The checksums of jobs that come to `size` bytes. */
-  run(jobs: readonly HashJob[], size: number): ArrayLike<bigint> {
-    const platform = this.#platform();
-    if (this.#count === 0 || jobs.length < 2 || size < MIN_SHARED) {
-      const checksums = [];
-      for (const { bytes, start, end, number, offset } of jobs)
-        checksums.push(platform.checksum(bytes, start, end, number, offset));
-      return checksums;
+    const shared: Chunk<unknown>[] | undefined =
+      this.#count > 0 && count > 1 && size >= MIN_SHARED ? [] : undefined;
+    for (let index = 0; index < count; index++) {
+      const chunk = chunks.at(first + index);
+      const { bytes, start, moved, number, offset } = chunk;
+      if (bytes === undefined || !stillHas(bytes, start + moved)) continue;
+      if (shared !== undefined) shared.push(chunk);
+      else chunk.checksum = this.#platform().checksum(bytes, start, start + moved, number, offset);
     }
-    const cells = new Float64Array(jobs.length * 4);
-    for (const [at, { start, end, number, offset }] of jobs.entries())
-      cells.set([start, end, number, offset], at * 4);
-    this.#threads ??= new platform.ChecksumThreads(this.#count);
-    return this.#threads.checksums(
-      jobs.map(({ bytes }) => bytes),
-      cells,
-    );
+    if (shared?.[0] !== undefined) this.#share(shared);
+    return count;
   }
 
   /** Ends the threads. They start again if they are needed. */
   close(): void {
     this.#threads?.close();
     this.#threads = undefined;
+  }
+
+  #share(chunks: readonly Chunk<unknown>[]): void {
+    const cells = new Float64Array(chunks.length * 4);
+    for (const [at, { start, moved, number, offset }] of chunks.entries())
+      cells.set([start, start + moved, number, offset], at * 4);
+    this.#threads ??= new (this.#platform().ChecksumThreads)(this.#count);
+    const checksums = this.#threads.checksums(
+      chunks.map(({ bytes }) => bytes as Uint8Array),
+      cells,
+    );
+    for (const [at, chunk] of chunks.entries()) chunk.checksum = checksums[at] as bigint;
   }
 }

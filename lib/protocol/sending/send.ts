@@ -1,4 +1,5 @@
 import { Deferred } from '../../common/deferred.js';
+import { RdmaError } from '../../api/errors.js';
 import type { Channel } from '../../wire/frames.js';
 import type { ByteList } from '../rendezvous/byte-list.js';
 import { Coverage } from '../rendezvous/coverage.js';
@@ -7,10 +8,29 @@ import type { SendGroup } from './flushes.js';
 /** What the receiving end made of a large message. */
 export type Verdict = 'done' | 'cancelled' | 'declined';
 
+/** Without one, a send rejects with the reason for its withdrawal. */
+export type Outcome = 'done' | RdmaError | undefined;
+
+/** docs/internals/rendezvous.md has the diagram. A small message has only the first and the last. */
+export type SendState =
+  /** It waits its turn. */
+  | 'queued'
+  /** No receive is known to have matched it, although it may have left under a standing grant. */
+  | 'announced'
+  | 'moving'
+  /** This end has asked to take it back, and the link or the peer may still have it. */
+  | 'withdrawn'
+  /** It has rejected, and only the peer's verdict is to come. */
+  | 'abandoned'
+  /** It has its `outcome`, and waits for the link to let go of its buffer. */
+  | 'decided'
+  | 'settled';
+
 /** A send that could not be finished at once. */
 export class Send {
   previous: Send | undefined = undefined;
   next: Send | undefined = undefined;
+  state: SendState = 'queued';
   readonly channel: Channel;
   readonly tag: number;
   readonly size: number;
@@ -38,10 +58,7 @@ export class Send {
   withdrawal: { reason: unknown } | undefined = undefined;
   /** Whether it was the caller's signal that asked. */
   aborted = false;
-  /** Whether its buffer had been filled anew by the time that the peer had it all. */
-  refilled = false;
-  /** Held until the link has let go of the buffer. */
-  verdict: Verdict | undefined = undefined;
+  outcome: Outcome = undefined;
   stopWatching: (() => void) | undefined = undefined;
   readonly result = new Deferred<void>();
 
@@ -52,4 +69,16 @@ export class Send {
     this.size = source.size;
     this.source = source;
   }
+}
+
+export function undelivered(send: Send, verdict: 'cancelled' | 'declined', peer: string): RdmaError {
+  const message = `a message of ${send.size} bytes with tag ${send.tag}`;
+  const details = { size: send.size, tag: send.tag, peer };
+  return verdict === 'cancelled'
+    ? new RdmaError(
+        'ERR_RDMA_CANCELLED',
+        `The peer discarded or aborted ${message}. It may be sent again.`,
+        details,
+      )
+    : new RdmaError('ERR_RDMA_CLOSED', `The peer closed the connection without taking ${message}.`, details);
 }

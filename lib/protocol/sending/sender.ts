@@ -1,32 +1,17 @@
 import { NO_BYTES_YET } from '../../common/counters.js';
-import { NumberMap } from '../../common/number-map.js';
 import { onAbort } from '../../common/abort.js';
 import { List } from '../../common/list.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
 import { RdmaError, concerning, protocolError } from '../../api/errors.js';
-import { Channel, FrameType, MESSAGE_OVERHEAD, type WindowFrame } from '../../wire/frames.js';
-import { watchAbort } from '../aborts.js';
+import { ANNOUNCEMENT_SIZE, Channel, MESSAGE_OVERHEAD, type WindowFrame } from '../../wire/frames.js';
 import { ByteList } from '../rendezvous/byte-list.js';
-import { ChunkSender, type ChunkSenderOwner } from '../rendezvous/chunk-sender.js';
+import { Outgoing } from '../rendezvous/outgoing.js';
 import { Flushes } from './flushes.js';
-import { Send, type Verdict } from './send.js';
+import { Send, undelivered, type Outcome } from './send.js';
 import type { SessionState } from '../session-state.js';
 
 /** Sends wait while this many aborted ones have had no answer. */
 const MAX_UNANSWERED = 16_384;
-/** For how many milliseconds a withdrawal of a message that has wholly left waits for the peer's verdict. */
-const VERDICT_WAIT = 100;
-
-function undelivered(send: Send, verdict: 'cancelled' | 'declined'): RdmaError {
-  const message = `a message of ${send.size} bytes with tag ${send.tag}`;
-  return verdict === 'cancelled'
-    ? new RdmaError(
-        'ERR_RDMA_CANCELLED',
-        `The peer discarded or aborted ${message}. It may be sent again.`,
-        send,
-      )
-    : new RdmaError('ERR_RDMA_CLOSED', `The peer closed the connection without taking ${message}.`, send);
-}
 
 /** One channel's sends that wait their turn, and its account of the peer's window. */
 class SendQueue {
@@ -45,18 +30,15 @@ class SendQueue {
 }
 
 /** The sending half of a session: admits messages in order, as the peer's window allows, and settles them. */
-export class Sender implements ChunkSenderOwner {
-  readonly chunks: ChunkSender;
+export class Sender {
+  readonly large: Outgoing;
   readonly flushes: Flushes;
   /** How many sends of messages are unsettled. */
   pending = 0;
   readonly #session: SessionState;
   /** By channel. */
   readonly #queues: readonly [SendQueue, SendQueue, SendQueue, SendQueue];
-  readonly #announced = new NumberMap<Send>();
   #waiting = 0;
-  #unanswered = 0;
-  #nextNumber = 0;
 
   constructor(session: SessionState) {
     const { peerWindow } = session.terms;
@@ -65,16 +47,17 @@ export class Sender implements ChunkSenderOwner {
     // A reply goes to a receive that is waiting for it, so it needs no window.
     this.#queues = [queue(), queue(), queue(), new SendQueue(Infinity)];
     this.flushes = new Flushes(session);
-    this.chunks = new ChunkSender(session, this);
+    this.large = new Outgoing(session, (send, outcome) => this.#settle(send, outcome));
   }
 
   get idle(): boolean {
-    return this.#waiting === 0 && this.#announced.size === 0;
+    return this.#waiting === 0 && this.large.announced.size === 0;
   }
 
   get progress(): number {
     return (
-      Math.min(this.#session.packets.outbox.acknowledged, this.flushes.messagesEnd) + this.chunks.progress
+      Math.min(this.#session.packets.outbox.acknowledged, this.flushes.messagesEnd) +
+      this.large.chunks.progress
     );
   }
 
@@ -82,22 +65,11 @@ export class Sender implements ChunkSenderOwner {
   get obstacle(): 'receive' | 'window' | 'link' | undefined {
     if (this.pending === 0) return undefined;
     if (this.#session.link === undefined) return 'link';
-    for (const { channel, source, grantsOwed, posted } of this.#announced.values()) {
-      if (channel === Channel.messages && source !== undefined)
-        return grantsOwed === 0 && posted.end === 0 ? 'receive' : 'link';
+    for (const { channel, state } of this.large.announced.values()) {
+      if (channel === Channel.messages && state !== 'abandoned')
+        return state === 'announced' ? 'receive' : 'link';
     }
     return this.#queues[Channel.messages].full ? 'window' : 'link';
-  }
-
-  bytesWaiting(round: number): number {
-    if (this.#announced.size === 0) return 0;
-    let bytes = 0;
-    for (const send of this.#announced.values()) {
-      const asked = send.grantsOwed > 0 || send.posted.end > 0;
-      if (send.group !== undefined && send.source !== undefined && !asked && send.round < round)
-        bytes += send.size;
-    }
-    return bytes;
   }
 
   /** The common case, which allocates nothing: a small message with nothing in its way. */
@@ -150,36 +122,8 @@ export class Sender implements ChunkSenderOwner {
       }
     }
     const { link, paused } = this.#session;
-    if (link !== undefined && !paused) this.chunks.post(link);
+    if (link !== undefined && !paused) this.large.chunks.post(link);
     this.flushes.advance();
-  }
-
-  /** The announced message with this number, which the peer has not yet decided on. */
-  undecided(number: number): Send {
-    const send = this.#announced.get(number);
-    if (send === undefined || send.verdict !== undefined) {
-      throw protocolError(`it answered message ${number}, which is not waiting for an answer`);
-    }
-    return send;
-  }
-
-  decided(number: number, verdict: Verdict): void {
-    const send = this.undecided(number);
-    if (send.grantsOwed > 0) throw protocolError(`it settled message ${number} with a grant still out`);
-    if (verdict === 'done' && send.posted.end < send.size)
-      throw protocolError(
-        `it claims to have message ${number}, of which only ${send.posted.end} bytes have left`,
-      );
-    if (verdict === 'done' && send.source === undefined && send.channel === Channel.messages) {
-      // Its caller has been told that it was not delivered, which must not stand on a connection that lives on.
-      const text =
-        'The peer took a message whose send had been aborted, and said so too late. Connect again.';
-      throw new RdmaError('ERR_RDMA_PEER_LOST', text, send);
-    }
-    send.verdict = verdict;
-    // Now, because an answer that follows may be received into the same buffer.
-    send.refilled = send.group !== undefined && send.source?.parts.some((part) => part.refilled) === true;
-    this.review(send);
   }
 
   windowReturned({ channel, freed }: WindowFrame): void {
@@ -192,70 +136,24 @@ export class Sender implements ChunkSenderOwner {
 
   /** Takes back a send that has not settled. It rejects as soon as the link has let go of its buffer. */
   withdraw(send: Send, reason: unknown): void {
-    if (send.number >= 0) this.chunks.noticeAll();
-    if (send.withdrawal !== undefined || send.source === undefined) return;
+    if (send.state !== 'queued') return this.large.withdraw(send, reason);
     send.withdrawal = { reason };
-    if (send.number < 0) {
-      this.#unqueue(send);
-      this.#settle(send, undefined);
-      return;
-    }
-    const { packets } = this.#session;
-    packets.outbox.writeFrame({ type: FrameType.withdraw, number: send.number });
-    packets.outbox.excuseAbort();
-    const frameEnd = packets.outbox.written;
-    this.review(send);
-    if ((send.source as ByteList | undefined) === undefined || send.channel === Channel.replies) return;
-
-    // The peer may have the whole message. It reads the withdrawal before it decides, unless it has decided already,
-    // and then its verdict is on the way.
-    let sentAt = Infinity;
-    send.stopWatching?.();
-    send.stopWatching = watchAbort(
-      this.#session,
-      () => send.buffersOut > 0,
-      (waited) => {
-        sentAt = waited > 0 && packets.outbox.sent >= frameEnd ? Math.min(sentAt, waited) : Infinity;
-        if (waited - sentAt >= VERDICT_WAIT) this.#giveUp(send);
-      },
-    );
-  }
-
-  review(send: Send): void {
-    // The verdict can overtake the completion of the last chunk, which the adapter may still read for a retry.
-    if (send.buffersOut > 0) return;
-    const { verdict } = send;
-    if (verdict === undefined) {
-      const inDoubt = send.channel === Channel.messages && send.posted.end >= send.size;
-      // The word of why a reply was withdrawn must not come while the caller is still busy with that reply.
-      if (send.withdrawal !== undefined && !inDoubt && send.channel !== Channel.replies) this.#giveUp(send);
-      return;
-    }
-    if (!this.#announced.delete(send.number)) return;
-    if (send.source === undefined) {
-      this.#unanswered--;
-    } else if (verdict !== 'done') {
-      this.#settle(send, concerning(this.#session.terms.peer, undelivered(send, verdict)));
-    } else {
-      if (send.channel === Channel.messages) {
-        this.#session.counters.rendezvous++;
-        this.#session.traffic.messageSent(send.size);
-      }
-      this.#settle(send, send.refilled && !send.aborted ? bufferChanged('data', send) : 'done');
-    }
+    this.#unqueue(send);
+    this.#settle(send, undefined);
   }
 
   /** The peer takes no more messages. It answers those that are announced itself. */
   declineWaiting(): void {
-    this.#rejectWaiting((send) => concerning(this.#session.terms.peer, undelivered(send, 'declined')));
+    this.#rejectWaiting((send) =>
+      concerning(this.#session.terms.peer, undelivered(send, 'declined', this.#session.terms.peer)),
+    );
   }
 
   /** Without an error, the connection has ended cleanly. */
   end(error: RdmaError | undefined): void {
     if (error !== undefined) {
       this.#rejectWaiting(() => error);
-      for (const send of this.#announced.values()) this.#settle(send, error);
-      this.#announced.clear();
+      this.large.end(error);
     }
     this.flushes.end(error);
   }
@@ -271,7 +169,11 @@ export class Sender implements ChunkSenderOwner {
   #hasRoom(queue: SendQueue): boolean {
     const { link, paused, packets } = this.#session;
     return (
-      link !== undefined && !paused && !queue.full && this.#unanswered < MAX_UNANSWERED && packets.hasRoom()
+      link !== undefined &&
+      !paused &&
+      !queue.full &&
+      this.large.unanswered < MAX_UNANSWERED &&
+      packets.hasRoom()
     );
   }
 
@@ -306,15 +208,8 @@ export class Sender implements ChunkSenderOwner {
   }
 
   #announce(send: Send): void {
-    const { channel, tag, id, size } = send;
-    const number = (send.number = this.#nextNumber++);
-    this.#announced.set(number, send);
-    this.#queues[channel].used += MESSAGE_OVERHEAD;
-    const { packets, intake } = this.#session;
-    packets.outbox.writeFrame({ type: FrameType.announce, channel, number, tag, size, id });
-    send.frameEnd = packets.outbox.written;
-    send.round = intake.round;
-    if (channel === Channel.messages) intake.sendAnnounced();
+    this.#queues[send.channel].used += MESSAGE_OVERHEAD + ANNOUNCEMENT_SIZE;
+    this.large.announce(send);
   }
 
   #rejectWaiting(errorFor: (send: Send) => RdmaError): void {
@@ -326,15 +221,8 @@ export class Sender implements ChunkSenderOwner {
     }
   }
 
-  /** Rejects a withdrawn send ahead of the peer's verdict. */
-  #giveUp(send: Send): void {
-    if (send.source === undefined) return;
-    this.#unanswered++;
-    this.#settle(send, undefined);
-  }
-
-  #settle(send: Send, outcome: 'done' | RdmaError | undefined): void {
-    if (send.source === undefined) return;
+  #settle(send: Send, outcome: Outcome): void {
+    send.state = 'settled';
     send.source = undefined;
     send.stopWatching?.();
     const reason =
