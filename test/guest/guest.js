@@ -10,8 +10,22 @@ import '../runner/private-secret.js';
 import { prepareKernel } from './kernel.js';
 import { guestAddress, guestMtu, otherHost } from './network.js';
 
+const MACHINES = {
+  x64: {
+    // V8 takes a protection key, and QEMU would then flush its own caches at each switch to or from Node.
+    // With ERMS the kernel and libc would copy by an instruction that QEMU runs a byte at a time.
+    emulator: ['qemu-system-x86_64', '-cpu', 'max,pku=off,erms=off'],
+    kernelOptions: ['console=ttyS0', 'tsc=reliable', 'no_timer_check'],
+  },
+  arm64: {
+    // A server's core, without the pointer authentication and SVE that are slow to emulate.
+    emulator: ['qemu-system-aarch64', '-machine', 'virt', '-cpu', 'neoverse-n1'],
+    kernelOptions: ['console=ttyAMA0'],
+  },
+};
+
 const KERNEL_OPTIONS = [
-  ...['console=ttyS0', 'quiet', 'panic=-1', 'tsc=reliable', 'no_timer_check'],
+  ...['quiet', 'panic=-1'],
   // A throwaway guest needs no hardening, and emulating it is slow.
   ...['mitigations=off', 'init_on_alloc=0', 'norandmaps'],
 ];
@@ -77,20 +91,18 @@ function bootOnce(command, options) {
     timeout = 3600,
   } = options;
   const { directory = root, environment = {}, shares = [], cable, host = 1, onLine = console.log } = options;
-  const { image, initrd, modules } = prepareKernel(kernel);
+  const { architecture, image, initrd, system, modules, node } = prepareKernel(kernel);
+  const { emulator, kernelOptions } = MACHINES[architecture];
   const job = temporaryFolder();
-  const settings = { modules, directory, node: process.execPath, address: guestAddress(host), mtu: guestMtu };
+  const settings = { modules, directory, node, address: guestAddress(host), mtu: guestMtu };
   writeJob(job, { command, environment, shares, settings });
 
   // Software emulation only: inside a virtual machine, /dev/kvm may exist and then hang the guest.
   const qemu = spawn('setpriv', [
-    ...['--pdeathsig', 'KILL', 'qemu-system-x86_64', '-accel', 'tcg'],
-    // V8 takes a protection key, and QEMU would then flush its own caches at each switch to or from Node.
-    // With ERMS the kernel and libc would copy by an instruction that QEMU runs a byte at a time.
-    ...['-cpu', 'max,pku=off,erms=off'],
+    ...['--pdeathsig', 'KILL', ...emulator, '-accel', 'tcg'],
     ...['-smp', cpus, '-m', memory, '-nodefaults', '-display', 'none', '-no-reboot'],
     ...['-kernel', image, '-initrd', initrd, '-serial', `file:${join(job, 'console')}`],
-    ...['-append', KERNEL_OPTIONS.join(' ')],
+    ...['-append', [...kernelOptions, ...KERNEL_OPTIONS].join(' ')],
     ...[
       '-device',
       'virtio-serial',
@@ -100,7 +112,7 @@ function bootOnce(command, options) {
       'virtserialport,chardev=output',
     ],
     ...networkArguments(cable, host),
-    ...folderArguments('host', '/', 'readonly=on', 'multidevs=remap'),
+    ...folderArguments('host', system, 'readonly=on', 'multidevs=remap'),
     ...folderArguments('job', job),
     ...shares.flatMap((folder, index) => folderArguments(`share${index}`, folder)),
   ]);

@@ -12,11 +12,12 @@ mount -t tmpfs scratch /scratch
 mkdir /scratch/upper /scratch/work
 mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work root /new
 
-mkdir /new/.job /new/.tmp
+mkdir -p /new/.job /new/.tmp /new/proc /new/sys /new/dev
 mount -t 9p -o $options job /new/.job
 mount -t tmpfs -o size=90% tmp /new/.tmp
 index=0
 while read -r folder; do
+  mkdir -p "/new$folder"
   mount -t 9p -o $options share$index "/new$folder"
   index=$((index + 1))
 done </new/.job/shares

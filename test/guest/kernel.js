@@ -4,9 +4,17 @@ import { basename, join } from 'node:path';
 import { cacheFolder, cached, fingerprint } from '../../scripts/cache.js';
 import { hasApt, updatePackageLists } from '../../scripts/debian.js';
 import { run } from '../../scripts/shell.js';
+import { debianArm64 } from './debian-arm64.js';
 
 const metapackages = { 6.1: 'linux-image-amd64', 6.12: 'linux-image-6.12-amd64' };
 export const kernels = Object.keys(metapackages);
+
+/** Debian 13's kernels, with pages of 4 and 16 KiB. Each comes with a whole system, since the host's programs cannot run on it. */
+export const arm64Kernels = ['arm64', 'arm64-16k'];
+const arm64System = [
+  ...['bash', 'busybox-static', 'coreutils', 'dash', 'diffutils', 'iproute2', 'mount', 'util-linux'],
+  ...['nodejs', 'libibverbs1', 'ibverbs-providers'],
+];
 
 const init = fs.readFileSync(join(import.meta.dirname, 'init.sh'));
 const bootModules = [
@@ -43,13 +51,13 @@ function unpack(series, tree) {
   run('depmod', ['--basedir', tree, versionIn(tree)]);
 }
 
-function buildInitramfs(tree, folder) {
+function buildInitramfs({ tree, version, busybox }, folder) {
   const contents = join(folder, 'contents');
   for (const name of ['bin', 'dev', 'modules']) fs.mkdirSync(join(contents, name), { recursive: true });
-  fs.copyFileSync('/bin/busybox', join(contents, 'bin/busybox'));
+  fs.copyFileSync(busybox, join(contents, 'bin/busybox'));
   fs.writeFileSync(join(contents, 'init'), init, { mode: 0o755 });
 
-  const plan = run('modprobe', ['-d', tree, '-S', versionIn(tree), '--show-depends', '-a', ...bootModules]);
+  const plan = run('modprobe', ['-d', tree, '-S', version, '--show-depends', '-a', ...bootModules]);
   const modules = new Set(plan.match(/(?<=^insmod ).*\.ko(\.xz)?/gm));
   [...modules].forEach((module, order) => {
     const name = `${String(order).padStart(3, '0')}-${basename(module, '.xz')}`;
@@ -59,7 +67,24 @@ function buildInitramfs(tree, folder) {
   fs.rmSync(contents, { recursive: true });
 }
 
+function bootFiles(kernel) {
+  const { tree, version } = kernel;
+  const recipe = fingerprint(init, bootModules.join());
+  const initramfs = cached(join(tree, `initramfs-${recipe}`), (draft) => buildInitramfs(kernel, draft));
+  return { image: join(tree, 'boot', `vmlinuz-${version}`), initrd: join(initramfs, 'initrd') };
+}
+
+function prepareArm64(name) {
+  const tree = debianArm64([...arm64System, `linux-image-${name}`]);
+  const version = versionIn(tree);
+  if (!fs.existsSync(join(tree, 'lib/modules', version, 'modules.dep'))) run('depmod', ['--basedir', tree, version]);
+  const files = bootFiles({ tree, version, busybox: join(tree, 'bin/busybox') });
+  return { ...files, architecture: 'arm64', system: tree, modules: '/lib/modules', node: '/usr/bin/node' };
+}
+
+/** `system` is the folder that a guest has as its root, and `modules` and `node` are paths within it. */
 export function prepareKernel(series) {
+  if (arm64Kernels.includes(series)) return prepareArm64(series);
   if (!kernels.includes(series)) throw new Error(`No kernel ${series}. Choose ${kernels.join(' or ')}.`);
   if (!hasApt || process.arch !== 'x64') {
     throw new Error(
@@ -68,11 +93,6 @@ export function prepareKernel(series) {
     );
   }
   const tree = cached(join(cacheFolder, `linux-${series}`), (draft) => unpack(series, draft));
-  const recipe = fingerprint(init, bootModules.join());
-  const initramfs = cached(join(tree, `initramfs-${recipe}`), (draft) => buildInitramfs(tree, draft));
-  return {
-    image: join(tree, 'boot', `vmlinuz-${versionIn(tree)}`),
-    initrd: join(initramfs, 'initrd'),
-    modules: join(tree, 'lib/modules'),
-  };
+  const files = bootFiles({ tree, version: versionIn(tree), busybox: '/bin/busybox' });
+  return { ...files, architecture: 'x64', system: '/', modules: join(tree, 'lib/modules'), node: process.execPath };
 }
