@@ -19,7 +19,7 @@ export type Secret = string | Bytes | false;
 export interface ContextOptions {
   /** Default 'rdma', which never falls back. 'auto' prefers RDMA and warns once when it uses TCP. */
   transport?: 'rdma' | 'auto' | 'tcp' | undefined;
-  /** 'mlx5_0', 'mlx5_0:1' or a list of those, any of which may be used. By default, every device may. */
+  /** 'mlx5_0', 'mlx5_0:1' or a list of those, to use, or after a leading ^ to leave out. By default, all are used. */
   device?: string | readonly string[] | undefined;
   /** The one entry of each port's address (GID) table to use. By default it is chosen. */
   gidIndex?: number | undefined;

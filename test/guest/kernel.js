@@ -77,7 +77,8 @@ function bootFiles(kernel) {
 function prepareArm64(name) {
   const tree = debianArm64([...arm64System, `linux-image-${name}`]);
   const version = versionIn(tree);
-  if (!fs.existsSync(join(tree, 'lib/modules', version, 'modules.dep'))) run('depmod', ['--basedir', tree, version]);
+  if (!fs.existsSync(join(tree, 'lib/modules', version, 'modules.dep')))
+    run('depmod', ['--basedir', tree, version]);
   const files = bootFiles({ tree, version, busybox: join(tree, 'bin/busybox') });
   return { ...files, architecture: 'arm64', system: tree, modules: '/lib/modules', node: '/usr/bin/node' };
 }
@@ -94,5 +95,11 @@ export function prepareKernel(series) {
   }
   const tree = cached(join(cacheFolder, `linux-${series}`), (draft) => unpack(series, draft));
   const files = bootFiles({ tree, version: versionIn(tree), busybox: '/bin/busybox' });
-  return { ...files, architecture: 'x64', system: '/', modules: join(tree, 'lib/modules'), node: process.execPath };
+  return {
+    ...files,
+    architecture: 'x64',
+    system: '/',
+    modules: join(tree, 'lib/modules'),
+    node: process.execPath,
+  };
 }
