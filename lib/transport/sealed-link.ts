@@ -1,5 +1,6 @@
 import type { Platform } from '../common/platform.js';
 import { Ring } from '../common/ring.js';
+import { stillHas } from '../common/watched-bytes.js';
 import type { ChunkLane, Lease, LeaseSource, LinkListener, PacketLane } from '../protocol/link.js';
 import { PacketHeader } from '../wire/packets.js';
 import { LaneSeal, TAG_SIZE, type LaneName } from '../wire/seal.js';
@@ -121,7 +122,7 @@ class SealedChunks implements ChunkLane {
     const lease = this.#granted.shift();
     const length = sealedLength - TAG_SIZE;
     // The application may have shrunk or transferred its buffer.
-    if (lease !== undefined && length > 0 && lease.start + length <= lease.plain.length)
+    if (lease !== undefined && length > 0 && stillHas(lease.plain, lease.start + length))
       return this.#incoming.apply(lease.block, 0, lease.plain, lease.start, length) ? length : 0;
     this.#incoming.skip();
     return 0;

@@ -47,9 +47,10 @@ faultTest('stale registration, sealed', (t) =>
 faultTest('bogus page, sealed', async (t) => {
   const printed = t.mock.method(process.stderr, 'write');
   const { near, far, nearContext, farContext, dispose } = await connected({ encrypt });
+  t.after(dispose);
   await farContext.expose('bytes', pattern(8192));
   const remote = await near.open('bytes');
-  await assert.rejects(remote.read([{ offset: 4096, into: Buffer.alloc(8192) }]), /4096.*12288/);
+  await assert.rejects(remote.read([{ offset: 4096, into: Buffer.alloc(8192) }]), /ends at offset 12288/);
 
   const into = Buffer.alloc(24 * MiB);
   const ended = Promise.all([
