@@ -61,20 +61,22 @@ pairTest('messages and reads are on the cable in clear, but not with encrypt', a
     assert.equal((await recorded(t, () => exchangeMessagesAndRead(encrypt))).includes(marker), !encrypt);
 });
 
-pairTest("pindown send hides a file's name and content", async (t) => {
+async function sendFile(t, flags) {
   const { source, destination } = workspace(t);
-  const wire = await recorded(t, async () => {
-    if (role === 'server') {
-      const receiver = await listen(t, ['receive', destination, '--once'], { host: address });
-      await exchange(receiver.target);
-      assertStatus(await receiver.exited, 0);
-      assert.deepEqual(readFileSync(join(destination, marker)), large);
-    } else {
-      writeFiles(source, { [marker]: large });
-      const sent = await run(t, ['send', await exchange(), join(source, marker)]);
-      assertStatus(sent, 0);
-      assert.match(sent.stdout, /over rxe0/);
-    }
-  });
-  assert.ok(!wire.includes(marker));
+  if (role === 'server') {
+    const receiver = await listen(t, ['receive', destination, '--once', ...flags], { host: address });
+    await exchange(receiver.target);
+    assertStatus(await receiver.exited, 0);
+    assert.deepEqual(readFileSync(join(destination, marker)), large);
+  } else {
+    writeFiles(source, { [marker]: large });
+    const sent = await run(t, ['send', ...flags, await exchange(), join(source, marker)]);
+    assertStatus(sent, 0);
+    assert.match(sent.stdout, /over rxe0/);
+  }
+}
+
+pairTest("pindown send hides a file's name and content, but not with --no-encrypt", async (t) => {
+  for (const flags of [['--no-encrypt'], []])
+    assert.equal((await recorded(t, () => sendFile(t, flags))).includes(marker), flags.length > 0);
 });

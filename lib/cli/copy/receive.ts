@@ -19,7 +19,8 @@ export const receive: Command = {
   details: `Takes files from "pindown send" into DIR, which is made if it is missing. A file
 gets its name only when it is whole, verified and synced. Both ends need the
 same secret.`,
-  options: ['host', 'port', 'once', 'overwrite', 'secret-file'],
+  options: ['host', 'port', 'once', 'overwrite', 'secret-file', 'no-encrypt'],
+  optionHelp: { 'no-encrypt': 'do not encrypt, if the sender is told so too' },
 
   async run(options, [directory, ...extra], signal) {
     if (!directory || extra.length > 0) throw new UsageError('"pindown receive" needs exactly one folder.');

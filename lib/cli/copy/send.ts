@@ -16,7 +16,8 @@ export const send: Command = {
   details: `Copies each PATH to "pindown receive" on HOST, where it lands under its last
 component. HOST is a name, an IPv4 address, or an IPv6 address in brackets. The
 default port is ${DEFAULT_PORT}. Both ends need the same secret.`,
-  options: ['copy-links', 'secret-file'],
+  options: ['copy-links', 'secret-file', 'no-encrypt'],
+  optionHelp: { 'no-encrypt': 'do not encrypt, if the receiver is told so too' },
 
   async run(options, [target, ...paths], signal) {
     if (!target || paths.length === 0)
