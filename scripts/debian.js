@@ -5,7 +5,7 @@ export const packageSets = {
   build: ['g++', 'make', 'python3', 'libibverbs-dev', 'ibverbs-providers', 'libxxhash-dev'],
   guest: ['qemu-system-x86', 'busybox-static', 'kmod', 'cpio', 'xz-utils', 'iproute2'],
   test: [
-    ...['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server'],
+    ...['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server', 'tcsh'],
     ...['mpich', 'openmpi-bin', 'slurmctld', 'slurmd', 'slurm-client', 'munge'],
   ],
   bench: ['perftest'],

@@ -22,7 +22,7 @@ export async function freePort(host = '127.0.0.1') {
 }
 
 /** Resolves to `{ login, stop }`. `login` can be passed to another host as JSON. */
-export async function startSshd(address = '127.0.0.1') {
+export async function startSshd(address = '127.0.0.1', moreSettings = []) {
   const folder = mkdtempSync(join(tmpdir(), 'pindown-sshd-'));
   const key = join(folder, 'key');
   execFileSync('ssh-keygen', ['-q', '-t', 'ed25519', '-N', '', '-f', key]);
@@ -36,6 +36,7 @@ export async function startSshd(address = '127.0.0.1') {
       'PidFile none',
     ],
     ...['StrictModes no', 'PasswordAuthentication no', 'PermitUserRC no', `SetEnv HOME=${folder}`],
+    ...moreSettings,
   ];
   writeFileSync(join(folder, 'config'), settings.join('\n'));
   const sshd = spawn('/usr/sbin/sshd', ['-D', '-e', '-f', join(folder, 'config')]);

@@ -33,11 +33,10 @@ const request = shape({
   options: shape({
     ...{ host: optional(anyText), port: optional(anyText), transport: optional(anyText) },
     ...{ pkey: optional(anyText), 'traffic-class': optional(anyText), 'service-level': optional(anyText) },
+    'no-encrypt': optional(oneOf(true)),
   }),
   /** Admits the connection. */
   secret: randomText,
-  /** Seals the transfer. */
-  key: optional(randomText),
   network: anyText,
 });
 

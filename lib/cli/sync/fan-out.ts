@@ -109,6 +109,7 @@ class FanOut {
       await this.#job
         .send(connection, {
           report: host.report,
+          feed,
           signal,
           mayRemove: (version) => this.#isLastToStore(version),
         })

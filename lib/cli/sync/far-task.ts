@@ -49,7 +49,7 @@ export async function serveRequest(line: string, say: (answer: object) => void, 
     void (async () => {
       for await (const peer of server) void relay.serve(peer);
     })().catch(() => undefined);
-    await run(connection, transfer);
+    await run(connection, { ...transfer, relay });
     // Other hosts may still need what this one has.
     if (!signal.aborted) await once(signal, 'abort');
   });

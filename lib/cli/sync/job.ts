@@ -7,7 +7,7 @@ import { withHeadStart } from '../../files/send/head-start.js';
 import type { CopyOptions } from '../../files/options.js';
 import { compileExclusion } from '../../files/patterns.js';
 import { receiveToPipe } from '../../files/receive/pipe-receiver.js';
-import { receiveFiles } from '../../files/receive/receiver.js';
+import { type ReceiveOptions, receiveFiles } from '../../files/receive/receiver.js';
 import { expandDestination, expandSources, expectationOf } from '../../files/send/remote-paths.js';
 import { type SendOptions, sendFiles } from '../../files/send/sender.js';
 import { namesDescriptor, refuseDescriptor, sourcesToSync } from '../../files/send/sources.js';
@@ -16,7 +16,10 @@ import { DiskTree } from '../../files/send/walk.js';
 import { openInput, openOutput, syncOutput } from './standard-streams.js';
 
 /** One end of a copy, ready to run over a connection. A sending end may run over several at once. */
-export type End = (connection: TransferConnection, options: SendOptions) => Promise<void>;
+export type End = (
+  connection: TransferConnection,
+  options: SendOptions & Pick<ReceiveOptions, 'relay'>,
+) => Promise<void>;
 
 const endFor =
   (tree: Tree): End =>

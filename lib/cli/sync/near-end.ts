@@ -29,14 +29,14 @@ export async function reachFarEnd(
   const signal = AbortSignal.any([interrupt, shell.silent]);
   const { host } = shell;
   const secret = randomBytes(32).toString('hex');
-  const key = options['no-encrypt'] ? undefined : randomBytes(32);
   const request = requestLine({
     ...task,
-    ...{ secret, key: key?.toString('hex'), network: networkIdentity() },
+    ...{ secret, network: networkIdentity() },
     // A device and its GIDs belong to one host. The rest describe the fabric.
     options: {
       ...{ host: options.host, port: options.port, transport: transportOf(options), pkey: options.pkey },
       ...{ 'traffic-class': options['traffic-class'], 'service-level': options['service-level'] },
+      'no-encrypt': options['no-encrypt'],
     },
   });
   checkRelease(host, readLine.hello(await shell.read('hello', signal)));
@@ -50,5 +50,5 @@ export async function reachFarEnd(
   const connection = await dialFarEnd(context, contact, options, signal);
   // There is nobody to take leave of.
   onAbort(shell.silent, () => connection.destroy());
-  return { connection, key, contact, place, signal };
+  return { connection, contact, place, signal };
 }

@@ -45,6 +45,8 @@ export interface Placed {
 /** How a large file carries on from an earlier run, and leaves something for a later one. */
 export interface Resumption {
   size: number;
+  /** From `partialNameFor`. */
+  partialName: string;
   /** Whether a partial file is worth keeping after this failure. */
   survives(error: unknown): boolean;
   /** Set where there is a partial file. Tells the sender what it holds, until done or `isWanted` is false. */
@@ -210,7 +212,7 @@ export async function placeFile(
   resumption?: Resumption,
 ): Promise<Placed> {
   const { folder, name } = place;
-  const temporary = folder.pathOf(Buffer.from(resumption ? partialNameFor(name) : temporaryName()));
+  const temporary = folder.pathOf(Buffer.from(resumption?.partialName ?? temporaryName()));
   const describe = resumption?.describe;
   const pieces = whileOurs(temporary, content);
   let isPublished = false;

@@ -1,7 +1,7 @@
 import { Tasks } from '../concurrency.js';
 import { FileTable } from '../protocol/file-table.js';
 import { MAX_BUNDLED, SMALL_FILE, type TransferRecord, outOfTurn } from '../protocol/records.js';
-import type { FileWriter } from './file-writer.js';
+import { type FileWriter, pathsOf } from './file-writer.js';
 import type { Incoming } from './incoming.js';
 import { fileAt } from './level.js';
 import type { Reception } from './reception.js';
@@ -42,10 +42,12 @@ export class BundleWriter {
       const facts = table.slice(start, (start += 'rows' in request ? request.rows.length : 1));
       const bytes = content.subarray(position, (position += facts.totalSize()));
       if ('rows' in request) {
+        this.#tellRelay(request, facts);
         void this.#tasks.add(this.#writeBatch(request, facts, bytes));
         await this.#tasks.vacancy();
       } else {
         request.listed = facts.at(0);
+        this.#reception.relay?.remember({ paths: pathsOf(request), offset: 0, length: bytes.length });
         void this.#writer.place(request, [Buffer.from(bytes)]);
         await this.#writer.vacancy();
       }
@@ -54,6 +56,17 @@ export class BundleWriter {
 
   settle(): Promise<void> {
     return this.#tasks.settle();
+  }
+
+  #tellRelay({ run: { level, names }, rows }: WantedRows, facts: FileTable): void {
+    const { relay } = this.#reception;
+    if (!relay) return;
+    for (const [index, row] of rows.entries())
+      relay.remember({
+        paths: [level.prefix + level.nameFor(names[row] ?? '')],
+        offset: 0,
+        length: facts.sizeAt(index),
+      });
   }
 
   /** Copies `bytes` at once. */

@@ -1,8 +1,9 @@
 import { codeOf } from '../../api/errors.js';
 import { RdmaError } from '../../index.js';
 import { Tasks } from '../concurrency.js';
+import { partialNameFor } from '../destination/partial-files.js';
 import { type Content, type Resumption, placeFile } from '../destination/placement.js';
-import { readBuffer, readExactly, sumOf } from '../fs/file-system.js';
+import { asLatin1, readBuffer, readExactly, sumOf } from '../fs/file-system.js';
 import { PIECE_SIZE, type FilePiece, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
 import type { Incoming } from './incoming.js';
 import type { ListedFile } from './level.js';
@@ -10,6 +11,12 @@ import type { Reception } from './reception.js';
 
 /** Files being written and synced at once, which lets the file system commit them together. */
 const FILES_AT_ONCE = 32;
+
+/** Where a file lies below the destination, in Latin-1: first under any other `names`, and then under its own. */
+export function pathsOf({ path, name, listedName }: ListedFile, ...names: string[]): string[] {
+  const folder = asLatin1(path.subarray(0, -listedName.length));
+  return [...names, asLatin1(name)].map((each) => folder + each);
+}
 
 /** Puts files on disk one by one, with the next arriving while earlier ones are synced. */
 export class FileWriter {
@@ -31,6 +38,7 @@ export class FileWriter {
       await this.#receiveLarge(file);
     } else {
       const content = await this.#incoming.load();
+      this.#reception.relay?.remember({ paths: pathsOf(file), offset: 0, length: header.size });
       if (content) void this.place(file, content);
       else file.release();
     }
@@ -75,13 +83,14 @@ export class FileWriter {
     };
     const resumption: Resumption = {
       size,
+      partialName: partialNameFor(file.name),
       survives: (error) => !file.isStream && this.#isInterruption(error),
       describe: owesSums
         ? (fd, length, isWanted) => this.#sendSums(fd, length, size, isWanted).finally(endSums)
         : undefined,
     };
     await new Promise<void>((goOn) => {
-      const content = this.#contentThen(() => {
+      const content = this.#contentThen(pathsOf(file, resumption.partialName), () => {
         file.listed.size = this.#incoming.size;
         goOn();
       });
@@ -91,8 +100,13 @@ export class FileWriter {
     if (this.#incoming.isInFile) await replies.write({ kind: 'unwanted', fileNumber: file.fileNumber });
   }
 
-  async *#contentThen(onEnd: () => void): AsyncGenerator<FilePiece> {
-    yield* this.#incoming.content();
+  async *#contentThen(paths: string[], onEnd: () => void): AsyncGenerator<FilePiece> {
+    for await (const piece of this.#incoming.content()) {
+      const { length } = piece;
+      if (Buffer.isBuffer(piece))
+        this.#reception.relay?.remember({ paths, offset: this.#incoming.size - length, length });
+      yield piece;
+    }
     onEnd();
   }
 

@@ -3,6 +3,7 @@ import type { FileChannel } from '../protocol/channel.js';
 import type { FileTable } from '../protocol/file-table.js';
 import { type RecordStreamItem, RecordStreamReader } from '../protocol/record-streams.js';
 import { type FilePiece, SMALL_FILE, Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
+import type { Relay } from '../relay/relay.js';
 import type { Report } from '../report.js';
 
 /** The sender gave up on a file, and reports why itself. */
@@ -12,12 +13,14 @@ export class Abandoned extends Error {}
 export class Incoming {
   readonly #stream: RecordStreamReader;
   readonly #report: Report;
+  readonly #relay: Relay | undefined;
   /** Bytes still to come of the current file: Infinity for a pipe, and unset between files. */
   #remaining: number | undefined;
   /** Bytes of the current file so far. */
   size = 0;
 
-  constructor(channel: FileChannel, report: Report) {
+  constructor(channel: FileChannel, report: Report, relay?: Relay) {
+    this.#relay = relay;
     this.#stream = new RecordStreamReader(channel, Tag.content);
     this.#report = report;
   }
@@ -96,7 +99,9 @@ export class Incoming {
   async #next(): Promise<RecordStreamItem> {
     for (;;) {
       const item = await this.#stream.next();
-      if (Buffer.isBuffer(item) || item.kind !== 'totals') return item;
+      if (Buffer.isBuffer(item)) return item;
+      if (item.kind === 'relayed' && this.#relay) return this.#relay.take(item.length);
+      if (item.kind !== 'totals') return item;
       this.#report.totals = item;
     }
   }

@@ -12,6 +12,7 @@ import { Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
 import { BundleWriter } from './bundle-writer.js';
 import { FileWriter } from './file-writer.js';
 import { FolderStack } from './folder-stack.js';
+import type { Relay } from '../relay/relay.js';
 import { Incoming } from './incoming.js';
 import { ArrivalLedger } from './ledger.js';
 import type { ListedFile } from './level.js';
@@ -27,6 +28,8 @@ const TOP = Buffer.of();
 /** What the receiving end takes. */
 export interface ReceiveOptions extends TransferOptions, ListingLimits {
   policy: Policy;
+  /** Set where this is one of many receivers, which fetch their content from one another. */
+  relay?: Relay;
   /** Opens the destination. */
   open(outline: TransferRecord<'begin'>): Promise<Landing>;
 }
@@ -51,7 +54,7 @@ class TreeReceiver {
   constructor(reception: Reception, listing: RecordStreamReader) {
     this.#reception = reception;
     this.#listing = listing;
-    this.#incoming = new Incoming(reception.channel, reception.ledger.report);
+    this.#incoming = new Incoming(reception.channel, reception.ledger.report, reception.relay);
     this.#requests = new Requests(reception.channel.stopped);
     this.#writer = new FileWriter(reception, this.#incoming);
     this.#bundles = new BundleWriter(reception, this.#incoming, this.#requests, this.#writer);
@@ -241,7 +244,7 @@ export async function readOutline(listing: RecordStreamReader): Promise<Transfer
 /** Receives one transfer. Faults of single entries go to the report. */
 export async function receiveFiles(connection: TransferConnection, options: ReceiveOptions): Promise<void> {
   const channel = new FileChannel(connection, 'receiver', options);
-  const { policy, report, excludes } = options;
+  const { policy, relay, report, excludes } = options;
   await channel.run(async () => {
     const listing = new RecordStreamReader(channel, Tag.listing);
     const outline = await readOutline(listing);
@@ -257,8 +260,19 @@ export async function receiveFiles(connection: TransferConnection, options: Rece
     });
     const surveys = outline.surveys ?? false;
     const deletesLast = policy.options.deletes !== undefined && !surveys;
-    const reception = { channel, landing, limits: options, policy, ledger, guards, deletion, deletesLast };
+    const reception = {
+      channel,
+      relay,
+      landing,
+      limits: options,
+      policy,
+      ledger,
+      guards,
+      deletion,
+      deletesLast,
+    };
     try {
+      if (landing.root) await relay?.landsIn(landing.root.pathOf(TOP));
       await new TreeReceiver(reception, listing).run(surveys);
     } finally {
       await landing.root?.close();

@@ -3,12 +3,14 @@ import type { Landing } from '../destination/destination.js';
 import type { Guards } from '../destination/guards.js';
 import type { Policy } from '../destination/policy.js';
 import type { FileChannel } from '../protocol/channel.js';
+import type { Relay } from '../relay/relay.js';
 import type { ArrivalLedger } from './ledger.js';
 import type { ListingLimits } from './listing-position.js';
 
 /** What the parts of one transfer's receiving end share. */
 export interface Reception {
   channel: FileChannel;
+  relay: Relay | undefined;
   landing: Landing;
   limits: ListingLimits;
   policy: Policy;

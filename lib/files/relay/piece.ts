@@ -1,6 +1,6 @@
 import { subtle } from 'node:crypto';
 import { constants } from 'node:fs';
-import { readExactly } from '../fs/file-system.js';
+import { fromLatin1, readExactly } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { PieceBuffer, PieceBuffers } from './blocks.js';
 
@@ -11,14 +11,17 @@ export async function sumInBackground(bytes: Buffer): Promise<string> {
 
 /** A part of a piece, as it lies on disk. Its file has one of `paths`: a partial file is renamed at some time. */
 export interface FileExtent {
-  paths: readonly Buffer[];
+  /** In Latin-1. */
+  paths: readonly string[];
   offset: number;
   length: number;
 }
 
 async function readExtent({ paths, offset }: FileExtent, into: Buffer): Promise<boolean> {
   for (const path of paths) {
-    const fd = await system.open(path, constants.O_RDONLY | constants.O_NONBLOCK).catch(() => undefined);
+    const fd = await system
+      .open(fromLatin1(path), constants.O_RDONLY | constants.O_NONBLOCK)
+      .catch(() => undefined);
     if (fd !== undefined) return readExactly(fd, into, offset).finally(() => system.close(fd));
   }
   return false;

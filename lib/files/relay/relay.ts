@@ -1,3 +1,4 @@
+import { realpath } from 'node:fs/promises';
 import { protocolError } from '../../api/errors.js';
 import { Deferred } from '../../common/deferred.js';
 import type { Connection } from '../../index.js';
@@ -36,8 +37,10 @@ export class Relay {
   #planned = 0;
   #current = 0;
   #oldest = 0;
-  /** Bytes of the current piece that have been taken. */
+  /** Bytes of the current piece that have been taken, and whose place is known. */
   #position = 0;
+  #remembered = 0;
+  #root: string | undefined;
   #extentCount = 0;
 
   constructor(source: Connection, dial: Dial) {
@@ -51,24 +54,31 @@ export class Relay {
     });
   }
 
-  /**
-   * The next `length` bytes of content, which are valid until the next call. Undefined if the source has lost
-   * them, because their file has changed since it was read.
-   */
-  async take(length: number): Promise<Buffer | undefined> {
+  /** The next `length` bytes of content, which are valid until the next call. */
+  async take(length: number): Promise<Buffer> {
     if (this.#position === this.#entries.get(this.#current)?.length) this.#advance();
     const entry = await this.#entryOf(this.#current);
     if (!entry) throw await this.#ended;
     if (this.#position + length > entry.length) throw protocolError('it sent more than a piece holds');
     const { bytes } = (await entry.arrival) ?? {};
-    this.#position += length;
-    return bytes?.subarray(this.#position - length, this.#position);
+    if (!bytes) throw new Error('A file changed at the source while it was on its way. Run the copy again.');
+    return bytes.subarray(this.#position, (this.#position += length));
   }
 
-  /** Says where the bytes that were last taken are being written. */
-  remember(extents: readonly FileExtent[]): void {
-    this.#entries.get(this.#current)?.extents.push(...extents);
-    this.#extentCount += extents.length;
+  /** Says which folder the transfer lands in, by a path that need not outlast it. */
+  async landsIn(folder: Buffer): Promise<void> {
+    this.#root = await realpath(folder, 'latin1').catch(() => undefined);
+  }
+
+  /** Says where the next of the bytes that were last taken are being written, by paths from that folder. */
+  remember({ paths, offset, length }: FileExtent): void {
+    const entry = this.#entries.get(this.#current);
+    // Not all content is relayed.
+    if (!entry || this.#root === undefined || length === 0 || this.#remembered + length > this.#position)
+      return;
+    entry.extents.push({ paths: paths.map((path) => `${this.#root}/${path}`), offset, length });
+    this.#remembered += length;
+    this.#extentCount++;
   }
 
   /** Passes pieces on to another host, until its connection ends. */
@@ -92,7 +102,7 @@ export class Relay {
 
   #advance(): void {
     tell(this.#source, 'status', {});
-    this.#position = 0;
+    this.#position = this.#remembered = 0;
     this.#evict(this.#current++ - KEPT);
     while (this.#extentCount > MAX_EXTENTS || this.#current - this.#oldest > MAX_EXTENTS) {
       this.#evict(this.#oldest);

@@ -45,7 +45,7 @@ async function readPiece(file: SourceFile, position: number, into: Buffer) {
   return { length, details: { checksum, runs } };
 }
 
-function extentsOf(path: Buffer, offset: number, runs: readonly Run[]): FileExtent[] {
+function extentsOf(path: string, offset: number, runs: readonly Run[]): FileExtent[] {
   return runs.flatMap(({ kind, length }) => {
     offset += length;
     return kind === 'hole' ? [] : { paths: [path], offset: offset - length, length };
@@ -119,7 +119,7 @@ export async function sharedFiles(
   const extents = () =>
     rows.flatMap((row, index) =>
       folder && shared.details.has(index)
-        ? { paths: [folder.pathOf(names[row])], offset: 0, length: table.sizeAt(row) }
+        ? { paths: [`${folder.path}${names[row]}`], offset: 0, length: table.sizeAt(row) }
         : [],
     );
   return { table: shared.details, content: { ...shared, announce: () => shared.announce(extents) } };

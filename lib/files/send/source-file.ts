@@ -44,7 +44,8 @@ const isRecent = ({ mtimeMs }: BigIntStats) => Math.abs(Date.now() - Number(mtim
  */
 export class SourceFile {
   readonly record: TransferRecord<'file'>;
-  readonly path: Buffer;
+  /** In Latin-1. */
+  readonly path: string;
   /** Two openings with the same version may share what they read, if each confirms it. */
   readonly version: string;
   readonly #fd: number;
@@ -55,7 +56,7 @@ export class SourceFile {
 
   private constructor(
     record: TransferRecord<'file'>,
-    path: Buffer,
+    path: string,
     fd: number,
     stats: BigIntStats,
     hadWriter: boolean | undefined,
@@ -90,7 +91,7 @@ export class SourceFile {
       const record = { kind: 'file' as const, name: fromLatin1(name), ...factsOf(stats) };
       // Its writer may yet change it and leave its time as it is. An older time makes the next run look again.
       if (hasWriter && isRecent(stats)) record.modified -= (BACKDATING + modifyWindow) * 1e6;
-      return await work(new SourceFile(record, folder.pathOf(name), fd, stats, hasWriter, signal));
+      return await work(new SourceFile(record, folder.path + name, fd, stats, hasWriter, signal));
     } finally {
       // Nothing was written, so nothing can have been lost.
       await system.close(fd).catch(() => undefined);
