@@ -26,8 +26,16 @@ let inTrees = 0;
 let lone: ClaimedRange | undefined;
 /** What a call has just filled at once. Its caller sees the bytes only on a later microtask. */
 let justFilled: Uint8Array | undefined;
+/** What calls before it have filled in the same microtask. Comparing costs less than claiming, while they are few. */
+const filledBefore: Uint8Array[] = [];
+const MAX_COMPARED = 8;
+const filledClaims: Claim[] = [];
 
-const forgetFilled = (): void => void (justFilled = undefined);
+function forgetFilled(): void {
+  justFilled = undefined;
+  while (filledBefore.length > 0) filledBefore.pop();
+  while (filledClaims.length > 0) filledClaims.pop()?.release();
+}
 
 function overlapError(): TypeError {
   return new TypeError(
@@ -119,7 +127,7 @@ export class Claim {
 
   /** Throws a TypeError if the views overlap one another, or those of a pending call. */
   static take(views: readonly Uint8Array[]): Claim {
-    if (justFilled !== undefined) new Claim([justFilled, ...views]).release();
+    if (justFilled !== undefined) new Claim([...filledBefore, justFilled, ...views]).release();
     return new Claim(views);
   }
 
@@ -127,7 +135,11 @@ export class Claim {
   static briefly(into: Uint8Array): void {
     if (lone !== undefined || inTrees > 0) new Claim([into]).release();
     if (justFilled === undefined) void RESOLVED.then(forgetFilled);
-    else if (writesTo(into, justFilled)) throw overlapError();
+    else {
+      if (writesTo(into, justFilled)) throw overlapError();
+      for (const earlier of filledBefore) if (writesTo(into, earlier)) throw overlapError();
+      if (filledBefore.push(justFilled) === MAX_COMPARED) filledClaims.push(new Claim(filledBefore.splice(0)));
+    }
     justFilled = into;
   }
 

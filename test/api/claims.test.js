@@ -24,3 +24,16 @@ test('a claim is refused exactly when it overlaps one that is held', () => {
   for (const { claim } of held) claim.release();
   Claim.take(buffers).release();
 });
+
+test('memory that was filled at once stays claimed until its caller can have seen it, behind any number of others', async () => {
+  for (const count of [1, 2, 8, 9, 30]) {
+    const ring = Array.from({ length: count }, () => Buffer.alloc(4));
+    for (const into of ring) Claim.briefly(into);
+    for (const into of ring) {
+      assert.throws(() => Claim.briefly(into), TypeError);
+      assert.throws(() => Claim.take([into]), TypeError);
+    }
+    await undefined;
+    Claim.take(ring).release();
+  }
+});
