@@ -49,7 +49,7 @@ class OwningContext implements Context {
   readonly #counters = new Counters();
   readonly #adapters: Adapters;
   readonly #suspension: Suspension;
-  readonly #servers = new Set<Server>();
+  readonly #servers = new Set<ListeningServer>();
   readonly #pending = new Set<PendingConnection>();
   readonly #peers = new Set<Peer>();
   readonly #services: ContextServices;
@@ -216,7 +216,8 @@ class OwningContext implements Context {
     this.#dialling.abort(contextClosed());
     for (const pending of this.#pending) pending.cancel(contextClosed());
     const unfinished = [
-      ...Array.from(this.#servers, (server) => server.close()),
+      // A drain closes the unaccepted connections with the rest, so that their callers know to try elsewhere.
+      ...Array.from(this.#servers, (server) => (drain ? server.stop(() => Promise.resolve()) : server.close())),
       ...Array.from(this.#pending, ({ result }) => result),
     ];
     // A handler may still need any of the other connections.

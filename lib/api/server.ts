@@ -67,7 +67,12 @@ export class ListeningServer implements Server {
     return SessionConnection.share(await this.#queue.accept(signal), this.#catalog);
   }
 
-  async close(): Promise<void> {
+  close(): Promise<void> {
+    return this.stop((connection) => connection[Symbol.asyncDispose]());
+  }
+
+  /** Stops listening. `dismiss` ends a connection that nobody has accepted. */
+  async stop(dismiss: (connection: Connection) => PromiseLike<void>): Promise<void> {
     if (this.#end === undefined) {
       const error = new RdmaError('ERR_RDMA_CLOSED', 'The server is closed. Call listen() for a new one.');
       // Its callback would wait for the accepted connections, which live on.
@@ -75,7 +80,7 @@ export class ListeningServer implements Server {
       this.#onClose();
       const leftovers = [
         ...this.#admission.cancel(error),
-        ...this.#queue.close(error).map((connection) => connection[Symbol.asyncDispose]()),
+        ...this.#queue.close(error).map(dismiss),
       ];
       this.#end = { error, closed: Promise.allSettled(leftovers) };
     }
