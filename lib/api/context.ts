@@ -217,7 +217,9 @@ class OwningContext implements Context {
     for (const pending of this.#pending) pending.cancel(contextClosed());
     const unfinished = [
       // A drain closes the unaccepted connections with the rest, so that their callers know to try elsewhere.
-      ...Array.from(this.#servers, (server) => (drain ? server.stop(() => Promise.resolve()) : server.close())),
+      ...Array.from(this.#servers, (server) =>
+        drain ? server.stop(() => Promise.resolve()) : server.close(),
+      ),
       ...Array.from(this.#pending, ({ result }) => result),
     ];
     // A handler may still need any of the other connections.

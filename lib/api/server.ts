@@ -78,10 +78,7 @@ export class ListeningServer implements Server {
       // Its callback would wait for the accepted connections, which live on.
       this.#listener.close();
       this.#onClose();
-      const leftovers = [
-        ...this.#admission.cancel(error),
-        ...this.#queue.close(error).map(dismiss),
-      ];
+      const leftovers = [...this.#admission.cancel(error), ...this.#queue.close(error).map(dismiss)];
       this.#end = { error, closed: Promise.allSettled(leftovers) };
     }
     await this.#end.closed;

@@ -138,7 +138,8 @@ export class Claim {
     else {
       if (writesTo(into, justFilled)) throw overlapError();
       for (const earlier of filledBefore) if (writesTo(into, earlier)) throw overlapError();
-      if (filledBefore.push(justFilled) === MAX_COMPARED) filledClaims.push(new Claim(filledBefore.splice(0)));
+      if (filledBefore.push(justFilled) === MAX_COMPARED)
+        filledClaims.push(new Claim(filledBefore.splice(0)));
     }
     justFilled = into;
   }

@@ -9,6 +9,19 @@ const resizable = (size) => new Uint8Array(new ArrayBuffer(size, { maxByteLength
 
 export function obviousCases(pairTest) {
   pairTest(
+    'sends that start together keep their room for taking in until the last has ended',
+    async ({ near, far }) => {
+      const sent = Promise.all([0, 1].map((tag) => near.send(pattern(128 * KiB, tag), { tag })));
+      for (const [tag, size] of [128 * KiB, 64 * KiB].entries()) {
+        await far.send(pattern(size));
+        assertPattern((await far.receive({ tag })).data, 128 * KiB, tag);
+      }
+      await sent;
+      for (const size of [128 * KiB, 64 * KiB]) assertPattern((await near.receive()).data, size);
+    },
+  );
+
+  pairTest(
     'two ends that both send first finish, whatever the sizes and however they receive',
     async ({ near, far }) => {
       const destinations = [

@@ -126,12 +126,15 @@ export function serviceCases(pairTest) {
     await closed;
   });
 
-  pairTest("a context's drain calls retryable the requests of a connection that nobody has accepted", async (pair) => {
-    const near = await pair.nearContext.connect({ host, port: pair.server.address().port });
-    const calls = [0, MiB].map((size) => assert.rejects(near.request(pattern(size)), unstarted));
-    await near.send([]).then(() => near.flush());
-    await Promise.all([pair.farContext.close({ drain: true }), ...calls]);
-  });
+  pairTest(
+    "a context's drain calls retryable the requests of a connection that nobody has accepted",
+    async (pair) => {
+      const near = await pair.nearContext.connect({ host, port: pair.server.address().port });
+      const calls = [0, MiB].map((size) => assert.rejects(near.request(pattern(size)), unstarted));
+      await near.send([]).then(() => near.flush());
+      await Promise.all([pair.farContext.close({ drain: true }), ...calls]);
+    },
+  );
 
   pairTest(
     'a plain close calls a request retryable only if no handler has seen it',

@@ -28,7 +28,7 @@ export interface IntakeMember {
 
 /**
  * Lets ranks that all send before they receive finish. While a context's own large sends wait, it takes in announced
- * messages ahead of their receives. It holds no more than those sends do, so no peer decides how much that is.
+ * messages ahead of their receives. It holds no more than its sends have held at once, so no peer decides how much.
  */
 export class EarlyIntake {
   readonly members = new Set<IntakeMember>();
@@ -40,6 +40,10 @@ export class EarlyIntake {
   #maySend = false;
   #mayTake = false;
   #due = false;
+  /** The size of the unsettled large sends. */
+  #unsettled = 0;
+  /** Its peak since there were none. A send that ends must leave its room, or a message taken for it would use another's. */
+  #budget = 0;
 
   constructor(clock: Clock, maxMessageSize: number) {
     this.#clock = clock;
@@ -50,9 +54,14 @@ export class EarlyIntake {
     return [...this.members].some(({ sender }) => sender.large.bytesWaiting(Infinity) > 0);
   }
 
-  sendAnnounced(): void {
+  sendAnnounced(size: number): void {
+    this.#budget = Math.max(this.#budget, (this.#unsettled += size));
     this.#maySend = true;
     this.lookSoon();
+  }
+
+  sendSettled(size: number): void {
+    if ((this.#unsettled -= size) === 0) this.#budget = 0;
   }
 
   messageAnnounced(): void {
@@ -74,7 +83,7 @@ export class EarlyIntake {
       waited += sender.large.bytesWaiting(this.round);
       held += receiver.large.bytesAhead;
     }
-    let room = waited - held;
+    let room = waited > 0 ? this.#budget - held : 0;
     let deferred = waiting > waited;
     this.#mayTake = false;
     for (const { receiver } of this.members) {

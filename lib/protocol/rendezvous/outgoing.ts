@@ -22,7 +22,11 @@ export class Outgoing implements ChunkSenderOwner {
 
   constructor(session: SessionState, settle: (send: Send, outcome: Outcome) => void) {
     this.#session = session;
-    this.#settle = settle;
+    this.#settle = (send, outcome) => {
+      if (send.channel === Channel.messages && send.source !== undefined)
+        session.intake.sendSettled(send.size);
+      settle(send, outcome);
+    };
     this.chunks = new ChunkSender(session, this);
   }
 
@@ -45,7 +49,7 @@ export class Outgoing implements ChunkSenderOwner {
     packets.outbox.writeFrame({ type: FrameType.announce, channel, number, tag, size, id });
     send.frameEnd = packets.outbox.written;
     send.round = intake.round;
-    if (channel === Channel.messages) intake.sendAnnounced();
+    if (channel === Channel.messages) intake.sendAnnounced(size);
     this.chunks.useStanding(send);
   }
 
