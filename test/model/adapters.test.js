@@ -162,22 +162,27 @@ test("where a pair's rights are not enforced, the regions' rights leave a peer o
   });
 });
 
-test('MANA is never given more reads than it takes, so they stay one-sided', async (t) => {
-  addHost(mana()).enter(t);
+test('MANA is never given more reads than it takes, and if it is not recognised the bytes still come', async (t) => {
   const closes = t.mock.method(RdmaReadLane.prototype, 'close').mock;
   const reads = t.mock.method(RdmaReadLane.prototype, 'read').mock;
-  await withPair({}, async (pair) => {
-    const bytes = pattern(16 * MiB);
-    const { remote } = await share(pair, bytes);
-    const pieces = Array.from({ length: 2000 }, (_, index) => ({
-      offset: index * 8192,
-      into: Buffer.alloc(4096),
-    }));
-    await remote.read(pieces);
-    for (const { offset, into } of pieces) assert.ok(into.equals(bytes.subarray(offset, offset + 4096)));
-    assert.ok(reads.callCount() >= pieces.length);
-    assert.equal(closes.callCount(), 0);
-  });
+  async function isRefused(profile) {
+    addHost(profile).enter(t);
+    return withPair({}, async (pair) => {
+      const bytes = pattern(16 * MiB);
+      const { remote } = await share(pair, bytes);
+      const pieces = Array.from({ length: 2000 }, (_, index) => ({
+        offset: index * 8192,
+        into: Buffer.alloc(4096),
+      }));
+      closes.resetCalls();
+      await remote.read(pieces);
+      for (const { offset, into } of pieces) assert.ok(into.equals(bytes.subarray(offset, offset + 4096)));
+      return closes.callCount() > 0;
+    });
+  }
+  assert.equal(await isRefused(mana()), false);
+  assert.ok(reads.callCount() >= 2000);
+  assert.equal(await isRefused(mana({ pciVendor: 0 })), true);
 });
 
 test('under the permission model, RDMA needs no path to be allowed, and a missing --allow-addons is named', async (t) => {
@@ -240,6 +245,27 @@ test('a reset device is opened afresh: its connections go on, its listener accep
   await connection.close();
   far.devices[0].reset();
   await assertEchoes(await connect());
+});
+
+test('what is pinned for a suspended peer goes with its device, and its room does not', async (t) => {
+  const [device] = addHost(connectX()).enter(t).devices;
+  const scenario = async ({ near, far, nearContext, farContext }) => {
+    const pin = () => farContext.pin(Buffer.alloc(8192));
+    await nearContext.suspend();
+    await until(() => farContext.stats().pinnedBytes === 0);
+    (await pin())[Symbol.dispose]();
+    farContext.evict();
+    assert.ok(farContext.stats().pinnedBytes > 0);
+    device.reset();
+    await until(() => device.observe().openHandles === 0);
+    assert.equal(farContext.stats().pinnedBytes, 0);
+    await assert.rejects(async () => {
+      for (;;) await pin();
+    }, coded('PIN_LIMIT'));
+    await nearContext.resume();
+    assertPattern((await transfer(near, far, pattern(MiB))).data, MiB);
+  };
+  await withPair({}, scenario, { pinLimit: MiB / 4 });
 });
 
 test('connections work without netlink', async (t) => {
