@@ -74,7 +74,8 @@ export async function serve(options: Options, signal: AbortSignal, service: Peer
     const { address, port } = server.address();
     const transport = options.transport === undefined ? '' : `--transport ${options.transport} `;
     const encryption = options['no-encrypt'] ? '--no-encrypt ' : '';
-    const target = transport + encryption + quoteForShell(formatAddress(reachableAddresses(address, options)[0], port));
+    const target =
+      transport + encryption + quoteForShell(formatAddress(reachableAddresses(address, options)[0], port));
     (options.json ? note : print)(
       `Listening on ${formatAddress(address, port)}. At the other end, run:\n  ${service.invitation(target)}\n` +
         `That end must have ${service.secret.source} too.`,

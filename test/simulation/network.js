@@ -158,11 +158,15 @@ export class Network {
     const {
       eagerLimit = random.pick([0, 100, 5000]),
       window = random.pick([1, 2000, 2 ** 24]),
+      verify = true,
+      sealed = false,
       memory,
       ...shape
     } = settings;
     this.terms = {
-      verify: true,
+      peer: 'simulated:1',
+      verify,
+      sealKey: sealed ? Buffer.alloc(32, seed) : undefined,
       eagerLimit,
       window,
       peerWindow: window,

@@ -25,7 +25,10 @@ class Story {
   constructor(seed) {
     // Messages of about one size, that fit a chunk, earn standing grants.
     this.steady = seed % 2 === 0;
-    const network = (this.network = new Network(seed, this.steady ? { chunkSize: 50_000 } : {}));
+    const network = (this.network = new Network(seed, {
+      sealed: seed % 3 === 0,
+      ...(this.steady && { chunkSize: 50_000 }),
+    }));
     const random = (this.random = network.random);
     this.sides = network.ends.map((end) => ({
       end,
@@ -284,6 +287,7 @@ export async function runSchedule(seed) {
       .length,
     retryable: story.sides.flatMap(({ calls }) => calls.calls).filter(({ value }) => value.retryable).length,
     takenAhead: story.sides.reduce((sum, { ahead }) => sum + ahead.size, 0),
+    sealedRepairs: network.terms.sealKey ? total(({ counters }) => counters.repaired) : 0,
     relinks: network.ends[0].links.size - 1,
     refusals: total(({ domain }) => domain.refusals),
     repaired: total(({ counters }) => counters.repaired),
