@@ -1,10 +1,10 @@
 import { hash } from 'node:crypto';
 import { type BigIntStats, constants, readFileSync, readlinkSync } from 'node:fs';
-import { copyFile, statfs } from 'node:fs/promises';
+import { copyFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf } from '../../api/errors.js';
-import { asLatin1, bootId, fromLatin1, joinPath, tolerate, withPinnedName } from '../fs/file-system.js';
+import { asLatin1, bootId, fromLatin1, joinPath, timesOf, tolerate, withPinnedName } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 
 // A file is written as .pindown-2-<digest of its name>-<place>-<pid>-<start>-<serial>.part. The digest lets
@@ -15,8 +15,8 @@ const PARTIAL = /^\.pindown-2-([0-9a-f]{16})-([0-9a-f]{12})-(\d+)-(\d+)-\d+\.par
 const NO_DIGEST = '0'.repeat(16);
 /** Milliseconds without a change after which a writer that cannot be seen counts as gone. */
 const STALE_AFTER = 10 * 60 * 1000;
-/** The same where there is no room to copy its partial file.  */
-export const STILL_AFTER = 4000;
+/** The same for a partial file that is watched in order to go on from it. Its writer would have touched it. */
+const STILL_AFTER = 4000;
 
 const digestOf = (bytes: Buffer | string, digits: number) => hash('sha256', bytes).slice(0, digits);
 
@@ -86,12 +86,52 @@ function writerOf(name: string, stats: BigIntStats): 'gone' | 'alive' | 'unknown
 /** Whether this is a partial file that another receiver may still be writing. */
 export const mayBeInUse = (name: string, stats: BigIntStats): boolean => writerOf(name, stats) !== 'gone';
 
-/** Whether a partial file whose writer cannot be seen has to be taken from it, and seems to have none. */
-async function mustTakeOver(pinned: Buffer, before: BigIntStats, size: number): Promise<boolean> {
-  const { bavail, bsize } = await statfs(pinned);
-  if (bavail * bsize >= size) return false;
+/** Whether a partial file stays as it is for longer than one with a writer would. */
+async function staysStill(pinned: Buffer): Promise<boolean> {
+  // Opening it makes a network file system ask its server.
+  const look = async () => {
+    const fd = await system.open(pinned, 'r');
+    return (await system.fstat(fd).finally(() => system.close(fd))).ctimeNs;
+  };
+  const before = await look();
   await sleep(STILL_AFTER);
-  return (await system.stat(pinned))?.ctimeNs === before.ctimeNs;
+  return (await look()) === before;
+}
+
+/**
+ * Has `fill` write `content` to the partial file at `path`, and meanwhile shows other hosts that it has a writer. If
+ * that was held up, one of them may have taken the file over, and then nothing more is written.
+ */
+export async function whileOurs<Piece, Result>(
+  path: Buffer,
+  content: Iterable<Piece> | AsyncIterable<Piece>,
+  fill: (content: AsyncIterable<Piece>) => Promise<Result>,
+): Promise<Result> {
+  let touched = Date.now();
+  let touching: Promise<void> | undefined;
+  const touch = async () => {
+    const now = Date.now();
+    await tolerate(system.lutimes(path, ...timesOf({ modified: now * 1000 })), 'EPERM', 'ENOTSUP', 'ENOSYS');
+    touched = now;
+  };
+  const check = async () => {
+    if (Date.now() - touched < STILL_AFTER / 2) return;
+    await touch().catch((cause: unknown) => {
+      throw codeOf(cause) === 'ENOENT' ? new Error('its partial file has been removed or taken over') : cause;
+    });
+  };
+  async function* checked() {
+    for await (const piece of content) yield (await check(), piece);
+    await check();
+  }
+  const beat = () => (touching ??= touch().catch(() => undefined).finally(() => (touching = undefined)));
+  const timer = setInterval(() => void beat(), STILL_AFTER / 4);
+  try {
+    return await fill(checked());
+  } finally {
+    clearInterval(timer);
+    await touching;
+  }
 }
 
 /** The partial files that a folder held when a transfer entered it. */
@@ -108,9 +148,13 @@ export class Leftovers {
     }
   }
 
+  get isEmpty(): boolean {
+    return this.#byDigest.size === 0;
+  }
+
   /** Call for each name that is sent, in Latin-1. One that only looks like a partial file is never touched. */
   notice(name: string): void {
-    if (this.#byDigest.size === 0) return;
+    if (this.isEmpty) return;
     this.#byDigest.get(digestIn(name) ?? '')?.delete(name);
     const digest = this.#hasDigests && digestOf(fromLatin1(name), 16);
     if (digest && this.#byDigest.has(digest)) this.#superseded.add(digest);
@@ -126,10 +170,10 @@ export class Leftovers {
   }
 
   /**
-   * Puts the longest partial file of `name` in place of the new, empty file at `path`, which is to grow to `size`.
+   * Puts the longest partial file of `name` in place of the new, empty file at `path`.
    * One that may still have a writer is copied, since a late write would spoil what has proved equal.
    */
-  async claim(name: Buffer, path: Buffer, size: number): Promise<void> {
+  async claim(name: Buffer, path: Buffer): Promise<void> {
     // Under root squash, this user's files belong to another.
     const us = (await system.lstat(path))?.uid;
     const candidates = [];
@@ -141,7 +185,7 @@ export class Leftovers {
         if (!stats.isFile()) return false;
         const writer = writerOf(each, stats);
         const isFree = async () =>
-          writer === 'gone' || (writer === 'unknown' && mustTakeOver(pinned, stats, size));
+          writer === 'gone' || (writer === 'unknown' && staysStill(pinned));
         if (stats.uid === us && stats.nlink === 1n && (await isFree())) {
           await system.rename(this.#pathOf(each), path);
           await tolerate(system.chmod(pinned, 0o600), 'EPERM', 'ENOTSUP');
@@ -158,7 +202,7 @@ export class Leftovers {
 
   /** Removes those of the names that were sent. Call at the end of the folder, when all are known. */
   async clear(remove: (path: Buffer) => Promise<void>): Promise<void> {
-    if (this.#byDigest.size === 0) return;
+    if (this.isEmpty) return;
     for (const name of [...this.#superseded].flatMap((digest) => [...(this.#byDigest.get(digest) ?? [])])) {
       const stats = await system.lstat(this.#pathOf(name));
       if (stats && !mayBeInUse(name, stats)) await remove(this.#pathOf(name));

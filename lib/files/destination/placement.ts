@@ -17,7 +17,7 @@ import {
 import { system } from '../fs/system-calls.js';
 import { type FilePiece, PIECE_SIZE, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
 import type { Folder } from './folder.js';
-import { STILL_AFTER, partialNameFor, releasePartial, temporaryName } from './partial-files.js';
+import { partialNameFor, releasePartial, temporaryName, whileOurs } from './partial-files.js';
 import { NameTaken, type Settings } from './policy.js';
 import { applySettings } from './settings.js';
 
@@ -30,7 +30,7 @@ export type Content = Iterable<FilePiece> | AsyncIterable<FilePiece>;
 export interface Place {
   folder: Folder;
   name: Buffer;
-  /** Set where a folder has the name. It is called once the entry is whole. */
+  /** Set where what has the name must go first. It is called once the entry is whole. */
   clearWay?: (() => Promise<void>) | undefined;
 }
 
@@ -44,7 +44,6 @@ export interface Placed {
 
 /** How a large file carries on from an earlier run, and leaves something for a later one. */
 export interface Resumption {
-  size: number;
   /** From `partialNameFor`. */
   partialName: string;
   /** Whether a partial file is worth keeping after this failure. */
@@ -147,21 +146,6 @@ async function publish({ folder, name, clearWay }: Place, temporary: Buffer): Pr
   return true;
 }
 
-/** The same pieces. After a pause another run may have taken the partial file over, and then nothing more is written. */
-async function* whileOurs(temporary: Buffer, content: Content): AsyncGenerator<FilePiece> {
-  let checked = Date.now();
-  const check = async () => {
-    if (Date.now() - checked < STILL_AFTER / 2) return;
-    checked = Date.now();
-    if (!(await system.lstat(temporary))) throw new Error('its partial file has been removed or taken over');
-  };
-  for await (const piece of content) {
-    await check();
-    yield piece;
-  }
-  await check();
-}
-
 /** Writes `content` over the `held` bytes of an earlier run, and returns the size. */
 async function fill(fd: number, content: Content, held: number): Promise<number> {
   let position = 0;
@@ -200,7 +184,7 @@ async function openPartial({ folder, name }: Place, temporary: Buffer, resumptio
   );
   if (!resumption?.describe) return fd;
   await system.close(fd);
-  await folder.write(async () => folder.names?.leftovers.claim(name, temporary, resumption.size));
+  await folder.write(async () => folder.names?.leftovers.claim(name, temporary));
   return system.open(temporary, flags);
 }
 
@@ -212,9 +196,8 @@ export async function placeFile(
   resumption?: Resumption,
 ): Promise<Placed> {
   const { folder, name } = place;
-  const temporary = folder.pathOf(Buffer.from(resumption?.partialName ?? temporaryName()));
+  const temporary = folder.pathOf(Buffer.from(resumption?.partialName ?? partialNameFor(name)));
   const describe = resumption?.describe;
-  const pieces = whileOurs(temporary, content);
   let isPublished = false;
   let isWorthKeeping = false;
   try {
@@ -222,7 +205,7 @@ export async function placeFile(
     let size: number;
     let complaint: string | undefined;
     try {
-      size = await (describe ? fillAndDescribe(fd, pieces, describe) : fill(fd, pieces, 0));
+      size = await whileOurs(temporary, content, (pieces) => describe ? fillAndDescribe(fd, pieces, describe) : fill(fd, pieces, 0));
       complaint = await applySettings(pathOfDescriptor(fd), settings, attributesOf(await system.fstat(fd)));
       await (size > SMALL_FILE ? system.fsyncLarge(fd) : system.fsync(fd));
     } catch (error) {

@@ -82,7 +82,6 @@ export class FileWriter {
       await replies.write({ kind: 'sum' });
     };
     const resumption: Resumption = {
-      size,
       partialName: partialNameFor(file.name),
       survives: (error) => !file.isStream && this.#isInterruption(error),
       describe: owesSums
