@@ -36,7 +36,8 @@ static int fail_with(int error) {
 
 int fsync(int fd) {
   struct stat status;
-  if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return NEXT(fsync)(fd);
+  if (fstat(fd, &status) != 0) return NEXT(fsync)(fd);
+  if (S_ISDIR(status.st_mode)) return fires("failed-folder-sync") ? fail_with(EIO) : NEXT(fsync)(fd);
   if (fires("failed-sync")) return fail_with(EIO);
   if (fires("slow-sync")) {
     // The first waits for company, or for 20 s if that never comes.
@@ -71,9 +72,15 @@ int linkat(int from_folder, const char* from, int to_folder, const char* to, int
 
 int link(const char* from, const char* to) { return linkat(AT_FDCWD, from, AT_FDCWD, to, 0); }
 
-// Names reach the destination from its descriptor.
+static bool is_in_destination(int fd) {
+  char link[32];
+  char path[PATH_MAX] = {0};
+  snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+  return readlink(link, path, sizeof path - 1) > 0 && strstr(path, "/destination");
+}
+
 int fstatat64(int folder, const char* name, struct stat64* status, int flags) {
-  if (folder == AT_FDCWD || !fires("no-case")) return NEXT(fstatat64)(folder, name, status, flags);
+  if (!is_in_destination(folder) || !fires("no-case")) return NEXT(fstatat64)(folder, name, status, flags);
   char folded[NAME_MAX + 1] = {0};
   for (int at = 0; at < NAME_MAX && name[at]; at++) folded[at] = tolower(name[at]);
   return NEXT(fstatat64)(folder, folded, status, flags);
@@ -83,7 +90,13 @@ int fchmod(int fd, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : 
 
 int chmod(const char* path, mode_t mode) { return fires("no-modes") ? fail_with(EPERM) : NEXT(chmod)(path, mode); }
 
+ssize_t pwrite64(int fd, const void* bytes, size_t size, off64_t position) {
+  if (is_in_destination(fd) && fires("quota")) return fail_with(EDQUOT);
+  return NEXT(pwrite64)(fd, bytes, size, position);
+}
+
 ssize_t write(int fd, const void* bytes, size_t size) {
+  if (is_in_destination(fd) && fires("quota")) return fail_with(EDQUOT);
   return NEXT(write)(fd, bytes, size == MARKED_SIZE && fires("short-write") ? size / 2 : size);
 }
 
