@@ -47,8 +47,8 @@ export class Report {
     this.#onNotice(notice);
   }
 
-  spare(size: number): void {
-    this.spared.files++;
-    this.spared.bytes += size;
+  spare(files: number, bytes: number): void {
+    this.spared.files += files;
+    this.spared.bytes += bytes;
   }
 }

@@ -12,6 +12,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -63,7 +64,9 @@ class Descriptor {
 
 // What a call works on. It is checked and held on JavaScript's thread, and then used on another.
 struct Batch {
-  int folder = AT_FDCWD;
+  // The paths are from this folder, which is opened for the job if it was given as the first of them.
+  int folder = -1;
+  std::string folderPath;
   bool followsLinks = false;
   std::vector<std::string> paths;
   std::vector<File> files;
@@ -80,13 +83,18 @@ struct Batch {
       paths.emplace_back(start, stop);
       start = stop == end ? end : stop + 1;
     }
+    const auto descriptor = call.argument(2, "folder");
+    if (!descriptor.isUndefined()) {
+      folder = descriptor.integer<int>(INT32_MAX);
+    } else if (!paths.empty()) {
+      folderPath = std::move(paths.front());
+      paths.erase(paths.begin());
+    }
     const auto cells = call.argument(1, "cells").cells();
     files.resize(cells.length / cellsOfFile);
     if (files.empty() || paths.size() != files.size())
       throw RangeError("The paths and the cells must describe the same files.");
     std::memcpy(files.data(), cells.data, files.size() * sizeof(File));
-    const auto descriptor = call.argument(2, "folder");
-    if (!descriptor.isUndefined()) folder = descriptor.integer<int>(INT32_MAX);
   }
 
   void hold(const Argument& bytes) {
@@ -182,7 +190,8 @@ bool writeWhole(int descriptor, const File& file, const uint8_t* bytes) {
   if ((file.user >= 0 || file.group >= 0) && fchown(descriptor, user, group) != 0) return false;
   if (fchmod(descriptor, static_cast<mode_t>(file.mode)) != 0) return false;
   if (std::isnan(file.modified)) return true;
-  const std::array<timespec, 2> times{timespec{0, UTIME_OMIT}, toTimespec(file.modified)};
+  // Some FUSE file systems ignore a call that leaves out the access time.
+  const std::array<timespec, 2> times{timespec{std::time(nullptr), 0}, toTimespec(file.modified)};
   return futimens(descriptor, times.data()) == 0;
 }
 
@@ -217,7 +226,12 @@ void writeAll(Batch& batch) {
 }
 
 struct BatchJob {
-  void run() { work(batch); }
+  void run() {
+    const bool opens = batch.folder < 0;
+    const Descriptor opened(opens ? open(batch.folderPath.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC) : -1);
+    if (opens) batch.folder = opened.get();
+    work(batch);
+  }
 
   [[nodiscard]] napi_value result(Napi::Env env) const {
     auto cells = Napi::Float64Array::New(env, batch.files.size() * cellsOfFile);

@@ -105,10 +105,10 @@ test('a batch takes only regular files that are what was expected', async (t) =>
 test('the addon refuses a batch that reaches beyond its paths or bytes', () => {
   const [path, content] = [Buffer.from('a'), Buffer.alloc(4)];
   const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, time, 0, 0, 0, 1);
-  assert.throws(() => addon().statFiles(Buffer.from('a\0b'), cells(0), undefined, false), /same files/);
+  assert.throws(() => addon().statFiles(Buffer.from('a\0b'), cells(0), 0, false), /same files/);
   for (const size of [5, -1, 0.5, NaN])
-    assert.throws(() => addon().readFiles(path, cells(size), undefined, false, content), /size/);
-  const write = (table) => () => addon().writeFiles(path, table, undefined, content, 'stem', true);
+    assert.throws(() => addon().readFiles(path, cells(size), 0, false, content), /size/);
+  const write = (table) => () => addon().writeFiles(path, table, 0, content, 'stem', true);
   assert.throws(write(cells(5)), /size/);
   assert.throws(write(cells(1, 2 ** 12)), /mode/);
   assert.throws(write(cells(1, 0, Infinity)), /time/);

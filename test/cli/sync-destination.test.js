@@ -7,7 +7,18 @@ import { describe, test } from 'node:test';
 import { Policy } from '../../dist/files/destination/policy.js';
 import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
 import { fileCallFaults } from '../faults/paths.js';
-import { MiB, assertSameTree, assertStatus, isInMidFile, run, temporaryFiles, unprivileged, workspace, writeEndlessFile, writeFiles } from '../support/cli.js';
+import {
+  MiB,
+  assertSameTree,
+  assertStatus,
+  isInMidFile,
+  run,
+  temporaryFiles,
+  unprivileged,
+  workspace,
+  writeEndlessFile,
+  writeFiles,
+} from '../support/cli.js';
 import { pattern } from '../support/pattern.js';
 import { syncHere } from '../support/sync-here.js';
 import { describeTree, startSync, sync } from '../support/sync.js';
@@ -16,7 +27,8 @@ const read = (...path) => fs.readFileSync(join(...path), 'utf8');
 const modeOf = (...path) => fs.statSync(join(...path)).mode & 0o7777;
 const withFault = (fault) => ({ env: { LD_PRELOAD: fileCallFaults, FILE_CALL_FAULT: fault } });
 const inShell = (script) => ({ prefix: ['bash', '-c', script, 'bash'] });
-const manyFiles = (count, content = '') => Object.fromEntries(Array.from({ length: count }, (_, index) => [index, content]));
+const manyFiles = (count, content = '') =>
+  Object.fromEntries(Array.from({ length: count }, (_, index) => [index, content]));
 
 describe('deleting', { concurrency: 2 }, () => {
   test('a folder gives way only to a file that has arrived', async (t) => {
@@ -36,9 +48,16 @@ describe('deleting', { concurrency: 2 }, () => {
     const { source, destination } = workspace(t);
     writeFiles(source, { 'step-200': pattern(MiB) });
     writeFiles(destination, { 'step-100': 'old' });
-    const outcome = await sync(t, ['--delete', `${source}/`, destination], inShell('ulimit -f 100; exec "$@"'));
+    const outcome = await sync(
+      t,
+      ['--delete', `${source}/`, destination],
+      inShell('ulimit -f 100; exec "$@"'),
+    );
     assertStatus(outcome, 1);
-    assert.match(outcome.stderr, /EFBIG[^]*Nothing was deleted, because part of the copy could not be written/);
+    assert.match(
+      outcome.stderr,
+      /EFBIG[^]*Nothing was deleted, because part of the copy could not be written/,
+    );
     assert.deepEqual(fs.readdirSync(destination), ['step-100']);
   });
 
@@ -58,7 +77,8 @@ describe('deleting', { concurrency: 2 }, () => {
     for (let index = 0; index < 30; index++) {
       writeFiles(join(source, String(index)), manyFiles(20, 'content'));
       fs.chmodSync(join(source, String(index)), 0o555);
-      for (const part of Object.keys(manyFiles(20))) fs.mkdirSync(join(destination, `old-${index}`, part), { recursive: true });
+      for (const part of Object.keys(manyFiles(20)))
+        fs.mkdirSync(join(destination, `old-${index}`, part), { recursive: true });
     }
     const twins = [0, 1].map(() => sync(t, ['--delete', `${source}/`, destination], unprivileged));
     const outcomes = await Promise.all(twins);
@@ -69,7 +89,14 @@ describe('deleting', { concurrency: 2 }, () => {
 });
 
 describe('names', { concurrency: 2 }, () => {
-  const spellings = { 'IMG.JPG': 'upper', 'img.jpg': 'lower', 'Dir/a': '', 'dir/b': '', 'e\u0301': '', '\u00e9': '' };
+  const spellings = {
+    'IMG.JPG': 'upper',
+    'img.jpg': 'lower',
+    'Dir/a': '',
+    'dir/b': '',
+    'e\u0301': '',
+    '\u00e9': '',
+  };
 
   test('two that the destination cannot tell apart are reported, and the first arrives', async (t) => {
     const { source, destination } = workspace(t);
@@ -79,7 +106,10 @@ describe('names', { concurrency: 2 }, () => {
     const outcome = await sync(t, [`${source}/`, join(destination, 'new')], { env });
     assertStatus(outcome, 1);
     assert.match(outcome.stderr, /fault: no-case[^]*"img.jpg": .* cannot tell its name from "IMG.JPG"/);
-    assert.deepEqual(outcome.summary.problems.map(({ path }) => path), ['dir', 'img.jpg']);
+    assert.deepEqual(
+      outcome.summary.problems.map(({ path }) => path),
+      ['dir', 'img.jpg'],
+    );
     assert.deepEqual(fs.readdirSync(join(destination, 'new')), ['Dir', 'IMG.JPG', 'e\u0301', '\u00e9']);
   });
 
@@ -118,9 +148,16 @@ describe('modes', { concurrency: 2 }, () => {
     execFileSync('cp', ['-a', `${source}/.`, destination]);
     fs.chmodSync(join(destination, 'file'), 0o666);
     fs.chmodSync(join(source, 'file'), 0o600);
-    const outcome = await sync(t, ['--remove-source-files', `${source}/`, destination], withFault('no-modes'));
+    const outcome = await sync(
+      t,
+      ['--remove-source-files', `${source}/`, destination],
+      withFault('no-modes'),
+    );
     assertStatus(outcome, 1);
-    assert.match(outcome.stderr, /fault: no-modes[^]*"file": its mode is 666, and cannot be made 600.*--no-perms/);
+    assert.match(
+      outcome.stderr,
+      /fault: no-modes[^]*"file": its mode is 666, and cannot be made 600.*--no-perms/,
+    );
     assert.equal(read(source, 'file'), 'private');
     assertStatus(await sync(t, ['--no-perms', `${source}/`, destination], withFault('no-modes')), 0);
   });
@@ -153,13 +190,21 @@ describe('times', () => {
     for (const name of ['small', 'large']) fs.utimesSync(join(source, name), 1000, 1000);
     const start = Date.now() - 2000;
     await syncHere([`${source}/`, destination]);
-    for (const name of ['small', 'large']) assert.ok(fs.statSync(join(destination, name)).atimeMs > start, name);
+    for (const name of ['small', 'large'])
+      assert.ok(fs.statSync(join(destination, name)).atimeMs > start, name);
   });
 
   test('where one time is the other cut short, the content decides', async (t) => {
-    for (const [theirs, ours] of [[1000.5, 1000], [1000, 1000.5], [1000.125, 1000.12]]) {
+    for (const [theirs, ours] of [
+      [1000.5, 1000],
+      [1000, 1000.5],
+      [1000.125, 1000.12],
+    ]) {
       const { source, destination } = workspace(t);
-      for (const [folder, edited, time] of [[source, 'new', theirs], [destination, 'old', ours]]) {
+      for (const [folder, edited, time] of [
+        [source, 'new', theirs],
+        [destination, 'old', ours],
+      ]) {
         writeFiles(folder, { edited, same: 'same' });
         for (const name of ['edited', 'same']) fs.utimesSync(join(folder, name), time, time);
       }
@@ -187,7 +232,10 @@ describe('the disk', { concurrency: 2 }, () => {
     writeFiles(source, manyFiles(100, 'content'));
     const { summary, stderr } = await sync(t, [`${source}/`, destination], withFault('quota'));
     assert.match(stderr, /fault: quota/);
-    assert.match(summary.error.message, /disk quota exceeded \(EDQUOT\)\. Free some space or raise the quota/);
+    assert.match(
+      summary.error.message,
+      /disk quota exceeded \(EDQUOT\)\. Free some space or raise the quota/,
+    );
     assert.deepEqual([summary.failed, fs.readdirSync(destination)], [0, []]);
   });
 
@@ -201,7 +249,12 @@ describe('the disk', { concurrency: 2 }, () => {
     assert.match(changed.stderr, /fault: failed-folder-sync[^]*Cannot write "a\/b".*EIO/);
   });
 
-  for (const [fault, isThere] of [['failed-sync', false], ['failed-sync', true], ['failed-folder-sync', false], ['failed-folder-sync', true]]) {
+  for (const [fault, isThere] of [
+    ['failed-sync', false],
+    ['failed-sync', true],
+    ['failed-folder-sync', false],
+    ['failed-folder-sync', true],
+  ]) {
     test(`no source is removed before ${isThere ? 'what was there' : 'its copy'} is durable: ${fault}`, async (t) => {
       const { source, destination } = workspace(t);
       writeFiles(source, { small: 'small', large: pattern(MiB) });

@@ -23,7 +23,9 @@ async function syncAcrossHosts(source, destination, options, disguise = () => ({
     if (!bytes.includes('"kind"')) return theirs.send(bytes, how);
     const records = JSON.parse(bytes.subarray(0, -4)).map((record) => {
       kinds.push(record.kind);
-      return record.kind === 'ready' ? { ...record, bootId: 'other', folder: '1:1', ...disguise(record) } : record;
+      return record.kind === 'ready'
+        ? { ...record, bootId: 'other', folder: '1:1', ...disguise(record) }
+        : record;
     });
     const text = Buffer.from(JSON.stringify(records));
     return theirs.send(Buffer.concat([text, Buffer.from(Uint32Array.of(text.length).buffer)]), how);
@@ -73,8 +75,19 @@ test('a source that is its own destination is left as it is, whatever the flags'
   const { root, source } = workspace(t);
   writeFiles(source, { file: 'file', 'a.log': '' });
   const before = describeTree(source);
-  const flags = ['--delete-before', '--delete-excluded', '--exclude=*.log', '--chmod=go=', '--remove-source-files'];
-  for (const paths of [[`${source}/`, source], [source, root], [`${source}/file`, source], [`${source}/file`, `${source}/file`]]) {
+  const flags = [
+    '--delete-before',
+    '--delete-excluded',
+    '--exclude=*.log',
+    '--chmod=go=',
+    '--remove-source-files',
+  ];
+  for (const paths of [
+    [`${source}/`, source],
+    [source, root],
+    [`${source}/file`, source],
+    [`${source}/file`, `${source}/file`],
+  ]) {
     const outcome = await syncHere([...flags, ...paths]);
     assertStatus(outcome, 0);
     assert.match(outcome.report.warnings.join(), /its own destination/);
@@ -115,7 +128,12 @@ test('two hosts find out that they share a folder, and leave no trace of asking'
   const options = { deletes: 'default', deleteExcluded: true, rules: ['*.log'] };
   assert.match((await syncAcrossHosts(`${app}/`, app, options)).warnings.join(), /its own destination/);
   await syncAcrossHosts(`${app}/`, destination, options);
-  assert.deepEqual(fs.readdirSync(destination, { recursive: true }).sort(), ['app', 'app/a.log', 'app/notes', 'notes']);
+  assert.deepEqual(fs.readdirSync(destination, { recursive: true }).sort(), [
+    'app',
+    'app/a.log',
+    'app/notes',
+    'notes',
+  ]);
   assert.equal(fs.statSync(app).mtimeMs, 1e6);
 });
 
@@ -131,7 +149,10 @@ test('a clone of the disk, with the same inode and times, is not taken for the s
   const { source, destination } = workspace(t);
   writeFiles(source, { file: 'new' });
   const { ino, ctimeNs } = fs.statSync(source, { bigint: true });
-  const disguise = ({ inodes }) => ({ inodes: inodes.with(-1, String(ino)), changed: Number(ctimeNs / 1000n) });
+  const disguise = ({ inodes }) => ({
+    inodes: inodes.with(-1, String(ino)),
+    changed: Number(ctimeNs / 1000n),
+  });
   await syncAcrossHosts(`${source}/`, destination, {}, disguise);
   assert.deepEqual([read(destination, 'file'), temporaryFiles(destination)], ['new', []]);
 });
@@ -141,5 +162,11 @@ test('--delete spares a source that is reached through a mount of its own', asyn
   writeFiles(destination, { 'app/notes': 'notes', extra: '' });
   const prefix = ['unshare', '-Urm', 'sh', '-c', 'mount --bind destination/app source && exec "$@"', 'sh'];
   assertStatus(await run(t, ['sync', '--delete', `${source}/`, destination], { prefix, cwd: root }), 0);
-  assert.equal(String(execFileSync('find', ['-type', 'f'], { cwd: destination })).split('\n').sort().join(), ',./app/notes,./notes');
+  assert.equal(
+    String(execFileSync('find', ['-type', 'f'], { cwd: destination }))
+      .split('\n')
+      .sort()
+      .join(),
+    ',./app/notes,./notes',
+  );
 });

@@ -40,7 +40,9 @@ describe('a partial file', { concurrency: 4 }, () => {
     test(`that another host has just left is resumed in place ${flags}`, async (t) => {
       const { source, destination } = workspace(t);
       writeFiles(source, { weights: pattern(3 * MiB) });
-      fs.writeFileSync(join(destination, partialOf('weights')), pattern(3 * MiB).subarray(0, 2 * MiB), { mode: 0o600 });
+      fs.writeFileSync(join(destination, partialOf('weights')), pattern(3 * MiB).subarray(0, 2 * MiB), {
+        mode: 0o600,
+      });
       await assertResumedInPlace(source, destination, MiB, flags);
     });
   }
@@ -51,8 +53,13 @@ describe('a partial file', { concurrency: 4 }, () => {
     writeFiles(source, { weights: pattern(3 * MiB) });
     fs.writeFileSync(partial, pattern(3 * MiB).subarray(0, MiB), { mode: 0o600 });
     const writer = setInterval(() => fs.appendFileSync(partial, '.'), 50);
-    const { report } = await syncHere(['--delete', `${source}/`, destination]).finally(() => clearInterval(writer));
-    assert.deepEqual([report.bytesSent, fs.readdirSync(destination)], [2 * MiB, [partialOf('weights'), 'weights']]);
+    const { report } = await syncHere(['--delete', `${source}/`, destination]).finally(() =>
+      clearInterval(writer),
+    );
+    assert.deepEqual(
+      [report.bytesSent, fs.readdirSync(destination)],
+      [2 * MiB, [partialOf('weights'), 'weights']],
+    );
   });
 
   test('is touched while its content is awaited, and not written once it has been taken over', async (t) => {
@@ -84,6 +91,9 @@ describe('a partial file', { concurrency: 4 }, () => {
     const paths = ['claimed', 'mine'].map((name) => join(source, name));
     const [{ summary }] = await copy(t, paths, destination, { flags: ['--transport', 'tcp'] });
     assert.deepEqual([summary.files, summary.kept], [1, 1]);
-    assert.deepEqual(fs.readdirSync(destination).map((name) => fs.readFileSync(join(destination, name), 'utf8')), ['content', '']);
+    assert.deepEqual(
+      fs.readdirSync(destination).map((name) => fs.readFileSync(join(destination, name), 'utf8')),
+      ['content', ''],
+    );
   });
 });

@@ -26,11 +26,14 @@ export class FolderNames {
     this.#isListed = new Uint8Array(this.#held.length);
   }
 
-  /** Call for each name of the listing. */
-  notice(name: string): void {
-    this.leftovers.notice(name);
-    const index = this.#indexOf(name);
-    if (index !== undefined) this.#isListed[index] = 1;
+  /** Call with all the names of the listing. */
+  notice(names: readonly string[]): void {
+    if (this.#held.length === 0 && this.leftovers.isEmpty) return;
+    for (const name of names) {
+      this.leftovers.notice(name);
+      const index = this.#indexOf(name);
+      if (index !== undefined) this.#isListed[index] = 1;
+    }
   }
 
   /** Call where a name led to something. If case is ignored, deleting the old spelling would delete the copy. */

@@ -4,7 +4,15 @@ import { copyFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf } from '../../api/errors.js';
-import { asLatin1, bootId, fromLatin1, joinPath, timesOf, tolerate, withPinnedName } from '../fs/file-system.js';
+import {
+  asLatin1,
+  bootId,
+  fromLatin1,
+  joinPath,
+  timesOf,
+  tolerate,
+  withPinnedName,
+} from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 
 // A file is written as .pindown-2-<digest of its name>-<place>-<pid>-<start>-<serial>.part. The digest lets
@@ -124,7 +132,10 @@ export async function whileOurs<Piece, Result>(
     for await (const piece of content) yield (await check(), piece);
     await check();
   }
-  const beat = () => (touching ??= touch().catch(() => undefined).finally(() => (touching = undefined)));
+  const beat = () =>
+    (touching ??= touch()
+      .catch(() => undefined)
+      .finally(() => (touching = undefined)));
   const timer = setInterval(() => void beat(), STILL_AFTER / 4);
   try {
     return await fill(checked());
@@ -184,8 +195,7 @@ export class Leftovers {
       const claimed = withPinnedName(this.#pathOf(each), async (pinned, stats) => {
         if (!stats.isFile()) return false;
         const writer = writerOf(each, stats);
-        const isFree = async () =>
-          writer === 'gone' || (writer === 'unknown' && staysStill(pinned));
+        const isFree = async () => writer === 'gone' || (writer === 'unknown' && staysStill(pinned));
         if (stats.uid === us && stats.nlink === 1n && (await isFree())) {
           await system.rename(this.#pathOf(each), path);
           await tolerate(system.chmod(pinned, 0o600), 'EPERM', 'ENOTSUP');

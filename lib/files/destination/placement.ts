@@ -205,7 +205,9 @@ export async function placeFile(
     let size: number;
     let complaint: string | undefined;
     try {
-      size = await whileOurs(temporary, content, (pieces) => describe ? fillAndDescribe(fd, pieces, describe) : fill(fd, pieces, 0));
+      size = await whileOurs(temporary, content, (pieces) =>
+        describe ? fillAndDescribe(fd, pieces, describe) : fill(fd, pieces, 0),
+      );
       complaint = await applySettings(pathOfDescriptor(fd), settings, attributesOf(await system.fstat(fd)));
       await (size > SMALL_FILE ? system.fsyncLarge(fd) : system.fsync(fd));
     } catch (error) {

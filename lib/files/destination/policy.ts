@@ -1,7 +1,7 @@
 import { changeMode } from '../modes.js';
 import type { CopyOptions } from '../options.js';
 import { OwnerMap } from '../owners.js';
-import type { FileFacts } from '../protocol/file-table.js';
+import type { FileFacts, FileTable } from '../protocol/file-table.js';
 import { type Attributes, KEPT_MODE_BITS } from '../protocol/records.js';
 
 export const SETGID = 0o2000;
@@ -58,6 +58,25 @@ export class Policy {
     return sizeOnly ? 'same' : times;
   }
 
+  /** Whether `judge` would say 'same' of every row, and no attribute differs. It is the quick way, for the usual case. */
+  areUpToDate(listed: FileTable, existing: FileTable): boolean {
+    const { checksum, removeSources, ignoreExisting, chmod } = this.options;
+    if (this.onConflict !== 'update' || checksum || removeSources || ignoreExisting || chmod.length > 0)
+      return false;
+    for (let row = 0; row < listed.length; row++) {
+      const user = this.#userFor(listed.userAt(row));
+      const group = this.#groupFor(listed.groupAt(row));
+      const isSame =
+        listed.sizeAt(row) === existing.sizeAt(row) &&
+        listed.modifiedAt(row) === existing.modifiedAt(row) &&
+        (listed.modeAt(row) & KEPT_MODE_BITS) === existing.modeAt(row) &&
+        (user === UNSET || user === existing.userAt(row)) &&
+        (group === UNSET || group === existing.groupAt(row));
+      if (!isSame) return false;
+    }
+    return true;
+  }
+
   /** For a file or link. `existing` is the one of its kind that it replaces, and `allowed` what the umask leaves. */
   settingsOf(source: Attributes, existing: Attributes | undefined, allowed = 0o777): Settings {
     const { perms, chmod, times } = this.options;
@@ -65,8 +84,8 @@ export class Policy {
     return {
       mode: (perms ? mode : (existing?.mode ?? mode & allowed)) & KEPT_MODE_BITS,
       modified: times ? source.modified : NaN,
-      user: this.#userFor(source),
-      group: this.#groupFor(source),
+      user: this.#userFor(source.user),
+      group: this.#groupFor(source.group),
     };
   }
 
@@ -135,12 +154,13 @@ export class Policy {
   }
 
   /** As with rsync, an owner or group that this user may not give is left out without a word. */
-  #userFor({ user }: Attributes): number {
+  #userFor(user: number): number {
     return this.options.owner && this.#isRoot ? this.owners.user(user) : UNSET;
   }
 
-  #groupFor({ group }: Attributes): number {
-    const ours = this.options.group ? this.owners.group(group) : UNSET;
+  #groupFor(group: number): number {
+    if (!this.options.group) return UNSET;
+    const ours = this.owners.group(group);
     return this.#mayGive(ours) ? ours : UNSET;
   }
 

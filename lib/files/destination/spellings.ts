@@ -24,6 +24,11 @@ export class Spellings {
     this.#folder = folder;
   }
 
+  /** False where these names need not be given to `rivalOf`. */
+  mayClash(names: readonly string[]): boolean {
+    return this.#ignores.case !== false && (this.#byFolded.size > 0 || MAY_FOLD.test(names.join()));
+  }
+
   /** Takes the next name, in Latin-1. Returns another that may be the same to the folder, for `clashes` to judge. */
   rivalOf(name: string): string | undefined {
     if (this.#ignores.case === false) return undefined;

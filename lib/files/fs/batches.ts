@@ -1,23 +1,19 @@
 import { addon } from '../../binding/addon.js';
 import { fromLatin1 } from './file-system.js';
-import { type FileFacts, FileTable } from '../protocol/file-table.js';
+import { FileTable } from '../protocol/file-table.js';
 
 // For a small file, Node's own calls cost several times what the kernel does. These make the calls for many
 // files in one trip through the thread pool. They handle only regular files to which nothing unusual happens,
 // and leave any other for the caller to take by itself. Paths that are text are in Latin-1.
 
 /** Files in one trip. Several trips run at once, which hides a network file system's round trips. */
-const STATS_IN_TRIP = 128;
 const READS_IN_TRIP = 64;
-export const FILES_IN_TRIP = 16;
 
-/** A small file in memory. */
-export interface LoadedFile {
-  facts: FileFacts;
-  content: Buffer;
-}
+/** A folder's path comes before the names in it, so that the kernel follows it once for them all. */
+const pack = (folder: number | string, names: readonly string[]) =>
+  fromLatin1((typeof folder === 'number' ? '' : `${folder || '.'}\0`) + names.join('\0'));
 
-const pack = (paths: readonly string[]) => fromLatin1(paths.join('\0'));
+const descriptorOf = (folder: number | string) => (typeof folder === 'number' ? folder : undefined);
 
 function inTrips<Item, Result>(
   items: readonly Item[],
@@ -32,14 +28,10 @@ function inTrips<Item, Result>(
 
 /** Looks at the `names` in a folder, which is given by its descriptor, or by its path with a final slash. */
 export async function statFiles(folder: number | string, names: readonly string[], followsLinks: boolean) {
-  const [descriptor, prefix] = typeof folder === 'number' ? [folder, ''] : [undefined, folder];
-  const table = FileTable.ofLength(names.length);
-  await inTrips(names, STATS_IN_TRIP, async (some, start) => {
-    const paths = fromLatin1(prefix + some.join(`\0${prefix}`));
-    const { cells } = FileTable.ofLength(some.length);
-    table.put(start, new FileTable(await addon().statFiles(paths, cells, descriptor, followsLinks)));
-  });
-  return table;
+  const { cells } = FileTable.ofLength(names.length);
+  return new FileTable(
+    await addon().statFiles(pack(folder, names), cells, descriptorOf(folder), followsLinks),
+  );
 }
 
 /** Small files in memory. Each has its place in `content`, even one that `table` lacks. */
@@ -62,7 +54,10 @@ export async function readFiles(
     const expected = FileTable.ofLength(some.length);
     some.forEach(({ size }, row) => expected.setSize(row, size));
     end += expected.totalSize();
-    const paths = pack(some.map(({ name }) => folder + name));
+    const paths = pack(
+      folder,
+      some.map(({ name }) => name),
+    );
     table.put(
       start,
       new FileTable(await addon().readFiles(paths, expected.cells, undefined, followsLinks, room)),
@@ -83,5 +78,5 @@ export async function writeFiles(
   stem: string,
   replaces: boolean,
 ): Promise<FileTable> {
-  return new FileTable(await addon().writeFiles(pack(names), cells, folder, content, stem, replaces));
+  return new FileTable(await addon().writeFiles(pack(folder, names), cells, folder, content, stem, replaces));
 }

@@ -1,12 +1,13 @@
 import { addon } from '../../binding/addon.js';
-import { encodeJson, parseJson } from '../../common/schema.js';
+import { encodeJson, integer, parseJson } from '../../common/schema.js';
 import { protocolError } from '../../api/errors.js';
 import type { FileChannel } from './channel.js';
 import { readBuffer } from '../fs/file-system.js';
 import { MAX_CONTENT, Tag, type TransferRecord, checkRecord } from './records.js';
 
 // A record stream carries records and content in order, in one direction. Each of its messages is a batch:
-// content, then a JSON array of records, then that array's length.
+// content, then a JSON array of records, then that array's length. The names and facts of a `files` record are
+// among the content, since turning them into text would cost as much as the `stat` calls that they came from.
 
 /** Messages in flight on a stream. */
 const BUFFERS = 3;
@@ -14,6 +15,7 @@ const BUFFERS = 3;
 const RECORD_SPACE = 32 * 1024;
 const LENGTH_SIZE = 4;
 
+const checkLength = integer(0, MAX_CONTENT);
 const capacityOf = (tag: number) => RECORD_SPACE + (tag === Tag.content ? MAX_CONTENT : 0);
 
 function allocate(capacity: number): Buffer {
@@ -25,6 +27,14 @@ function allocate(capacity: number): Buffer {
 
 /** What a record stream carries: a record, or some content. */
 export type RecordStreamItem = TransferRecord | Buffer;
+
+/** An item's text, and its part of the content. */
+function encode(item: RecordStreamItem): [record: string, content?: Buffer] {
+  if (Buffer.isBuffer(item)) return [JSON.stringify({ kind: 'data', length: item.length }), item];
+  if (item.kind !== 'files') return [encodeJson(item)];
+  const { kind, names, facts } = item;
+  return [JSON.stringify({ kind, names: names.length, facts: facts.length }), Buffer.concat([names, facts])];
+}
 
 /** Sends from a few reused buffers, so that the disk runs while the network does. */
 export class RecordStreamWriter {
@@ -73,15 +83,14 @@ export class RecordStreamWriter {
   }
 
   #addToBatch(item: RecordStreamItem): void {
-    const content = Buffer.isBuffer(item) ? item : undefined;
-    const record = encodeJson(content ? { kind: 'data', length: content.length } : item);
+    const [record, content] = encode(item);
     const recordSize = Buffer.byteLength(record) + 1;
     const size = this.#contentSize + this.#recordsSize + recordSize + (content?.length ?? 0);
     const lent = content && this.#lent.get(content.buffer);
     const capacity = content || this.#buffer ? capacityOf(this.#tag) : RECORD_SPACE;
     if (lent || size + 1 + LENGTH_SIZE > capacity) this.#flush();
     if (lent) this.#lent.delete((this.#buffer = lent).buffer);
-    else content?.copy((this.#buffer ??= this.#takeBuffer(true)), this.#contentSize);
+    else content?.copy((this.#buffer ??= this.#takeBuffer(this.#tag === Tag.content)), this.#contentSize);
     this.#contentSize += content?.length ?? 0;
     this.#records.push(record);
     this.#recordsSize += recordSize;
@@ -104,7 +113,7 @@ export class RecordStreamWriter {
   #takeBuffer(isLarge: boolean): Buffer {
     return (
       this.#free[isLarge ? 'large' : 'small'].pop() ??
-      allocate(isLarge ? capacityOf(this.#tag) : RECORD_SPACE)
+      allocate(isLarge ? capacityOf(Tag.content) : RECORD_SPACE)
     );
   }
 
@@ -127,8 +136,12 @@ function unpackBatch(batch: Buffer): RecordStreamItem[] {
   const records = contentEnd < 0 ? undefined : parseJson(batch.subarray(contentEnd, recordsEnd));
   if (!Array.isArray(records)) throw protocolError('a message is not a batch of records');
   let position = 0;
-  const items = records.map(checkRecord).map((record) => {
-    return record.kind === 'data' ? batch.subarray(position, (position += record.length)) : record;
+  const take = (length: unknown) => batch.subarray(position, (position += checkLength(length, 'length')));
+  const items = records.map((value: { kind?: unknown; names?: unknown; facts?: unknown } | null) => {
+    const record = checkRecord(
+      value?.kind === 'files' ? { kind: 'files', names: take(value.names), facts: take(value.facts) } : value,
+    );
+    return record.kind === 'data' ? take(record.length) : record;
   });
   if (position !== contentEnd) throw protocolError('a batch does not hold the content that it lists');
   return items;
@@ -150,7 +163,7 @@ export class RecordStreamReader {
     while (this.#posted.length < BUFFERS - 1) this.#post(allocate(capacityOf(tag)));
   }
 
-  /** The next item in the order sent. Content is valid until the next call. */
+  /** The next item in the order sent. Content, and the bytes of a `files` record, are valid until the next call. */
   async next(): Promise<RecordStreamItem> {
     for (;;) {
       this.#channel.stopped.throwIfAborted();

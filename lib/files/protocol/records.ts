@@ -30,8 +30,8 @@ export const SMALL_FILE = 256 * 1024;
 export const FILES_LISTED_AHEAD = 4096;
 /** Files in one `bundle`. */
 export const MAX_BUNDLED = 256;
-/** Files that one `skip` or `wants` record may name. */
-export const MAX_SKIPS = 512;
+/** Numbers in one `skip` or `wants` record. */
+export const MAX_NUMBERS = 512;
 /** The receiver holds a descriptor for each level. */
 export const DEEPEST_FOLDER = 512;
 /** Everything but setuid and setgid. */
@@ -56,9 +56,15 @@ const component: Check<Buffer> = (value, field) => {
   return name;
 };
 
+/** Bytes that came beside the records, not in them. */
+const rawBytes: Check<Buffer> = (value, field) => {
+  if (!Buffer.isBuffer(value)) throw protocolError(`its ${field} is missing`);
+  return value;
+};
+
 /** Names that are separated by slashes. */
 const components: Check<Buffer> = (value, field) => {
-  const names = base64Bytes(value, field);
+  const names = rawBytes(value, field);
   if (/\0|(?:^|\/)(?:\.{0,2}(?:\/|$)|[^/]{4096})/.test(names.toString('latin1')))
     throw protocolError(
       `one of its ${field} is empty or too long, holds a NUL or could lead outside its folder`,
@@ -77,7 +83,7 @@ const attributes = { mode: integer(0, 0o7777), modified: time, user: id, group: 
 const entry = { name: component, ...attributes };
 const type = oneOf('file', 'folder', 'link');
 const countByType = shape({ file: count, folder: count, link: count });
-const fileNumbers = listOf(count, MAX_SKIPS);
+const fileNumbers = listOf(count, MAX_NUMBERS);
 const digits = matching(/^\d{1,20}$/);
 
 const RECORDS = {
@@ -107,7 +113,7 @@ const RECORDS = {
   /** The names of one file have the same `linkGroup`. It also begins a file's content. */
   file: shape({ ...entry, size: count, changed: time, isStream: flag, linkGroup: optional(count) }),
   /** Short for a `file` record for each. See `FileRun`. */
-  files: shape({ names: components, facts: base64Bytes }),
+  files: shape({ names: components, facts: rawBytes }),
   /** `referent` is the fingerprint of what it leads to at the sender. */
   link: shape({ ...entry, target: pathBytes, referent: optional(anyText) }),
   /** One that an option left out has its `type` and `size`, and counts as listed. */
@@ -127,7 +133,8 @@ const RECORDS = {
   }),
   /** The name of a file that is in the destination until the next record. Unset if none could be made. */
   marked: shape({ name: optional(component) }),
-  skip: shape({ fileNumbers }),
+  /** Stretches of files that are not wanted: the first number of each, and then how many it has. */
+  skip: shape({ ranges: fileNumbers }),
   /** Short for a `want` without conditions for each. */
   wants: shape({ fileNumbers }),
   want: shape({ fileNumber: count, unlessSum: optional(sha256), compareOnly: flag, resumes: flag }),

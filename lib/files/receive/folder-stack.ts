@@ -44,21 +44,22 @@ export class FolderStack {
     const { level } = this;
     const { guards, ledger } = this.#reception;
     const { spellings, folder } = level;
+    this.#position.check(names, as);
+    folder?.names?.notice(level.rename ? [level.rename] : names);
+    if (as.kind === 'omitted' || !spellings || (guards.isEmpty && !spellings.mayClash(names)))
+      return undefined;
     let barred: Set<number> | undefined;
     for (let row = 0; row < names.length; row++) {
       const listed = names[row] ?? '';
       const name = level.nameFor(listed);
-      this.#position.check(listed, as);
-      folder?.names?.notice(name);
-      if (as.kind === 'omitted' || !folder) continue;
       const guard = guards.isEmpty ? undefined : guards.at(level.prefix + name);
-      const rival = spellings?.rivalOf(name);
+      const rival = spellings.rivalOf(name);
       if (guard === 'itself') {
         await ledger.warnOfItself();
       } else if (guard) {
         const reason = 'a source of this copy has that name at the receiver; choose another destination';
         await ledger.tell(problem('failed', level.pathOf(listed), reason));
-      } else if (rival !== undefined && (await spellings?.clashes(name, rival))) {
+      } else if (rival !== undefined && (await spellings.clashes(name, rival))) {
         const reason = `the receiver's file system cannot tell its name from "${fromLatin1(rival).toString()}"; rename or exclude one`;
         await ledger.tell(problem('failed', level.pathOf(listed), reason));
       } else {

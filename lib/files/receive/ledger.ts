@@ -9,7 +9,8 @@ import type { FileFacts } from '../protocol/file-table.js';
 import { RecordStreamWriter } from '../protocol/record-streams.js';
 import {
   type EntryType,
-  MAX_SKIPS,
+  FILES_LISTED_AHEAD,
+  MAX_NUMBERS,
   Tag,
   type TransferRecord,
   fitPath,
@@ -21,6 +22,8 @@ import type { ListedFile } from './level.js';
 
 /** Milliseconds for which a skip waits for others to share its message. */
 const SKIP_DELAY = 20;
+/** The sender lists no further until it hears of them. */
+const SKIPS_AT_ONCE = FILES_LISTED_AHEAD / 4;
 const TOP = Buffer.from('.');
 
 /** Faults that every later file would meet too, with their remedies. */
@@ -51,6 +54,7 @@ export class ArrivalLedger {
   readonly #channel: FileChannel;
   readonly #policy: Policy;
   #skipped: number[] = [];
+  #skippedCount = 0;
   #skipTimer: NodeJS.Timeout | undefined;
   #hasWarnedOfItself = false;
 
@@ -68,12 +72,16 @@ export class ArrivalLedger {
     await this.replies.finish();
   }
 
-  /** Tells the sender that a file is not wanted, along with the others that follow it closely. */
-  skip(fileNumber: number, size: number): void {
-    this.report.spare(size);
-    const count = this.#skipped.push(fileNumber);
-    if (count === 1) this.#skipTimer = setTimeout(() => this.sendSkipped(), SKIP_DELAY);
-    if (count === MAX_SKIPS) this.sendSkipped();
+  /** Tells the sender that files are not wanted, along with the others that follow them closely. */
+  skip(firstNumber: number, bytes: number, count = 1): void {
+    this.report.spare(count, bytes);
+    const ranges = this.#skipped;
+    if (ranges.length === 0) this.#skipTimer = setTimeout(() => this.sendSkipped(), SKIP_DELAY);
+    if ((ranges.at(-2) ?? NaN) + (ranges.at(-1) ?? NaN) === firstNumber)
+      ranges.push((ranges.pop() ?? 0) + count);
+    else ranges.push(firstNumber, count);
+    this.#skippedCount += count;
+    if (this.#skippedCount >= SKIPS_AT_ONCE || ranges.length === MAX_NUMBERS) this.sendSkipped();
   }
 
   /** Call when no more will follow. */
@@ -81,8 +89,9 @@ export class ArrivalLedger {
     clearTimeout(this.#skipTimer);
     if (this.#skipped.length === 0) return;
     // It fails only once the transfer has stopped.
-    this.replies.write({ kind: 'skip', fileNumbers: this.#skipped }).catch(() => undefined);
+    this.replies.write({ kind: 'skip', ranges: this.#skipped }).catch(() => undefined);
     this.#skipped = [];
+    this.#skippedCount = 0;
   }
 
   /** Takes what the sender reports. */

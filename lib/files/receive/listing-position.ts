@@ -37,7 +37,11 @@ export class ListingPosition {
   }
 
   /** Names must ascend within a folder, which rules out a duplicate without a list. */
-  check(name: string, { kind, isImplied = kind === 'omitted' }: Listed): void {
+  check(names: readonly string[], as: Listed): void {
+    for (const name of names) this.#check(name, as);
+  }
+
+  #check(name: string, { kind, isImplied = kind === 'omitted' }: Listed): void {
     const { excludes, expects } = this.#limits;
     if (this.#lastName >= name)
       throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);

@@ -106,6 +106,17 @@ export class Selection {
     const { folder } = level;
     if (folder && !folder.isNew)
       run.existing = await folder.lookUpFiles(level.rename ? [level.rename] : names);
+    if (
+      run.existing &&
+      !barred &&
+      linkGroup === undefined &&
+      !run.isStream &&
+      policy.areUpToDate(table, run.existing)
+    ) {
+      ledger.arrived.identical += names.length;
+      this.#skip(run.firstNumber, table.totalSize(), names.length);
+      return earlier;
+    }
     // Files are asked for in the order of the listing, which keeps those of one folder together.
     await earlier;
     const wanted: number[] = [];
@@ -167,9 +178,9 @@ export class Selection {
     await this.#reception.ledger.replies.write({ kind: 'wants', fileNumbers });
   }
 
-  #skip(fileNumber: number, size: number): void {
-    this.#requests.window.give();
-    this.#reception.ledger.skip(fileNumber, size);
+  #skip(firstNumber: number, bytes: number, count = 1): void {
+    this.#requests.window.give(count);
+    this.#reception.ledger.skip(firstNumber, bytes, count);
   }
 
   async #answer(file: ListedFile, level: Level, membership: Membership | undefined): Promise<void> {
@@ -220,7 +231,9 @@ export class Selection {
       place.clearWay = () => deletion.clearWay(folder, name, path);
       if (policy.options.dryRun) await place.clearWay();
     } else if (policy.onConflict === 'keep') {
-      throw new NameTaken();
+      // Without hard links a name is claimed by an empty file, which a kill can leave beside the partial one.
+      if (!found.isFile() || found.size > 0n || !folder.names?.leftovers.has(name)) throw new NameTaken();
+      place.clearWay = () => folder.discard(folder.pathOf(name));
     }
   }
 

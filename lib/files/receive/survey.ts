@@ -49,10 +49,9 @@ export async function survey(
         record.kind === 'folder' ||
         record.kind === 'omitted';
       if (!isEntry && record.kind !== 'files') throw outOfTurn(record);
-      for (const name of isEntry ? [asLatin1(record.name)] : new FileRun(record).names) {
-        position.check(name, record);
-        folder?.names?.notice(name);
-      }
+      const names = isEntry ? [asLatin1(record.name)] : new FileRun(record).names;
+      position.check(names, record);
+      folder?.names?.notice(names);
       if (record.kind === 'folder') await descend(folder, record);
     }
   }

@@ -52,7 +52,8 @@ export class Listing {
 
   /** In the order of the sources. Names that have one claim, and the same, get the same list. */
   claimsOn(name: string): readonly Claim[] {
-    return this.#claims.get(name) ?? this.#usual ?? [];
+    // Even a look into an empty map would hash the name.
+    return (this.#claims.size > 0 ? this.#claims.get(name) : undefined) ?? this.#usual ?? [];
   }
 }
 

@@ -1,4 +1,5 @@
 import { SMALL_FILE, type TransferRecord, outOfTurn } from '../protocol/records.js';
+import type { Totals } from '../report.js';
 import type { Files, Found } from './tree.js';
 
 /** Files that have been listed together. They have the numbers from `firstNumber` on. */
@@ -31,12 +32,21 @@ export class Offers {
     this.#nextNumber += names.length;
   }
 
-  /** Returns the size of each file that is not wanted. */
-  skip(answer: TransferRecord<'skip'>): number[] {
-    return answer.fileNumbers.map((fileNumber) => {
-      const { table, firstNumber } = this.#take(fileNumber, answer);
-      return table.sizeAt(fileNumber - firstNumber);
-    });
+  /** Returns how much is not wanted. */
+  skip(answer: TransferRecord<'skip'>): Totals {
+    const { ranges } = answer;
+    const totals = { files: 0, bytes: 0 };
+    for (let index = 0; index < ranges.length; index += 2) {
+      let next = ranges[index] ?? 0;
+      for (const end = next + (ranges[index + 1] ?? 1); next < end;) {
+        const { table, firstNumber } = this.#take(next, answer, end);
+        const skipped = table.slice(next - firstNumber, end - firstNumber);
+        totals.files += skipped.length;
+        totals.bytes += skipped.totalSize();
+        next += skipped.length;
+      }
+    }
+    return totals;
   }
 
   want(terms: TransferRecord<'want'>): Wanted {
@@ -69,13 +79,23 @@ export class Offers {
     return batches;
   }
 
-  #take(fileNumber: number, answer: TransferRecord): Offer {
+  /** Takes the files from `first` up to `end`, or as many of them as are in one offer. */
+  #take(first: number, answer: TransferRecord, end = first + 1): Offer {
     // Answers come nearly in order, so this ends at once.
-    const index = this.#open.findIndex(({ offer }) => fileNumber < offer.firstNumber + offer.names.length);
+    const index = this.#open.findIndex(({ offer }) => first < offer.firstNumber + offer.names.length);
     const open = this.#open[index];
-    if (open?.isAnswered[fileNumber - open.offer.firstNumber] !== 0) throw outOfTurn(answer);
-    open.isAnswered[fileNumber - open.offer.firstNumber] = 1;
-    if (--open.left === 0) this.#open.splice(index, 1);
-    return open.offer;
+    if (!open) throw outOfTurn(answer);
+    const { offer, isAnswered } = open;
+    for (
+      let row = first - offer.firstNumber;
+      row < Math.min(end - offer.firstNumber, isAnswered.length);
+      row++
+    ) {
+      if (isAnswered[row] !== 0) throw outOfTurn(answer);
+      isAnswered[row] = 1;
+      open.left--;
+    }
+    if (open.left === 0) this.#open.splice(index, 1);
+    return offer;
   }
 }

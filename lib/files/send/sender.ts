@@ -198,8 +198,9 @@ class TreeSender {
   #takeAnswer(answer: TransferRecord<'skip' | 'want' | 'wants'>): void {
     const outgoing = this.#outgoing;
     if (answer.kind === 'skip') {
-      for (const size of this.#offers.skip(answer)) this.#report.spare(size);
-      this.#window.give(answer.fileNumbers.length);
+      const { files, bytes } = this.#offers.skip(answer);
+      this.#report.spare(files, bytes);
+      this.#window.give(files);
     } else if (answer.kind === 'want') {
       outgoing.add(this.#offers.want(answer));
     } else {
