@@ -59,6 +59,7 @@
         'native/napi/held_bytes.cpp',
         'native/napi/loans.cpp',
         'native/napi/own_thread.cpp',
+        'native/napi/stepper.cpp',
         'native/napi/watcher.cpp',
         'native/process/fork_guard.cpp',
         'native/process/launcher.cpp',

@@ -15,6 +15,7 @@
 #include "files/writers.h"
 #include "napi/call.h"
 #include "napi/loans.h"
+#include "napi/stepper.h"
 #include "napi/thread_state.h"
 #include "process/launcher.h"
 #include "process/process_memory.h"
@@ -81,6 +82,7 @@ void exportVerbs(Napi::Env env, Napi::Object exports) {
   exports.Set(ProtectionDomain::className, ProtectionDomain::define(env));
   exports.Set(CompletionQueue::className, CompletionQueue::define(env));
   exports.Set(QueuePair::className, QueuePair::define(env));
+  exports.Set(Stepper::className, Stepper::define(env));
   exports.DefineProperty(function<packetCalls>("packetCalls"));
   exports.DefineProperty(function<Device::names>("deviceNames"));
 }

@@ -164,6 +164,15 @@ export interface NativePacketCalls {
   readonly isIntact: (region: number, offset: number, length: number, position: number) => boolean;
 }
 
+/**
+ * While it is started, each turn of the event loop calls its function until that returns false. Promises and ticks run
+ * between the calls, which belong to no AsyncLocalStorage context. It lasts as long as its thread.
+ */
+export interface NativeStepper {
+  start(): void;
+  stop(): void;
+}
+
 /** Lends memory to the application, and tells when V8 has freed what was lent. */
 export interface NativeLoans {
   /**
@@ -193,6 +202,7 @@ export interface Addon extends Platform {
   /** Such as 'IBV_WC_RETRY_EXC_ERR'. */
   statusName(status: number): string;
 
+  Stepper: new (step: () => boolean) => NativeStepper;
   Loans: new () => NativeLoans;
   /** Gives the whole pages among these bytes back to the system, without waiting for the collector. */
   discardPages(bytes: Uint8Array): void;

@@ -34,3 +34,12 @@ export function afterMicrotasks(callback: () => void): void {
   // A tick that is queued from a microtask runs once all microtasks have.
   void RESOLVED.then(() => nextTick(callback));
 }
+
+/** What is to be done before the poller's next step. It is `open` while one is sure to follow the microtasks. */
+export const betweenSteps = { open: false, due: [] as (() => void)[] };
+
+/** As `otherwise`, which costs a tick where this is free. The callback must not settle anything urgent. */
+export function beforeNextStep(callback: () => void, otherwise: (callback: () => void) => void): void {
+  if (betweenSteps.open) betweenSteps.due.push(callback);
+  else otherwise(callback);
+}

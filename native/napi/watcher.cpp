@@ -4,6 +4,23 @@
 
 namespace pindown {
 
+napi_value callFromLoop(const Napi::FunctionReference& callback, std::initializer_list<napi_value> values) noexcept {
+  napi_env env = callback.Env();
+  napi_value global = nullptr;
+  napi_value function = nullptr;
+  napi_value result = nullptr;
+  if (napi_get_global(env, &global) == napi_ok && napi_get_reference_value(env, callback, &function) == napi_ok &&
+      napi_make_callback(env, nullptr, global, function, values.size(), values.begin(), &result) == napi_ok) {
+    return result;
+  }
+  bool threw = false;
+  if (napi_is_exception_pending(env, &threw) == napi_ok && threw) {
+    napi_get_and_clear_last_exception(env, &result);
+    napi_fatal_exception(env, result);
+  }
+  return nullptr;
+}
+
 std::shared_ptr<Watcher> Watcher::start(const Napi::Function& callback, int descriptor, Reader read) {
   const Napi::Env env = callback.Env();
   uv_loop_t* loop = nullptr;
@@ -39,13 +56,7 @@ void Watcher::stop() {
 }
 
 void Watcher::report(std::initializer_list<napi_value> values) const {
-  napi_value result = nullptr;
-  const auto status = napi_make_callback(env(), nullptr, env().Global(), callback_.Value(), values.size(),
-                                         values.begin(), &result);
-  if (status != napi_ok && env().IsExceptionPending()) {
-    napi_get_and_clear_last_exception(env(), &result);
-    napi_fatal_exception(env(), result);
-  }
+  callFromLoop(callback_, values);
 }
 
 void Watcher::onReadable(uv_poll_t* poll, int /*status*/, int /*events*/) noexcept {

@@ -1,5 +1,5 @@
 import { NO_BYTES_YET } from '../../common/counters.js';
-import { afterMicrotasks, nextTick, type Clock } from '../../common/clock.js';
+import { afterMicrotasks, beforeNextStep, nextTick, type Clock } from '../../common/clock.js';
 import { protocolError } from '../../api/errors.js';
 import type { FrameReader } from '../../wire/frame-reader.js';
 import { FrameType } from '../../wire/frames.js';
@@ -111,7 +111,7 @@ export class PacketStream {
   reuseSlotsSoon(): void {
     if (this.#reuseDue || this.#lane === undefined || this.#slotsInUse * 4 < this.#lane.slots) return;
     this.#reuseDue = true;
-    afterMicrotasks(this.#reuseSlots);
+    beforeNextStep(this.#reuseSlots, afterMicrotasks);
   }
 
   /** Keeps the acknowledgement of whatever arrives from now on behind the frames that have been written so far. */
@@ -133,7 +133,7 @@ export class PacketStream {
     if (!this.#gathering) {
       this.#gathering = true;
       this.flush();
-      nextTick(this.#endGathering);
+      beforeNextStep(this.#endGathering, nextTick);
     } else if (this.#lane !== undefined && this.outbox.unsent >= this.#lane.packetSize) {
       this.#transmit(this.#lane, this.#lane.packetSize - Header.size);
     }

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
-import { addon } from '../../../binding/addon.js';
-import { nextTick } from '../../../common/clock.js';
+import { addon, type NativeStepper } from '../../../binding/addon.js';
+import { betweenSteps } from '../../../common/clock.js';
 import type { Settings } from '../../../api/options.js';
 
 /** Polls in one step, which span a round trip. They run in the addon, so that waiting gives V8 nothing to compile. */
@@ -21,8 +21,6 @@ const QUICK_YIELD = 0.003;
 const SLOW_YIELD = 1;
 const MAX_REST = 256;
 
-const RESOLVED = Promise.resolve();
-
 /** Something with a completion queue. */
 export interface Pollable {
   readonly pollMode: Settings['poll'];
@@ -40,6 +38,7 @@ export interface Pollable {
 /** Polls the links of this thread that were recently active, and leaves the others to their interrupts. */
 class Poller {
   readonly #active = new Set<Pollable>();
+  #stepper: NativeStepper | undefined;
   #running = false;
   #spin = MIN_SPIN;
   /** Whether the last wait for a chunk outlasted any spin. The adapter then has enough to do during a wake-up. */
@@ -65,38 +64,30 @@ class Poller {
     this.#active.add(link);
     if (this.#running) return;
     this.#running = true;
-    nextTick(this.#startSlice);
+    (this.#stepper ??= new (addon().Stepper)(this.#step)).start();
   }
 
   remove(link: Pollable): void {
     this.#active.delete(link);
   }
 
-  readonly #startSlice = (): void => {
-    this.#worked = true;
-    this.#lastWork = performance.now();
-    this.#sliceEnd = this.#lastWork + WORK_SLICE;
-    this.#queueStep();
-  };
-
-  // A step is a microtask, so that the promises that it settles are acted on straight after it. The next is queued
-  // from a tick, which runs once all microtasks have. So the application reacts to one batch before the next is
-  // polled, without the cost of a turn of the event loop.
-  readonly #queueStep = (): void => {
-    if (this.#active.size === 0) this.#running = false;
-    else void RESOLVED.then(this.#step);
-  };
-
-  readonly #step = (): void => {
+  /** The application reacts to one batch before the next is polled, without the cost of a turn of the event loop. */
+  readonly #step = (): boolean => {
+    const { open: inSlice, due } = betweenSteps;
+    betweenSteps.open = false;
+    while (due.length > 0) due.pop()?.();
     let now = performance.now();
-    const worked = this.#worked;
+    const worked = this.#worked || !inSlice;
     this.#worked = false;
     if (worked) this.#lastWork = now;
-    if (now - this.#lastWork > IDLE_SLICE || now > this.#sliceEnd) {
-      setImmediate(this.#startSlice);
-      return;
+    if (!inSlice) this.#sliceEnd = now + WORK_SLICE;
+    if (this.#active.size === 0) {
+      this.#running = false;
+      this.#stepper?.stop();
+      return false;
     }
-    nextTick(this.#queueStep);
+    if (now - this.#lastWork > IDLE_SLICE || now > this.#sliceEnd) return false;
+    betweenSteps.open = true;
     const alone = this.#active.size === 1;
     if (!worked && (alone || this.#shared || now - this.#lastWork > MIN_SPIN / 2)) now = this.#yield(now);
     for (const link of this.#active) {
@@ -109,6 +100,7 @@ class Poller {
         this.#worked = true;
       }
     }
+    return true;
   };
 
   /** Lets whatever shares the processor go first, and gives the time afterwards. */
