@@ -48,7 +48,7 @@ export class CheckedRemoteBuffer implements RemoteBuffer {
     try {
       await this.#opened.read(pieces, signal);
     } finally {
-      claim.release();
+      claim?.release();
     }
   }
 }

@@ -3,38 +3,19 @@
 
 const RESOLVED = Promise.resolve();
 
-/** A claimed range. Those of one buffer form a treap: a search tree by `start`, balanced by a random `rank`. */
-class ClaimedRange {
-  readonly view: Uint8Array;
-  root: { range: ClaimedRange | undefined } | undefined = undefined;
-  start = 0;
-  end = 0;
-  rank = 0;
-  left: ClaimedRange | undefined = undefined;
-  right: ClaimedRange | undefined = undefined;
-
-  constructor(view: Uint8Array) {
-    this.view = view;
-  }
-}
-
-type Tree = ClaimedRange | undefined;
+/** The claims on one buffer form a treap: a search tree by `start`, balanced by a random `rank`. */
+type Tree = Claim | undefined;
 
 const trees = new WeakMap<ArrayBufferLike, { range: Tree }>();
 let inTrees = 0;
 /** The only claim, which most programs never get beyond. It stays out of the trees until there is another. */
-let lone: ClaimedRange | undefined;
-/** What a call has just filled at once. Its caller sees the bytes only on a later microtask. */
-let justFilled: Uint8Array | undefined;
-/** What calls before it have filled in the same microtask. Comparing costs less than claiming, while they are few. */
-const filledBefore: Uint8Array[] = [];
-const MAX_COMPARED = 8;
-const filledClaims: Claim[] = [];
+let lone: Claim | undefined;
+/** What calls have filled at once. Their callers see the bytes only on a later microtask. */
+let justFilled: Claim | undefined;
 
 function forgetFilled(): void {
+  justFilled?.release();
   justFilled = undefined;
-  while (filledBefore.length > 0) filledBefore.pop();
-  while (filledClaims.length > 0) filledClaims.pop()?.release();
 }
 
 function overlapError(): TypeError {
@@ -43,7 +24,7 @@ function overlapError(): TypeError {
   );
 }
 
-function insert(tree: Tree, range: ClaimedRange): ClaimedRange {
+function insert(tree: Tree, range: Claim): Claim {
   if (tree === undefined) return range;
   if (range.end <= tree.start) {
     const child = (tree.left = insert(tree.left, range));
@@ -70,86 +51,75 @@ function join(left: Tree, right: Tree): Tree {
   return right;
 }
 
-function remove(tree: ClaimedRange, range: ClaimedRange): Tree {
+function remove(tree: Claim, range: Claim): Tree {
   if (tree === range) return join(tree.left, tree.right);
-  if (range.start < tree.start) tree.left = remove(tree.left as ClaimedRange, range);
-  else tree.right = remove(tree.right as ClaimedRange, range);
+  if (range.start < tree.start) tree.left = remove(tree.left as Claim, range);
+  else tree.right = remove(tree.right as Claim, range);
   return tree;
 }
 
-function plant(range: ClaimedRange): void {
+function plant(range: Claim): void {
   const { buffer, byteOffset, length } = range.view;
   if (length === 0) return;
   let root = trees.get(buffer);
   if (root === undefined) trees.set(buffer, (root = { range: undefined }));
   range.start = byteOffset;
   range.end = byteOffset + length;
-  range.rank = (Math.random() * 2 ** 30) | 0;
+  if (root.range !== undefined) range.rank = (Math.random() * 2 ** 30) | 0;
   root.range = insert(root.range, range);
   range.root = root;
   inTrees++;
 }
 
-/**
- * Whether writing to `into` would change `other`. It tries a byte, because asking both for their buffers would cost a
- * small message a fifth of its time. `into` must be writable.
- */
-function writesTo(into: Uint8Array, other: Uint8Array): boolean {
-  const shift = into.byteOffset - other.byteOffset;
-  const at = shift < 0 ? -shift : 0;
-  const byte = other[at + shift];
-  if (byte === undefined || into[at] !== byte) return false;
-  into[at] = ~byte;
-  const changed = other[at + shift] !== byte;
-  into[at] = byte;
-  return changed;
-}
-
-/** The memory that one pending call is to fill. */
+/** One view that a pending call is to fill. It also stands for the call's `others`. */
 export class Claim {
-  readonly #ranges: ClaimedRange[];
+  readonly view: Uint8Array;
+  others: Claim | undefined = undefined;
+  root: { range: Tree } | undefined = undefined;
+  start = 0;
+  end = 0;
+  rank = 0;
+  left: Tree = undefined;
+  right: Tree = undefined;
 
-  private constructor(views: readonly Uint8Array[]) {
-    this.#ranges = views.map((view) => new ClaimedRange(view));
-    if (views.length === 1 && lone === undefined && inTrees === 0) {
-      lone = this.#ranges[0];
-      return;
-    }
+  private constructor(view: Uint8Array) {
+    this.view = view;
     if (lone !== undefined) plant(lone);
-    lone = undefined;
-    try {
-      for (const range of this.#ranges) plant(range);
-    } catch (error) {
-      this.release();
-      throw error;
-    }
+    // eslint-disable-next-line @typescript-eslint/no-this-alias
+    lone = inTrees === 0 ? this : undefined;
+    if (lone === undefined) plant(this);
   }
 
   /** Throws a TypeError if the views overlap one another, or those of a pending call. */
-  static take(views: readonly Uint8Array[]): Claim {
-    if (justFilled !== undefined) new Claim([...filledBefore, justFilled, ...views]).release();
-    return new Claim(views);
+  static take(into: Uint8Array | readonly Uint8Array[]): Claim | undefined {
+    return ArrayBuffer.isView(into) ? new Claim(into) : Claim.#takeAll(into);
   }
 
   /** For a call that fills `into` before it returns. Throws as `take` does. */
   static briefly(into: Uint8Array): void {
-    if (lone !== undefined || inTrees > 0) new Claim([into]).release();
-    if (justFilled === undefined) void RESOLVED.then(forgetFilled);
-    else {
-      if (writesTo(into, justFilled)) throw overlapError();
-      for (const earlier of filledBefore) if (writesTo(into, earlier)) throw overlapError();
-      if (filledBefore.push(justFilled) === MAX_COMPARED)
-        filledClaims.push(new Claim(filledBefore.splice(0)));
+    const claim = new Claim(into);
+    if ((claim.others = justFilled) === undefined) void RESOLVED.then(forgetFilled);
+    justFilled = claim;
+  }
+
+  static #takeAll(views: readonly Uint8Array[]): Claim | undefined {
+    let all: Claim | undefined;
+    try {
+      for (const view of views) all = Object.assign(new Claim(view), { others: all });
+      return all;
+    } catch (error) {
+      all?.release();
+      throw error;
     }
-    justFilled = into;
   }
 
   release(): void {
-    for (const range of this.#ranges) {
+    // eslint-disable-next-line @typescript-eslint/no-this-alias
+    for (let range: Tree = this; range !== undefined; range = range.others) {
       const { root } = range;
       if (range === lone) lone = undefined;
       if (root === undefined) continue;
-      root.range = remove(root.range as ClaimedRange, range);
+      root.range = remove(root.range as Claim, range);
       range.root = undefined;
       inTrees--;
     }

@@ -2,13 +2,14 @@ import { isResizable } from './arguments.js';
 import { RdmaError } from '../api/errors.js';
 
 const ZEROS = Buffer.alloc(4096);
-/** A fingerprint covers this many bytes at the start, where headers change, and as many words spread over the rest. */
-const SAMPLES = 16;
+/** A fingerprint covers the first bytes, where headers change, and a few words of the rest. Each may miss the cache. */
+const HEAD = 16;
+const SAMPLES = 4;
 
 /** A hash of a few of the bytes. That catches a buffer which has been filled anew, at a cost that does not grow. */
 function fingerprintOf(bytes: Uint8Array, length: number): number {
   let hash = 0;
-  const head = length < 5 * SAMPLES ? length : SAMPLES;
+  const head = length < HEAD + 4 * SAMPLES ? length : HEAD;
   for (let at = 0; at < head; at++) hash = (hash * 31 + (bytes[at] as number)) | 0;
   if (head === length) return hash;
   const stride = Math.floor((length - head) / SAMPLES);

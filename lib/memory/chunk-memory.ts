@@ -5,7 +5,7 @@ import type { Budget } from './budget.js';
 import { Entry, SEGMENT_SIZE } from './cache.js';
 import type { StagingBlock } from './connection-buffers.js';
 import type { DeviceMemory } from './device-memory.js';
-import { expectGarbage } from './garbage.js';
+import { expectGarbage } from '../common/garbage.js';
 import { POOL_BLOCK_SIZE, blockSizeFor, type Block } from './pool.js';
 import { Refusal, type Region } from './registrar.js';
 import { MAX_COPIED } from './reuse.js';

@@ -3,7 +3,7 @@ import { addon, type NativeLoans } from '../binding/addon.js';
 import { NumberMap } from '../common/number-map.js';
 import type { ReceiveBlock, ReceiveBlocks } from '../protocol/lease.js';
 import { ByteList } from '../protocol/rendezvous/byte-list.js';
-import { expectGarbage } from './garbage.js';
+import { expectGarbage } from '../common/garbage.js';
 
 /** Below this size the allocator is as fast. */
 const MIN_POOLED = 16 * 1024;

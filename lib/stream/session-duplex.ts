@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
@@ -7,7 +8,7 @@ import type { Session } from '../protocol/session.js';
 import { MAX_TIMEOUT } from '../api/options.js';
 import { StreamReader } from './reader.js';
 import { equipWrapper } from './wrapper.js';
-import { sendEnd, sendSlices, trySend } from './writer.js';
+import { SLICE_SIZE, sendEnd, sendSlices, trySend } from './writer.js';
 
 /** The callback of a write, or of an end. */
 export type Done = (error?: Error | null) => void;
@@ -53,7 +54,8 @@ export abstract class SessionDuplex extends Duplex {
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(session: Session, control: Socket, maxMessageSize: number) {
-    super({ allowHalfOpen: true });
+    // A write ends only when the peer has verified it. Those that gather meanwhile leave as one message.
+    super({ allowHalfOpen: true, writableHighWaterMark: SLICE_SIZE });
     this.rdmaSession = session;
     this.#control = control;
     this.remoteAddress = control.remoteAddress;
@@ -62,9 +64,12 @@ export abstract class SessionDuplex extends Duplex {
     this.localAddress = control.localAddress;
     this.localPort = control.localPort;
     this.localFamily = control.localFamily;
+    // A receive may have been started by another stream's event, whose AsyncLocalStorage context it would carry.
+    const scope = new AsyncResource('pindown:stream');
+    const deliver = () => this.#deliver();
     this.#reader = new StreamReader(session, maxMessageSize, () => {
       this.#idleTimer?.refresh();
-      this.#deliver();
+      scope.runInAsyncScope(deliver);
     });
     session.closing.beforeClose = () => {
       this.#holdProcess(1);

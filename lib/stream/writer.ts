@@ -1,5 +1,7 @@
 import { checkByteViews } from '../common/arguments.js';
+import { expectGarbage } from '../common/garbage.js';
 import { codeOf } from '../api/errors.js';
+import { sizeOf } from '../protocol/rpc/replies.js';
 import type { Session } from '../protocol/session.js';
 
 /** An empty message with this tag ends one direction of a stream. */
@@ -16,7 +18,7 @@ function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
   let [slice, room]: [Uint8Array[], number] = [[], SLICE_SIZE];
   for (const buffer of buffers) {
     for (let at = 0; at < buffer.length;) {
-      const piece = buffer.subarray(at, at + room);
+      const piece = at === 0 && buffer.length <= room ? buffer : buffer.subarray(at, at + room);
       slice.push(piece);
       at += piece.length;
       if ((room -= piece.length) > 0) continue;
@@ -29,7 +31,7 @@ function* slices(buffers: readonly Uint8Array[]): Generator<Uint8Array[]> {
 
 /** Sends a few bytes at once, if nothing is in their way. Returns how many it sent: all, or 0. */
 export function trySend(session: Session, buffers: readonly Uint8Array[]): number {
-  const size = buffers.reduce((total, { length }) => total + length, 0);
+  const size = sizeOf(buffers);
   const [only] = buffers;
   if (only === undefined || size === 0 || size > (buffers.length === 1 ? SLICE_SIZE : MAX_JOINED)) return 0;
   // An empty buffer may have been detached, which the slower way reports.
@@ -46,9 +48,10 @@ export async function sendSlices(
   const inFlight: Promise<void>[] = [];
   try {
     for (const slice of slices(buffers.flatMap((buffer) => checkByteViews(buffer, 'chunk')))) {
-      const sent = session.send(slice, 0).then(() => {
-        for (const { length } of slice) wrote(length);
-      });
+      const size = sizeOf(slice);
+      // What is written to a stream has mostly been made for that.
+      expectGarbage(size);
+      const sent = session.send(slice, 0).then(() => wrote(size));
       sent.catch(() => undefined);
       if (inFlight.push(sent) === SLICES_IN_FLIGHT) await inFlight.shift();
     }

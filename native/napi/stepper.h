@@ -8,8 +8,8 @@
 
 namespace pindown {
 
-// Calls a function again and again from the event loop, each time once all promises and ticks have been dealt with.
-// JavaScript can do that only through `process.nextTick`, which is slow until V8 has compiled it.
+// Calls a function again and again from the event loop, each time once all promises and ticks have been dealt
+// with. JavaScript can do that only through `process.nextTick`, which is slow until V8 has compiled it.
 class Stepper {
  public:
   static constexpr const char* className = "Stepper";

@@ -4,12 +4,14 @@
 
 namespace pindown {
 
-napi_value callFromLoop(const Napi::FunctionReference& callback, std::initializer_list<napi_value> values) noexcept {
+napi_value callFromLoop(const Napi::FunctionReference& callback,
+                        std::initializer_list<napi_value> values) noexcept {
   napi_env env = callback.Env();
   napi_value global = nullptr;
   napi_value function = nullptr;
   napi_value result = nullptr;
-  if (napi_get_global(env, &global) == napi_ok && napi_get_reference_value(env, callback, &function) == napi_ok &&
+  if (napi_get_global(env, &global) == napi_ok &&
+      napi_get_reference_value(env, callback, &function) == napi_ok &&
       napi_make_callback(env, nullptr, global, function, values.size(), values.begin(), &result) == napi_ok) {
     return result;
   }

@@ -9,8 +9,10 @@
 
 namespace pindown {
 
-// Calls JavaScript, and then lets its promises and ticks run. What it throws is an uncaught exception, and gives null.
-napi_value callFromLoop(const Napi::FunctionReference& callback, std::initializer_list<napi_value> values) noexcept;
+// Calls JavaScript, and then lets its promises and ticks run. What it throws is an uncaught exception, and
+// gives null.
+napi_value callFromLoop(const Napi::FunctionReference& callback,
+                        std::initializer_list<napi_value> values) noexcept;
 
 // Watches one descriptor from the event loop. It owns itself until libuv has let go of its handle.
 class Watcher {

@@ -7,6 +7,7 @@ import { messageCases } from './messages.js';
 import { observingCases } from './observing.js';
 import { obviousCases } from './obvious.js';
 import { readCases } from './reads.js';
+import { receivedCases } from './received.js';
 import { requestCases } from './requests.js';
 import { serviceCases } from './services.js';
 import { streamCases } from './streams.js';
@@ -16,6 +17,7 @@ const defaultGroups = [
   messageCases,
   endingCases,
   obviousCases,
+  receivedCases,
   requestCases,
   serviceCases,
   readCases,

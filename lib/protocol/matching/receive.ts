@@ -21,10 +21,6 @@ export interface Scattered {
 /** What a receive resolves to. */
 export type Received = Message | Scattered;
 
-export function viewsOf(into: Uint8Array | ByteList): readonly Uint8Array[] {
-  return into instanceof ByteList ? into.parts.map(({ bytes }) => bytes) : [into];
-}
-
 /** Buffer's own `subarray` takes any byte view, at a fraction of the cost of `Buffer.from`. */
 export function asBuffer(bytes: Uint8Array, length: number): Message['data'] {
   if (bytes.length === length && bytes instanceof Buffer) return bytes as Message['data'];

@@ -17,7 +17,7 @@ import { Incoming, type IncomingOwner } from '../rendezvous/incoming.js';
 import type { Transfer } from '../rendezvous/transfer.js';
 import { Arrival, Inbox } from './inbox.js';
 import { ANY_TAG } from './matcher.js';
-import { Receive, copyOut, viewsOf, type Destination, type Received } from './receive.js';
+import { Receive, copyOut, type Destination, type Received } from './receive.js';
 import { TagOrder } from './tag-order.js';
 import type { SessionState } from '../session-state.js';
 
@@ -87,7 +87,8 @@ export class Receiver implements IncomingOwner {
   receiveLater(tag: number, into: Destination, limit: number, signal?: AbortSignal): Promise<Message> {
     return new Promise((resolve, reject) => {
       const receive = new Receive(Channel.messages, tag, into, limit, resolve, reject);
-      const claim = into && Claim.take(viewsOf(into));
+      const claim =
+        into && Claim.take(into instanceof ByteList ? into.parts.map(({ bytes }) => bytes) : into);
       if (signal !== undefined) receive.stopWatching = this.#watch(receive, signal);
       this.post(receive);
       if (receive.settled) claim?.releaseSoon();

@@ -13,7 +13,7 @@ import { Transfer } from './transfer.js';
 
 const MAX_FREE = 64;
 /** A standing grant is revoked once it has lain unused for this many milliseconds, so that its memory can go. */
-const STANDING_TIME = 300;
+export const STANDING_TIME = 300;
 
 /** Whoever pairs messages with receives. */
 export interface IncomingOwner {

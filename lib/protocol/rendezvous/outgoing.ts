@@ -99,7 +99,7 @@ export class Outgoing implements ChunkSenderOwner {
     outbox.excuseAbort();
     const frameEnd = outbox.written;
     this.review(send);
-    if ((send as Send).source === undefined || send.channel === Channel.replies) return;
+    if ((send.source as Send['source']) === undefined || send.channel === Channel.replies) return;
 
     // The peer may have the whole message. It reads the withdrawal before it decides, unless it has decided already,
     // and then its verdict is on the way.
