@@ -38,6 +38,7 @@ struct File {
   double group;
   double changed;
   double links;
+  double inode;
 
   void fail() { size = -1; }
   void markAbsent() { size = -2; }
@@ -122,10 +123,10 @@ bool isSameTime(timespec one, timespec other) {
 
 // Node rounds a time before 1970 the other way, so such a file is left to it.
 bool describe(const struct stat& status, File& file) {
-  file = {static_cast<double>(status.st_size), static_cast<double>(status.st_mode & permissionBits),
-          toMicroseconds(status.st_mtim),      static_cast<double>(status.st_uid),
-          static_cast<double>(status.st_gid),  toMicroseconds(status.st_ctim),
-          static_cast<double>(status.st_nlink)};
+  file = {static_cast<double>(status.st_size),  static_cast<double>(status.st_mode & permissionBits),
+          toMicroseconds(status.st_mtim),       static_cast<double>(status.st_uid),
+          static_cast<double>(status.st_gid),   toMicroseconds(status.st_ctim),
+          static_cast<double>(status.st_nlink), static_cast<double>(status.st_ino)};
   return S_ISREG(status.st_mode) && status.st_mtim.tv_sec >= 0;
 }
 

@@ -104,7 +104,7 @@ test('a batch takes only regular files that are what was expected', async (t) =>
 
 test('the addon refuses a batch that reaches beyond its paths or bytes', () => {
   const [path, content] = [Buffer.from('a'), Buffer.alloc(4)];
-  const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, time, 0, 0, 0, 1);
+  const cells = (size, mode = 0, time = 0) => Float64Array.of(size, mode, time, 0, 0, 0, 1, 0);
   assert.throws(() => addon().statFiles(Buffer.from('a\0b'), cells(0), 0, false), /same files/);
   for (const size of [5, -1, 0.5, NaN])
     assert.throws(() => addon().readFiles(path, cells(size), 0, false, content), /size/);
@@ -112,7 +112,7 @@ test('the addon refuses a batch that reaches beyond its paths or bytes', () => {
   assert.throws(write(cells(5)), /size/);
   assert.throws(write(cells(1, 2 ** 12)), /mode/);
   assert.throws(write(cells(1, 0, Infinity)), /time/);
-  assert.throws(write(Float64Array.of(1, 0, 0, -2, 0, 0, 1)), /user/);
+  assert.throws(write(Float64Array.of(1, 0, 0, -2, 0, 0, 1, 0)), /user/);
 });
 
 for (const folder of ['a', 'z']) {

@@ -120,6 +120,22 @@ test('a link is not copied over what it leads to', async (t) => {
   assert.deepEqual(describeTree(destination), before);
 });
 
+for (const flag of ['--delete', '--delete-before']) {
+  test(`-L ${flag} spares what the source's links lead to`, async (t) => {
+    const { source, destination } = workspace(t);
+    writeFiles(destination, { 'blobs/one': '1', 'blobs/two': '2', 'blobs/extra': '', 'store/three': '3' });
+    for (const path of ['blobs/one', 'blobs/two', 'store'])
+      fs.symlinkSync(join(destination, path), join(source, `to-${path.replace('blobs/', '')}`));
+    assertStatus(await syncHere(['-L', flag, `${source}/`, destination]), 0);
+    for (const top of [source, destination])
+      assert.deepEqual(
+        ['to-one', 'to-two', 'to-store/three'].map((path) => read(top, path)),
+        ['1', '2', '3'],
+      );
+    assert.deepEqual(fs.readdirSync(join(destination, 'blobs')), ['one', 'two']);
+  });
+}
+
 test('two hosts find out that they share a folder, and leave no trace of asking', async (t) => {
   const { destination } = workspace(t);
   writeFiles(destination, { 'app/notes': 'notes', 'app/a.log': '' });

@@ -34,7 +34,17 @@ static int fail_with(int error) {
   return -1;
 }
 
+// A network file system's round trip. It is for benchmarks, so it says nothing.
+static void wait_for_server(void) {
+  if (getenv("FILE_CALL_DELAY_US")) usleep(atoi(getenv("FILE_CALL_DELAY_US")));
+}
+
+int symlink(const char* target, const char* path) { return wait_for_server(), NEXT(symlink)(target, path); }
+int rename(const char* from, const char* to) { return wait_for_server(), NEXT(rename)(from, to); }
+int mkdir(const char* path, mode_t mode) { return wait_for_server(), NEXT(mkdir)(path, mode); }
+
 int fsync(int fd) {
+  wait_for_server();
   struct stat status;
   if (fstat(fd, &status) != 0) return NEXT(fsync)(fd);
   if (S_ISDIR(status.st_mode)) return fires("failed-folder-sync") ? fail_with(EIO) : NEXT(fsync)(fd);

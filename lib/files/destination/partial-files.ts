@@ -181,12 +181,14 @@ export class Leftovers {
   }
 
   /**
-   * Puts the longest partial file of `name` in place of the new, empty file at `path`.
-   * One that may still have a writer is copied, since a late write would spoil what has proved equal.
+   * Puts the longest partial file of `name` at `path`, and says whether it did. One that may still have a writer is
+   * copied, since a late write would spoil what has proved equal.
    */
-  async claim(name: Buffer, path: Buffer): Promise<void> {
+  async claim(name: Buffer, path: Buffer): Promise<boolean> {
     // Under root squash, this user's files belong to another.
-    const us = (await system.lstat(path))?.uid;
+    const trial = await system.open(path, 'wx', 0o600);
+    const { uid: us } = await system.fstat(trial).finally(() => system.close(trial));
+    await system.unlink(path);
     const candidates = [];
     for (const each of this.#partialsOf(name) ?? []) {
       candidates.push({ each, size: Number((await system.lstat(this.#pathOf(each)))?.size ?? 0) });
@@ -202,12 +204,13 @@ export class Leftovers {
         } else {
           // A copy takes the mode, and must not show the new content to more people than a new file would.
           if ((stats.mode & 0o7777n) !== 0o600n) return false;
-          await copyFile(pinned, path, constants.COPYFILE_FICLONE);
+          await copyFile(pinned, path, constants.COPYFILE_EXCL | constants.COPYFILE_FICLONE);
         }
         return true;
       });
-      if (await tolerate(claimed, 'ENOENT', 'EACCES', 'EPERM')) return;
+      if (await tolerate(claimed, 'ENOENT', 'EACCES', 'EPERM')) return true;
     }
+    return false;
   }
 
   /** Removes those of the names that were sent. Call at the end of the folder, when all are known. */

@@ -178,14 +178,11 @@ async function fillAndDescribe(fd: number, content: Content, describe: NonNullab
 }
 
 async function openPartial({ folder, name }: Place, temporary: Buffer, resumption: Resumption | undefined) {
-  const flags = constants.O_RDWR | constants.O_NOFOLLOW;
-  const fd = await folder.write(() =>
-    system.open(temporary, flags | constants.O_CREAT | constants.O_EXCL, 0o600),
-  );
-  if (!resumption?.describe) return fd;
-  await system.close(fd);
-  await folder.write(async () => folder.names?.leftovers.claim(name, temporary));
-  return system.open(temporary, flags);
+  const claim = async () => folder.names?.leftovers.claim(name, temporary);
+  const isClaimed = resumption?.describe && (await folder.write(claim));
+  const flags =
+    constants.O_RDWR | constants.O_NOFOLLOW | (isClaimed ? 0 : constants.O_CREAT | constants.O_EXCL);
+  return folder.write(() => system.open(temporary, flags, 0o600));
 }
 
 /** Writes a file under a temporary name, and gives it the real one once it is whole and synced. */

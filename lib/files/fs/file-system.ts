@@ -157,7 +157,8 @@ export function attributesOf(stats: BigIntStats): Attributes {
 
 /** The same as a row of a `FileTable` has. */
 export function factsOf(stats: BigIntStats): FileFacts {
-  return { size: Number(stats.size), changed: Number(stats.ctimeNs / 1000n), ...attributesOf(stats) };
+  const { size, ctimeNs, ino } = stats;
+  return { size: Number(size), changed: Number(ctimeNs / 1000n), inode: Number(ino), ...attributesOf(stats) };
 }
 
 /**

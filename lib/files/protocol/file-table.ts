@@ -10,11 +10,13 @@ export interface FileFacts {
   group: number;
   /** Its ctime. Nobody can set that, so it shows how fine the file system's times are. */
   changed: number;
+  /** Rounded, if it is over 2^53. */
+  inode?: number | undefined;
 }
 
 /** As in native/files/file_batches.cpp. */
-const Cell = { size: 0, mode: 1, modified: 2, user: 3, group: 4, changed: 5, links: 6 } as const;
-const CELLS = 7;
+const Cell = { size: 0, mode: 1, modified: 2, user: 3, group: 4, changed: 5, links: 6, inode: 7 } as const;
+const CELLS = 8;
 
 /** Bytes that a file takes in a table. */
 const ROW_SIZE = CELLS * Float64Array.BYTES_PER_ELEMENT;
@@ -44,8 +46,8 @@ export class FileTable {
 
   static of(files: readonly FileFacts[]): FileTable {
     const table = FileTable.ofLength(files.length);
-    files.forEach(({ size, mode, modified, user, group, changed }, row) => {
-      table.cells.set([size, mode, modified, user, group, changed, 1], row * CELLS);
+    files.forEach(({ size, mode, modified, user, group, changed, inode = 0 }, row) => {
+      table.cells.set([size, mode, modified, user, group, changed, 1, inode], row * CELLS);
     });
     return table;
   }
@@ -132,6 +134,7 @@ export class FileTable {
       user: this.userAt(row),
       group: this.groupAt(row),
       changed: this.#cell(row, Cell.changed),
+      inode: this.#cell(row, Cell.inode),
     };
   }
 

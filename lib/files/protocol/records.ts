@@ -111,7 +111,14 @@ const RECORDS = {
   folder: shape({ ...entry, isImplied: flag }),
   leave: shape({}),
   /** The names of one file have the same `linkGroup`. It also begins a file's content. */
-  file: shape({ ...entry, size: count, changed: time, isStream: flag, linkGroup: optional(count) }),
+  file: shape({
+    ...entry,
+    size: count,
+    changed: time,
+    inode: optional(numberWithin(2 ** 65)),
+    isStream: flag,
+    linkGroup: optional(count),
+  }),
   /** Short for a `file` record for each. See `FileRun`. */
   files: shape({ names: components, facts: rawBytes }),
   /** `referent` is the fingerprint of what it leads to at the sender. */

@@ -115,7 +115,7 @@ export class FolderStack {
       const folder = (level.folder = await parent.enter(name, record, existing));
       this.#openFolders.add(folder);
       differs = await folder.adopt(record, isThere ? existing : undefined);
-      await folder.readNames(deletesLast && !record.isImplied);
+      await ledger.attempt(level.path, () => folder.readNames(deletesLast && !record.isImplied), 'list');
       // A file is not durable until the folders above it are.
       if (removeSources && !dryRun) await parent.sync();
     }

@@ -105,7 +105,8 @@ class TreeReceiver {
       this.#unread = undefined;
       if (Buffer.isBuffer(record)) throw outOfTurn(record);
       if (record.kind !== 'owner') return record;
-      this.#reception.policy.owners.learn(record);
+      const { options, owners } = this.#reception.policy;
+      if (options[record.of === 'user' ? 'owner' : 'group']) owners.learn(record);
     }
   }
 

@@ -59,7 +59,9 @@ export class Selection {
     { names, table }: Pick<Run, 'names' | 'table'>,
     record?: TransferRecord<'file'>,
   ): Promise<void> {
-    const { arrived } = this.#reception.ledger;
+    const { ledger, policy, guards } = this.#reception;
+    const { arrived } = ledger;
+    if (policy.options.copyLinks && policy.options.deletes) guards.addFiles(table);
     const { level } = this.#folders;
     const run = { level, names, table, firstNumber: this.#fileCount + 1, isStream: record?.isStream };
     this.#fileCount += names.length;

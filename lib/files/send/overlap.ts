@@ -23,6 +23,13 @@ const MAX_EXAMINED = 10_000;
 
 type Ready = TransferRecord<'ready'>;
 
+/** What a walk must stay out of. */
+export interface Overlap {
+  isDestination: DestinationTest;
+  /** The source is the destination, so that there is nothing to list. */
+  isTotal: boolean;
+}
+
 /** A source, with no link on the way to it. */
 interface Source {
   path: string;
@@ -54,15 +61,15 @@ async function* resolveSources({ sources, options }: Tree): AsyncGenerator<Sourc
 
 /**
  * Finds out whether the sources and the destination lie one within the other, on one host or on a file system that
- * two share. It tells the receiver what to keep its hands off, and resolves to what the walk must stay out of.
+ * two share. It tells the receiver what to keep its hands off.
  */
 export async function findOverlap(
   tree: Tree,
   ready: Ready,
   listing: RecordStreamWriter,
   replies: RecordStreamReader,
-): Promise<DestinationTest> {
-  if (!ready.path) return () => false;
+): Promise<Overlap> {
+  if (!ready.path) return { isDestination: () => false, isTotal: false };
   const isLocal = isThisHost(ready);
   const theirFolders = foldersAlong(asLatin1(ready.path));
   const candidates = new Set<string>();
@@ -104,8 +111,14 @@ export async function findOverlap(
     if (identity && places.push(candidate)) identities.add(identity);
   }
   for (const guard of guards) await listing.write(guard);
-  for (const place of places) for await (const guard of guardsWithin(place, tree)) await listing.write(guard);
-  return (identity) => identities.has(identity);
+  let isTotal = false;
+  for (const place of places) {
+    for await (const guard of guardsWithin(place, tree)) {
+      isTotal ||= !guard.path;
+      await listing.write(guard);
+    }
+  }
+  return { isDestination: (identity) => identities.has(identity), isTotal };
 }
 
 async function* guardsWithin(destination: string, tree: Tree): AsyncGenerator<TransferRecord<'guard'>> {

@@ -41,7 +41,7 @@ function addUp(totals: Totals, { table }: Files): void {
 /** Lists a tree, and sends the files that the receiver asks for, both at once. */
 class TreeSender {
   readonly #channel: FileChannel;
-  readonly #tree: Tree;
+  #tree: Tree;
   readonly #report: Report;
   readonly #replies: RecordStreamReader;
   readonly #listing: RecordStreamWriter;
@@ -68,12 +68,15 @@ class TreeSender {
 
   async run(): Promise<void> {
     const outline = await this.#tree.outline();
-    const { deletes } = this.#tree.options;
+    const { options } = this.#tree;
+    const { deletes } = options;
     const surveys = outline.holds !== 'stream' && (deletes === 'before' || deletes === 'during');
     await this.#listing.write({ ...outline, surveys });
     const ready = await this.#replies.next();
     if (Buffer.isBuffer(ready) || ready.kind !== 'ready') throw outOfTurn(ready);
-    const isDestination = await findOverlap(this.#tree, ready, this.#listing, this.#replies);
+    const { isDestination, isTotal } = await findOverlap(this.#tree, ready, this.#listing, this.#replies);
+    if (isTotal)
+      this.#tree = { sources: [], options, mayRepeat: false, outline: async () => outline, walk: () => [] };
     const list = async () => {
       if (outline.top)
         for (const owner of this.#owners.introduce(outline.top)) await this.#listing.write(owner);
