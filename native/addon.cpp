@@ -113,6 +113,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<pinnedByProcess>("pinnedByProcess"),
       function<yieldProcessor>("yieldProcessor"),
       function<statFiles>("statFiles"),
+      function<statFilesNow>("statFilesNow"),
       function<readFiles>("readFiles"),
       function<writeFiles>("writeFiles"),
       function<findWriter>("findWriter"),

@@ -230,6 +230,7 @@ export interface Addon extends Platform {
   findWriter(descriptor: number): Promise<boolean | undefined>;
   // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/fs/batches.ts describes them.
   statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
+  statFilesNow(...batch: [...FileBatch, followsLinks: boolean]): Float64Array;
   readFiles(...batch: [...FileBatch, followsLinks: boolean, content: Uint8Array]): Promise<Float64Array>;
   writeFiles(
     ...batch: [...FileBatch, content: Uint8Array, stem: string, replaces: boolean]

@@ -256,6 +256,13 @@ napi_value statFiles(const Call& call) {
   return start(call.env, std::move(batch), statAll);
 }
 
+napi_value statFilesNow(const Call& call) {
+  BatchJob job{Batch(call), statAll};
+  job.batch.followsLinks = call.argument(3, "followsLinks").boolean();
+  job.run();
+  return job.result(call.env);
+}
+
 napi_value readFiles(const Call& call) {
   Batch batch(call);
   batch.followsLinks = call.argument(3, "followsLinks").boolean();

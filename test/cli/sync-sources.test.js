@@ -39,17 +39,15 @@ test('a name that its folder lists twice is copied once', async (t) => {
   const { source, destination } = workspace(t);
   writeFiles(source, { a: 'a', twice: 'b', z: 'c' });
   const { readdirSync } = fs;
+  let faults = 0;
   const doubled = (...args) =>
-    readdirSync(...args).flatMap((name) => (name === 'twice' ? [name, name] : [name]));
-  const mock = t.mock.method(fs, 'readdirSync', doubled);
+    readdirSync(...args).flatMap((name) => (name === 'twice' && ++faults ? [name, name] : name));
+  t.mock.method(fs, 'readdirSync', doubled);
+  t.mock.method(fs.promises, 'readdir', async (...args) => doubled(...args));
   assertStatus(await syncHere([`${source}/`, destination]), 0);
   assertStatus(await syncHere(['--delete', `far:${source}/*`, destination]), 0);
-  assert.ok(mock.mock.calls.some(({ result }) => result?.length === 4));
-  assert.deepEqual(
-    contentsOf(destination).filter((name) => name !== 'twice'),
-    ['a', 'z'],
-  );
-  mock.mock.restore();
+  t.mock.restoreAll();
+  assert.ok(faults >= 2);
   assertSameTree(source, destination);
 });
 

@@ -124,19 +124,30 @@ export const DIFFERENCES = {
       );
     },
     async function refusesItsOwnListing({ drawn, theirs, rsync }) {
-      return /rejecting \w+ file-list name/.test(theirs.stderr) && Object.assign(theirs, await rsync({ flags: [...drawn.flags, '--trust-sender'] }));
+      return (
+        /rejecting \w+ file-list name/.test(theirs.stderr) &&
+        Object.assign(theirs, await rsync({ flags: [...drawn.flags, '--trust-sender'] }))
+      );
     },
     function listsTheTimeThatItsOwnDeletionMoved({ drawn, ours, theirs }) {
       if (!drawn.flags.includes('--delete-before')) return false;
       const timeless = (line) => line.replace(/^\.d\.\.t/, '.d...');
-      for (const side of [ours, theirs]) side.changes = side.changes.map(timeless).filter((line) => !line.startsWith('.d.........'));
+      for (const side of [ours, theirs])
+        side.changes = side.changes.map(timeless).filter((line) => !line.startsWith('.d.........'));
       return true;
     },
     function listsAChangeUnderOneNameOfAFile(outcomes) {
       const twins = outcomes.ours.before.filter((line) => line.startsWith('"to/') && line.includes(' = '));
-      const paths = twins.flatMap((line) => [pathInTree(line), pathInTree(JSON.stringify(line.split(' = ')[1]))]);
+      const paths = twins.flatMap((line) => [
+        pathInTree(line),
+        pathInTree(JSON.stringify(line.split(' = ')[1])),
+      ]);
       const top = outcomes.drawn.destination.replace(/\/$/, '');
-      return ignore(outcomes, 'changes', (line) => line.startsWith('.f') && paths.includes(`${top}/${pathInChange(line)}`));
+      return ignore(
+        outcomes,
+        'changes',
+        (line) => line.startsWith('.f') && paths.includes(`${top}/${pathInChange(line)}`),
+      );
     },
     function mayMakeTheDestinationForNothing(outcomes) {
       const { drawn, ours, theirs } = outcomes;

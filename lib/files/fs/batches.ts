@@ -1,5 +1,6 @@
-import { addon } from '../../binding/addon.js';
+import { type Addon, addon } from '../../binding/addon.js';
 import { fromLatin1 } from './file-system.js';
+import { adaptive } from './system-calls.js';
 import { FileTable } from '../protocol/file-table.js';
 
 // For a small file, Node's own calls cost several times what the kernel does. These make the calls for many
@@ -8,6 +9,14 @@ import { FileTable } from '../protocol/file-table.js';
 
 /** Files in one trip. Several trips run at once, which hides a network file system's round trips. */
 const READS_IN_TRIP = 64;
+/** A trip costs more than looking at this many files, unless the file system is slow. */
+const FEW_FILES = 24;
+
+const statMany: Addon['statFiles'] = (...batch) => addon().statFiles(...batch);
+const statFew = adaptive<Parameters<Addon['statFiles']>, Float64Array>(
+  (...batch) => addon().statFilesNow(...batch),
+  statMany,
+);
 
 /** A folder's path comes before the names in it, so that the kernel follows it once for them all. */
 const pack = (folder: number | string, names: readonly string[]) =>
@@ -29,9 +38,8 @@ function inTrips<Item, Result>(
 /** Looks at the `names` in a folder, which is given by its descriptor, or by its path with a final slash. */
 export async function statFiles(folder: number | string, names: readonly string[], followsLinks: boolean) {
   const { cells } = FileTable.ofLength(names.length);
-  return new FileTable(
-    await addon().statFiles(pack(folder, names), cells, descriptorOf(folder), followsLinks),
-  );
+  const stat = names.length <= FEW_FILES ? statFew : statMany;
+  return new FileTable(await stat(pack(folder, names), cells, descriptorOf(folder), followsLinks));
 }
 
 /** Small files in memory. Each has its place in `content`, even one that `table` lacks. */

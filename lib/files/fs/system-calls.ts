@@ -26,7 +26,8 @@ async function yieldToEventLoop(): Promise<void> {
   nextSlice = undefined;
 }
 
-function adaptive<Arguments extends unknown[], Result>(
+/** A call that is made in whichever of its two forms has lately been the better. */
+export function adaptive<Arguments extends unknown[], Result>(
   direct: (...args: Arguments) => Result,
   pooled: (...args: Arguments) => Promise<Result>,
 ): (...args: Arguments) => Promise<Result> {

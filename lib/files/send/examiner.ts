@@ -76,7 +76,7 @@ export class Examiner {
       if (claim && !rival) parts.push(this.#examineClaim(names.slice(start, end), claim, position));
       else parts.push(this.#merge(name, claims, position).then((merged) => [merged]));
     }
-    return (await Promise.all(parts)).flat();
+    return parts.length === 1 && parts[0] ? parts[0] : (await Promise.all(parts)).flat();
   }
 
   async #examineClaim(names: string[], claim: Claim, position: Position): Promise<Examined[]> {
@@ -240,18 +240,22 @@ export class Examiner {
       throw new SourceError('it is a link to a folder that holds it; exclude it, or leave out -L');
     if (ancestors.length === DEEPEST_FOLDER)
       throw new SourceError(`it is more than ${DEEPEST_FOLDER} folders deep`);
+    const { mode, modified, user, group } = attributesOf(stats);
+    const isImplied = !isWhole || undefined;
+    const record = {
+      kind: 'folder' as const,
+      name: fromLatin1(name),
+      mode,
+      modified,
+      user,
+      group,
+      isImplied,
+    };
+    const isOptional = pruneEmptyFolders || !isWanted;
+    const branches = [{ folder, isWhole, paths, device }];
     return {
       found: [],
-      subfolder: {
-        ...{ name, identity, size: Number(stats.size), isOptional: pruneEmptyFolders || !isWanted },
-        record: {
-          kind: 'folder',
-          name: fromLatin1(name),
-          ...attributesOf(stats),
-          isImplied: !isWhole || undefined,
-        },
-        branches: [{ folder, isWhole, paths, device }],
-      },
+      subfolder: { name, record, identity, branches, isOptional, size: Number(stats.size) },
     };
   }
 }

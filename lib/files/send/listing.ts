@@ -22,6 +22,12 @@ export interface Claim {
   paths?: string[];
 }
 
+/** Names that share their claims. */
+interface Claimed {
+  claims: Claim[];
+  names: readonly string[];
+}
+
 const NO_NAMES: readonly string[] = [];
 
 /** The names in one folder of the transfer, in order, and where each comes from. */
@@ -33,7 +39,12 @@ export class Listing {
 
   /** `contents` has the names that are in each branch that is whole, in order. */
   constructor(branches: readonly Branch[], contents: ReadonlyMap<Branch, readonly string[]>) {
-    const groups = branches.flatMap((branch) => claimsOf(branch, contents.get(branch) ?? NO_NAMES));
+    const groups: Claimed[] = [];
+    for (const branch of branches) {
+      const names = contents.get(branch) ?? NO_NAMES;
+      if (names.length > 0) groups.push({ claims: [{ branch, isNamed: false }], names });
+      if (branch.paths.length > 0) for (const group of namedIn(branch)) groups.push(group);
+    }
     const first = groups.shift();
     this.#usual = first?.claims;
     this.names = first?.names ?? NO_NAMES;
@@ -57,10 +68,7 @@ export class Listing {
   }
 }
 
-function claimsOf(
-  branch: Branch,
-  contents: readonly string[],
-): { claims: Claim[]; names: readonly string[] }[] {
+function namedIn(branch: Branch): Claimed[] {
   const named: string[] = [];
   const ways = new Map<string, string[]>();
   for (const path of branch.paths) {
@@ -73,14 +81,14 @@ function claimsOf(
     if (!ways.get(name)?.push(rest)) ways.set(name, [rest]);
   }
   return [
-    { claims: [{ branch, isNamed: false }], names: contents },
     { claims: [{ branch, isNamed: true }], names: named.sort().filter((name, at) => name !== named[at - 1]) },
     ...[...ways].map(([name, paths]) => ({ claims: [{ branch, isNamed: true, paths }], names: [name] })),
   ].filter(({ names }) => names.length > 0);
 }
 
 /** Joins the branches that are one folder, and drops those that add nothing. */
-export function joinBranches(branches: readonly Branch[]): Branch[] {
+export function joinBranches(branches: readonly Branch[]): readonly Branch[] {
+  if (branches.length === 1) return branches;
   const byPath = new Map<string, Branch & { paths: string[] }>();
   for (const branch of branches) {
     const same = byPath.get(branch.folder.path);

@@ -87,12 +87,16 @@ class TreeSender {
       if (outline.holds !== 'stream') await this.#announce(totals);
       this.#endIfAnswered();
     };
-    const count = () => void this.#count(isDestination).catch((error: unknown) => this.#channel.stop(error));
-    const timer = setTimeout(count, COUNT_AFTER);
+    const timer = setInterval(() => {
+      // While nothing needs sending, the listing is as quick as a count would be.
+      if (this.#report.progress.bytes === 0) return;
+      clearInterval(timer);
+      this.#count(isDestination).catch((error: unknown) => this.#channel.stop(error));
+    }, COUNT_AFTER);
     try {
       await Promise.all([list(), this.#sendAll(), this.#readReplies()]);
     } finally {
-      clearTimeout(timer);
+      clearInterval(timer);
     }
     if (!this.#removal) return;
     for (const fault of await this.#removal.finish()) {

@@ -18,6 +18,44 @@ const SMALL_FOLDER = 128 * 1024;
 /** Walks that are in a folder with this many names hold them once. */
 const SHARED_NAMES = 2000;
 
+/** Entries that a walk yields together. */
+const GROUP_SIZE = 64;
+
+/** What a walk has found, and not yet yielded. */
+class Findings {
+  readonly #group: Found[] = [];
+  #size = 0;
+  /** The optional folders that the walk is in, and has found nothing in so far. */
+  readonly #withheld: Found[] = [];
+
+  get isFull(): boolean {
+    return this.#size >= GROUP_SIZE;
+  }
+
+  add(entries: readonly Found[]): void {
+    for (const found of entries) {
+      if (this.#withheld.length > 0 && found.record.kind !== 'problem')
+        this.#group.push(...this.#withheld.splice(0));
+      this.#group.push(found);
+      this.#size += found.files?.names.length ?? 1;
+    }
+  }
+
+  enter({ record, isOptional }: Subfolder): void {
+    if (isOptional) this.#withheld.push({ record });
+    else this.add([{ record }]);
+  }
+
+  leave(): void {
+    if (!this.#withheld.pop()) this.add([{ record: { kind: 'leave' } }]);
+  }
+
+  take(): Found[] {
+    this.#size = 0;
+    return this.#group.splice(0);
+  }
+}
+
 /** A folder of the transfer whose names have been read, and whose first entries are being examined. */
 interface Opened {
   listing: Listing;
@@ -44,8 +82,10 @@ export class DiskTree implements Tree {
     this.sources = { [Symbol.iterator]: () => pathsOf(sources) };
     this.options = options;
     this.mayRepeat = sources.length > 1 || options.copyLinks;
-    this.#examiner = new Examiner(options, compileExclusion(options.rules));
-    this.#tops = findTops(sources, unreadable);
+    const excludes = compileExclusion(options.rules);
+    this.#examiner = new Examiner(options, excludes);
+    // rsync takes the top that "./" implies as a folder named ".".
+    this.#tops = findTops(sources, unreadable, !excludes('.', true));
     // V8 would let garbage grow to several times a huge folder's names. Once they are read, this is too late.
     setFlagsFromString('--heap-growing-percent=30');
   }
@@ -79,50 +119,44 @@ export class DiskTree implements Tree {
   }
 
   async *#walkTop(branches: Branch[], isDestination: DestinationTest): AsyncGenerator<Found[]> {
+    const findings = new Findings();
     const opened = await this.#open(branches, { prefix: '', ancestors: [], isDestination });
-    yield opened.failures;
-    yield* this.#walkFolder(opened, []);
+    findings.add(opened.failures);
+    yield* this.#walkFolder(opened, findings);
+    yield findings.take();
   }
 
-  /** `withheld` has the optional folders that the walk is in, and has found nothing in so far. */
-  async *#walkFolder({ listing, position, first }: Opened, withheld: Found[]): AsyncGenerator<Found[]> {
-    let group: Found[] = [];
-    const add = (found: Found) =>
-      group.push(...(found.record.kind === 'problem' ? [] : withheld.splice(0)), found);
-    for (let start = 0, next = first; start < listing.names.length;) {
+  async *#walkFolder({ listing, position, first }: Opened, findings: Findings): AsyncGenerator<Found[]> {
+    const { length } = listing.names;
+    for (let start = 0, next = first; start < length;) {
       const entries = await next;
-      next = this.#examine(listing, (start += LONGEST_RUN.files), position);
-      const open = this.#opener(
-        entries.flatMap(({ subfolder }) => subfolder ?? []),
-        position,
-      );
+      if ((start += LONGEST_RUN.files) < length) next = this.#examine(listing, start, position);
+      let open;
       for (const { found, subfolder } of entries) {
-        found.forEach(add);
+        findings.add(found);
+        if (findings.isFull) yield findings.take();
         if (!subfolder) continue;
-        const inner = await open(subfolder);
-        inner.failures.forEach(add);
+        const inner = await (open ??= this.#opener(entries, position))(subfolder);
+        findings.add(inner.failures);
         if (inner.failures.length > 0 && inner.listing.names.length === 0) continue;
-        const entry = { record: subfolder.record };
-        if (subfolder.isOptional) withheld.push(entry);
-        else add(entry);
-        yield group;
-        yield* this.#walkFolder(inner, withheld);
-        group = withheld.pop() ? [] : [{ record: { kind: 'leave' } }];
+        findings.enter(subfolder);
+        yield* this.#walkFolder(inner, findings);
+        findings.leave();
       }
-      yield group;
-      group = [];
     }
   }
 
-  /** Opens these folders, which must be asked for in turn, a few ahead. */
-  #opener(subfolders: Subfolder[], { prefix, ancestors, isDestination }: Position) {
+  /** Opens the folders among these entries, which must be asked for in turn, a few ahead. */
+  #opener(entries: Examined[], { prefix, ancestors, isDestination }: Position) {
     const open = ({ name, identity, branches }: Subfolder) =>
       this.#open(branches, {
         prefix: `${prefix}${name}/`,
         ancestors: [...ancestors, identity],
         isDestination,
       });
-    const waiting = subfolders.filter(({ size }) => size < SMALL_FOLDER);
+    const waiting = entries.flatMap(({ subfolder }) =>
+      subfolder && subfolder.size < SMALL_FOLDER ? subfolder : [],
+    );
     const ahead = new Map<Subfolder, Promise<Opened>>();
     return (subfolder: Subfolder): Promise<Opened> => {
       for (const each of waiting.splice(0, FOLDERS_AHEAD - ahead.size)) ahead.set(each, open(each));
@@ -175,7 +209,11 @@ async function readNames(folder: SourceFolder): Promise<readonly string[]> {
   return names;
 }
 
-async function findTops(sources: readonly Source[], unreadable: readonly Unreadable[]): Promise<Top[]> {
+async function findTops(
+  sources: readonly Source[],
+  unreadable: readonly Unreadable[],
+  mayImplyTop: boolean,
+): Promise<Top[]> {
   const failure = (path: string, error: unknown) => ({
     record: sourceProblem(fromLatin1(path || '.'), error),
   });
@@ -186,7 +224,9 @@ async function findTops(sources: readonly Source[], unreadable: readonly Unreada
       const { folder, stats } = await SourceFolder.open(source.folder);
       const isWhole = paths.includes('');
       const top =
-        isWhole || impliesTop ? { ...attributesOf(stats), isImplied: !isWhole || undefined } : undefined;
+        isWhole || (impliesTop && mayImplyTop)
+          ? { ...attributesOf(stats), isImplied: !isWhole || undefined }
+          : undefined;
       tops.push({ branch: { folder, isWhole, paths, device: stats.dev }, top });
     } catch (error) {
       tops.push(failure(source.folder + (paths.length === 1 ? paths.join() : ''), error));
