@@ -59,7 +59,7 @@ struct Extreme {
 
 // The bytes may be at any address, hence the copies.
 template <typename Number, typename Operation>
-[[gnu::always_inline]] inline void loop(uint8_t* target, const uint8_t* source, size_t length) {
+[[gnu::always_inline]] inline void plainLoop(uint8_t* target, const uint8_t* source, size_t length) {
   for (size_t index = 0; index < length / sizeof(Number); index++) {
     const size_t offset = index * sizeof(Number);
     Number one;
@@ -69,6 +69,20 @@ template <typename Number, typename Operation>
     one = Operation::of(one, other);
     std::memcpy(target + offset, &one, sizeof one);
   }
+}
+
+// The target comes from memory, and the processor's own prefetching stops at each page.
+template <typename Number, typename Operation>
+[[gnu::always_inline]] inline void loop(uint8_t* target, const uint8_t* source, size_t length) {
+  constexpr size_t cacheLine = 64;
+  constexpr size_t block = 512;
+  constexpr size_t ahead = 4096;
+  size_t done = 0;
+  for (; done + ahead + block <= length; done += block) {
+    for (size_t line = 0; line < block; line += cacheLine) __builtin_prefetch(target + done + ahead + line);
+    plainLoop<Number, Operation>(target + done, source + done, block);
+  }
+  plainLoop<Number, Operation>(target + done, source + done, length - done);
 }
 
 #ifdef __x86_64__
@@ -90,8 +104,10 @@ void combine(Span<uint8_t> target, Span<uint8_t> source) {
   loop<Number, Operation>(target.data, source.data, target.length);
 }
 
+using Kernel = void (*)(Span<uint8_t>, Span<uint8_t>);
+
 template <typename Number, typename Addend = Number, typename Addition = Sum>
-constexpr std::array operations{combine<Addend, Addition>, combine<Number, Extreme<true>>,
+constexpr std::array<Kernel, 3> operations{combine<Addend, Addition>, combine<Number, Extreme<true>>,
                                 combine<Number, Extreme<false>>};
 
 // In the order of ELEMENT_TYPES and REDUCTIONS, in lib/binding/reduction.ts.
