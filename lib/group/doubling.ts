@@ -19,6 +19,7 @@ export type Signature = readonly [
 const HEADER_CELLS = 5;
 const HEADER = 8 * HEADER_CELLS;
 const SEND_OPTIONS = { tag: GroupTag.doubling };
+const ignore = () => undefined;
 
 /** A call as its program wrote it, more or less. */
 export function describeCall([
@@ -80,7 +81,8 @@ export class Doubling {
   ): Promise<void> {
     const links = this.#links;
     const { rank, size } = links;
-    const [own, other] = [this.#own, this.#other];
+    const own = this.#own;
+    const other = this.#other;
     const full = data?.length ?? 0;
     const core = coreOf(size);
     let held = role === 'takes' ? 0 : full;
@@ -94,8 +96,11 @@ export class Doubling {
       const partner = bit === 0 ? folded : rank ^ bit;
       const link = links.to(partner);
       const sent = bit > 0 || isExtra ? link.send(own.message(held), SEND_OPTIONS) : undefined;
-      const [{ data: message }] = await Promise.all([link.receive(this.#receiveOptions), sent]);
-      const arrived = message.length - HEADER;
+      const received = link.receive(this.#receiveOptions);
+      // `Promise.all` would be a good part of a barrier's time.
+      received.catch(ignore);
+      await sent;
+      const arrived = (await received).data.length - HEADER;
       if (arrived >= 0) this.#compare(partner);
       if (arrived !== 0 && arrived !== full) throw protocolError('it sent a wrong number of bytes');
       if (arrived === 0) continue;
@@ -109,7 +114,8 @@ export class Doubling {
   }
 
   #compare(partner: number): void {
-    const [own, other] = [this.#own.header, this.#other.header];
+    const own = this.#own.header;
+    const other = this.#other.header;
     let cell = 0;
     while (cell < HEADER_CELLS && own[cell] === other[cell]) cell++;
     if (cell === HEADER_CELLS) return;

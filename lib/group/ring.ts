@@ -2,11 +2,12 @@ import { RdmaError, protocolError } from '../api/errors.js';
 import { addon } from '../binding/addon.js';
 import { GroupTag, type Links } from './links.js';
 
-/** Slices that are on their way round at once, so that the adapter has work while the CPU checks and reduces. */
-const PIPELINES = 4;
-/** A segment is checked, reduced and checked again for its next step while it is still in the CPU's cache. */
-const REDUCED_SEGMENT = 512 * 1024;
+// Several slices are on their way round at once, so that neither the adapter nor a neighbour waits for this CPU.
 const COPIED_SEGMENT = 2 ** 20;
+const COPYING_PIPELINES = 8;
+/** It is checked, reduced and checked again for its next step while it is still in the CPU's cache. */
+const REDUCED_SEGMENT = 512 * 1024;
+const REDUCING_PIPELINES = 4;
 /** A multiple of every element's size. */
 const ALIGNMENT = 64;
 
@@ -33,6 +34,13 @@ function segmentOf(range: ByteRange | undefined, index: number, size: number): U
   return range && length > 0 ? viewOf(range, index * size, length) : undefined;
 }
 
+async function inPipelines(count: number, slices: number, pass: (slice: number, pipeline: number) => Promise<void>): Promise<void> {
+  const run = async (_: unknown, pipeline: number) => {
+    for (let slice = pipeline; slice < slices; slice += count) await pass(slice, pipeline);
+  };
+  await Promise.all(Array.from({ length: Math.min(slices, count) }, run));
+}
+
 /**
  * Collectives for large data. Each rank sends only to the next and receives only from the one before. The data is cut
  * into slices, each with one segment for every rank, and a slice goes round by itself, one segment a step.
@@ -48,7 +56,7 @@ export class RankRing {
   /** Fills every rank's `parts[rank]` from that rank's own. With only one part, that is a broadcast. */
   async allGather(parts: readonly (ByteRange | undefined)[]): Promise<void> {
     const longest = parts.reduce((most, part) => Math.max(most, part?.byteLength ?? 0), 0);
-    await this.#pipeline(Math.ceil(longest / COPIED_SEGMENT), (slice, pipeline) =>
+    await inPipelines(COPYING_PIPELINES, Math.ceil(longest / COPIED_SEGMENT), (slice, pipeline) =>
       this.#goRound(pipeline, (owner) => segmentOf(parts[owner], slice, COPIED_SEGMENT)),
     );
   }
@@ -58,20 +66,13 @@ export class RankRing {
     const { size } = this.#links;
     const slices = Math.ceil(array.byteLength / (size * REDUCED_SEGMENT));
     const length = ALIGNMENT * Math.ceil(array.byteLength / (slices * size * ALIGNMENT));
-    const scratch = (this.#scratch ??= new Uint8Array(PIPELINES * REDUCED_SEGMENT));
-    await this.#pipeline(slices, async (slice, pipeline) => {
+    const scratch = (this.#scratch ??= new Uint8Array(REDUCING_PIPELINES * REDUCED_SEGMENT));
+    await inPipelines(REDUCING_PIPELINES, slices, async (slice, pipeline) => {
       const segment = (owner: number) => segmentOf(array, slice * size + (owner % size), length);
       const landing = scratch.subarray(pipeline * REDUCED_SEGMENT);
       await this.#goRound(pipeline, segment, { landing, type, reduction });
       await this.#goRound(pipeline, (owner) => segment(owner + 1));
     });
-  }
-
-  async #pipeline(slices: number, pass: (slice: number, pipeline: number) => Promise<void>): Promise<void> {
-    const run = async (_: unknown, pipeline: number) => {
-      for (let slice = pipeline; slice < slices; slice += PIPELINES) await pass(slice, pipeline);
-    };
-    await Promise.all(Array.from({ length: Math.min(slices, PIPELINES) }, run));
   }
 
   /** Sends its own segment, and then passes on each that arrives, but for the last. */

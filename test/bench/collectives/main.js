@@ -8,10 +8,10 @@ import { startCluster } from '../../support/cluster.js';
 import { openMpi5 } from '../../support/launchers.js';
 import { environmentFor } from '../peers/ucx.js';
 import { median } from '../statistics.js';
-import { KiB, MiB } from '../units.js';
+import { KiB, MiB, formatNumber } from '../units.js';
 
 const BYTES = 16 * MiB;
-const BARRIERS = 20_000;
+const BARRIERS = 30_000;
 const TRANSFERS = 60;
 
 /** These leave Open MPI no other way than UCX, such as shared memory. */
@@ -35,48 +35,28 @@ function buildLoop(prefix) {
   return program;
 }
 
-function report(rows) {
-  const [mpi, verified] = rows;
-  const spread = (values, digits) =>
-    `${median(values).toFixed(digits)} (${Math.min(...values).toFixed(digits)}-${Math.max(...values).toFixed(digits)})`;
-  const figures = ({ name, samples }) => [
-    name,
-    spread(
-      samples.map(({ barrier }) => barrier * 1e6),
-      2,
-    ),
-    ...['broadcast', 'allReduce'].map((call) =>
-      spread(
-        samples.map((each) => BYTES / each[call] / 1e9),
-        1,
-      ),
-    ),
-  ];
-  const ratios = ({ samples }) => [
-    '  ÷ Open MPI',
-    spread(
-      samples.map(({ barrier }, round) => barrier / mpi.samples[round].barrier),
-      2,
-    ),
-    ...['broadcast', 'allReduce'].map((call) =>
-      spread(
-        samples.map((each, round) => mpi.samples[round][call] / each[call]),
-        2,
-      ),
-    ),
-  ];
+/** Samples are seconds for one call. A barrier is shown as a time, and the others as speeds. */
+function figuresOf({ barrier, broadcast, allReduce }) {
+  return [barrier * 1e6, BYTES / broadcast / 1e9, BYTES / allReduce / 1e9];
+}
+
+function spread(values) {
+  const [middle, least, most] = [median(values), Math.min(...values), Math.max(...values)].map(formatNumber);
+  return `${middle} (${least}-${most})`;
+}
+
+function report([mpi, pindown, ...others]) {
+  const bound = { name: 'Its bound', samples: pindown.samples.map((sample) => sample.bound) };
+  const reference = mpi.samples.map(figuresOf);
+  const line = (name, rounds) => [name, ...[0, 1, 2].map((column) => spread(rounds.map((round) => round[column])))];
+  const lines = [pindown, bound, ...others].flatMap(({ name, samples }) => {
+    const rounds = samples.map(figuresOf);
+    const ratios = rounds.map((figures, round) => figures.map((each, column) => each / reference[round][column]));
+    return [line(name, rounds), line('  ÷ Open MPI', ratios)];
+  });
   const headings = ['', 'barrier, µs', 'broadcast of 16 MiB, GB/s', 'allReduce of 16 MiB, GB/s'];
-  const bare = [
-    'The bare checksum',
-    '',
-    spread(
-      verified.samples.map(({ checksum }) => BYTES / checksum / 1e9),
-      1,
-    ),
-  ];
-  console.log(
-    table([headings, figures(mpi), ...rows.slice(1).flatMap((row) => [figures(row), ratios(row)]), bare]),
-  );
+  console.log(table([headings, line('Open MPI over UCX', reference), ...lines]));
+  console.log('The bound is a bare send and receive; the checksum alone; and the checksums and the reduction alone.');
 }
 
 await command(async () => {
