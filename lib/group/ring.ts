@@ -34,7 +34,11 @@ function segmentOf(range: ByteRange | undefined, index: number, size: number): U
   return range && length > 0 ? viewOf(range, index * size, length) : undefined;
 }
 
-async function inPipelines(count: number, slices: number, pass: (slice: number, pipeline: number) => Promise<void>): Promise<void> {
+async function inPipelines(
+  count: number,
+  slices: number,
+  pass: (slice: number, pipeline: number) => Promise<void>,
+): Promise<void> {
   const run = async (_: unknown, pipeline: number) => {
     for (let slice = pipeline; slice < slices; slice += count) await pass(slice, pipeline);
   };

@@ -108,7 +108,7 @@ using Kernel = void (*)(Span<uint8_t>, Span<uint8_t>);
 
 template <typename Number, typename Addend = Number, typename Addition = Sum>
 constexpr std::array<Kernel, 3> operations{combine<Addend, Addition>, combine<Number, Extreme<true>>,
-                                combine<Number, Extreme<false>>};
+                                           combine<Number, Extreme<false>>};
 
 // In the order of ELEMENT_TYPES and REDUCTIONS, in lib/binding/reduction.ts.
 constexpr std::array kernels{

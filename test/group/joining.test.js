@@ -1,12 +1,14 @@
 // Forming a group. The real launchers are in test/model/launchers.test.js.
 import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { test } from 'node:test';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { detectLauncher } from '../../dist/group/launchers/detect.js';
 import { derivePorts } from '../../dist/group/join/join.js';
 import { startChild } from '../support/child.js';
-import { coded, host, stillPending } from '../support/connected.js';
+import { coded, host } from '../support/connected.js';
 import { allReject, contextFor, joined, meetingOf, onAll, range } from '../support/groups.js';
 import { openDescriptors } from '../support/resources.js';
 
@@ -14,6 +16,16 @@ const tcp = { transport: 'tcp' };
 const joinAll = (t, meeting, each) =>
   each.map((options) => contextFor(t, tcp).join({ ...meeting, ...options }));
 const ranks = (...numbers) => numbers.map((rank) => ({ rank }));
+
+/** Resolves when `count` more ranks have reached a lobby, and have had time to check in. */
+async function checkedIn(count) {
+  let ends = 0;
+  const counter = () => ends++;
+  subscribe('pindown:connect', counter);
+  while (ends < 2 * count) await sleep(10);
+  unsubscribe('pindown:connect', counter);
+  for (const _ of range(20)) await sleep(5);
+}
 
 function withVariables(variables, body) {
   Object.assign(process.env, variables);
@@ -27,7 +39,7 @@ function withVariables(variables, body) {
 test('ranks that never start are named to all the others, when the first of those gives up', async (t) => {
   const meeting = await meetingOf(5);
   const patient = joinAll(t, meeting, ranks(0, 2));
-  assert.ok(await stillPending(Promise.race(patient), 1000));
+  await checkedIn(2);
   const joins = [...patient, ...joinAll(t, meeting, [{ rank: 3, timeout: 3000 }])];
   await allReject(joins, coded('CONNECT', { message: /: rank 1, rank 4 did not join within 3000 ms/ }));
 });
@@ -81,9 +93,9 @@ test('a rank that gives up while it waits is named', async (t) => {
     const context = contextFor(t, tcp);
     const own = assert.rejects(context.join({ ...meeting, rank: quitter }), coded('CLOSED'));
     const [other] = joinAll(t, meeting, ranks(1 - quitter));
-    assert.ok(await stillPending(other, 1500));
-    await Promise.all([context.close(), own]);
-    await assert.rejects(other, coded('PEER_LOST', { message: new RegExp(`rank ${quitter} .*left before`) }));
+    await checkedIn(2);
+    const named = coded('PEER_LOST', { message: new RegExp(`rank ${quitter} .*left before`) });
+    await Promise.all([context.close(), own, assert.rejects(other, named)]);
   }
 });
 

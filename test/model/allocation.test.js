@@ -74,6 +74,19 @@ test('bench names a host without a device, and says why', async () => {
   assert.doesNotMatch(stdout, /^ok/m);
 });
 
+test("doctor checks only its own host when it is typed into a job's shell", async () => {
+  const typed = [
+    'python3',
+    '-c',
+    'import pty, sys; pty.spawn(sys.argv[1:])',
+    ...pindownCommand,
+    'doctor',
+    '--json',
+  ];
+  const { stdout } = await cluster.run(typed, { env: { SLURM_PROCID: 0, SLURM_STEP_NUM_TASKS: 2 } });
+  assert.deepEqual(Object.keys(JSON.parse(stdout)), ['ok', 'setting', 'findings']);
+});
+
 test('a host is slow only if it is so with every other', () => {
   const names = new Map(range(10).map((rank) => [rank, `node${rank}`]));
   const pairs = range(100)

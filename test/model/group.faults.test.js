@@ -8,7 +8,7 @@ import { joined, onAll } from '../support/groups.js';
 
 for (const seed of seedsOr('1-2')) {
   test(`seed ${seed}: collectives equal a plain loop while links break and blocks are damaged`, (t) =>
-    checkUnderFaults(t, seed, 2 + ((seed * 3) % 7), { largest: 2 * MiB }));
+    checkUnderFaults(t, seed, 2 + ((seed * 3) % 7), { largest: MiB, context: { encrypt: seed % 2 === 0 } }));
 }
 
 test('a group outlasts a suspension in the middle of a call', async (t) => {

@@ -1,6 +1,6 @@
-// Groups under real launchers. launchers-matrix.test.js has more sizes.
+// Groups under real launchers. launchers-matrix.test.js has more sizes, and Open MPI 5, which needs micromamba.
 import assert from 'node:assert/strict';
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { assertJob, jobProgram, launchers, useCluster } from '../support/launchers.js';
@@ -12,19 +12,16 @@ const RANK = '${PMI_RANK:-${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}}';
 const jobAfter = (line, program = job) => ['sh', '-c', `rank=${RANK}; ${line}; exec "$@"`, 'sh', ...program];
 const count = (text, pattern) => text.match(new RegExp(pattern, 'g'))?.length ?? 0;
 
-/** Prints why it could not join, and ends quietly, so that the launcher lets every rank say so. */
+/** Two processes of this wait for each other, so that a slow start does not count against their `timeout`. */
 const joining = (options) => [
-  ...[process.execPath, '--input-type=module', '-e'],
-  `import { createContext } from 'pindown';
-   const context = createContext();
-   await context.join(${JSON.stringify(options)}).then(() => console.log('joined'), (error) => console.log(error.code, error.message));
-   await context.close();`,
+  ...[process.execPath, 'test/group/fixtures/join.js'],
+  ...[JSON.stringify(options), mkdtempSync(join(cluster.folder, 'pair-'))],
 ];
 
-for (const name of Object.keys(launchers)) {
+for (const name of Object.keys(launchers).filter((each) => each !== 'Open MPI 5')) {
   test(`${name} runs the job`, async () => {
     const reports = assertJob(await cluster.launch(name, 3, job), 3);
-    assert.equal(new Set(reports.map(({ host }) => host)).size, /MPI 5|torchrun/.test(name) ? 1 : 3);
+    assert.equal(new Set(reports.map(({ host }) => host)).size, /torchrun/.test(name) ? 1 : 3);
   });
 }
 
@@ -35,7 +32,7 @@ test('the example sums over the ranks, and runs with no launcher too', async () 
   assert.equal((await cluster.run(example)).stdout, 'rank 0 of 1 has 1\n');
 });
 
-for (const name of ['MPICH', 'Open MPI 5', 'srun --mpi=pmi2']) {
+for (const name of ['MPICH', 'Open MPI 4', 'srun --mpi=pmi2']) {
   test(`${name} runs it behind npm`, async () => {
     const folder = join(cluster.folder, name.replaceAll(/\W/g, ''));
     mkdirSync(folder);
@@ -70,9 +67,9 @@ for (const name of ['MPICH', 'Open MPI 4', 'srun --mpi=pmi2']) {
       '-c',
       script,
       done,
-      ...joining({ timeout: 5000 }),
+      ...joining({ timeout: 3000 }),
     ]);
-    assert.equal(count(stdout, 'ERR_RDMA_CONNECT .*: rank 1 did not join within 5000 ms'), 2, stdout);
+    assert.equal(count(stdout, 'ERR_RDMA_CONNECT .*: rank 1 did not join within 3000 ms'), 2, stdout);
   });
 }
 
@@ -84,7 +81,8 @@ test('jobs of one user on the same hosts never mix', async () => {
 
 test('nor do two that were given one port', async () => {
   // Each job has one rank only, and together they would make a whole group.
-  const half = (rank) => jobAfter(`[ $rank = ${rank} ] || exit 0`, joining({ port: 7471, timeout: 5000 }));
+  const program = joining({ port: 7471, timeout: 3000 });
+  const half = (rank) => jobAfter(`[ $rank = ${rank} ] || exit 0`, program);
   const [first, second] = await Promise.all([0, 1].map((rank) => cluster.launch('srun', 2, half(rank))));
   assert.match(first.stdout, /rank 1 did not join/);
   assert.match(second.stdout, /rank 0 did not answer/);
@@ -92,7 +90,7 @@ test('nor do two that were given one port', async () => {
 
 test('a host with a home of its own is told to set PINDOWN_SECRET, which works', async () => {
   const apart = `[ $rank = 0 ] || export XDG_CONFIG_HOME=${cluster.folder}/elsewhere`;
-  const { stdout } = await cluster.launch('srun', 2, jobAfter(apart, joining({ timeout: 5000 })));
+  const { stdout } = await cluster.launch('srun', 2, jobAfter(apart, joining({ timeout: 3000 })));
   assert.match(stdout, /ERR_RDMA_AUTH .*rank 0 on node1 has another secret.*PINDOWN_SECRET/);
   assert.match(stdout, /rank 1 did not join/);
   assertJob(await cluster.launch('srun', 2, jobAfter(apart), { env: { PINDOWN_SECRET: 'shared' } }), 2);

@@ -13,7 +13,7 @@ test("the README's programs are the examples that are tested", () => {
   const programs = Array.from(read('README.md').matchAll(/^```js\n(.*?)^```/gms), ([, program]) => program);
   assert.deepEqual(
     programs,
-    ['first-message', 'server', 'client'].map((name) => read(`docs/examples/${name}.mjs`)),
+    ['first-message', 'server', 'client', 'all-reduce'].map((name) => read(`docs/examples/${name}.mjs`)),
   );
 });
 

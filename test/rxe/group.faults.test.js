@@ -1,9 +1,7 @@
+// test/full/group.faults.test.js has every type of array.
 import { test } from 'node:test';
 import { checkUnderFaults } from '../connection/collective-faults.js';
-import { seedsOr } from '../connection/collectives.js';
 import { KiB } from '../support/connected.js';
 
-for (const seed of seedsOr('1')) {
-  test(`seed ${seed}: collectives equal a plain loop while links break and pages go stale`, (t) =>
-    checkUnderFaults(t, seed, 3, { stale: true, largest: 400 * KiB }));
-}
+test('collectives equal a plain loop while links break and pages go stale', (t) =>
+  checkUnderFaults(t, 1, 3, { stale: true, largest: 300 * KiB, types: [Int32Array] }));

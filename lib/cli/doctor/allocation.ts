@@ -1,5 +1,6 @@
 // `doctor` and `bench` under a launcher, which has started one of them for each rank.
 import { hostname } from 'node:os';
+import { isatty } from 'node:tty';
 import { type Check, anyText, listOf, optional, shape } from '../../common/schema.js';
 import { detectLauncher } from '../../group/launchers/detect.js';
 import { type Group, createContext } from '../../index.js';
@@ -33,7 +34,11 @@ interface HostReport {
   findings: Finding[];
 }
 
-export const isOneOfSeveral = () => (detectLauncher()?.size ?? 1) > 1;
+/** A job's interactive shell has its variables too, but no other rank. Only torchrun leaves a rank on the terminal. */
+export function isOneOfSeveral(): boolean {
+  const isTyped = isatty(0) && process.env.TORCHELASTIC_RUN_ID === undefined;
+  return !isTyped && (detectLauncher()?.size ?? 1) > 1;
+}
 
 /** The first rank of each host, since several would share its link. On a single host, all of them. */
 function chooseRanks(hosts: readonly string[]): number[] {

@@ -71,7 +71,7 @@ export function detectLauncher(): Launcher | undefined {
   const worldOfMany = has('WORLD_SIZE') && variable('WORLD_SIZE') !== '1';
   if (has('RANK') && (worldOfMany || has('TORCHELASTIC_RUN_ID'))) return torchrun();
   if (has('OMPI_COMM_WORLD_RANK')) return openMpi();
-  // Slurm's own PMI has no way to find rank 0 that does not hang on a missing rank. Its variables do, whatever --mpi is.
+  // Under srun's own PMI, its variables serve better: PMI's barrier would hang on a missing rank.
   if (has('PMI_RANK') && (has('MPI_LOCALRANKID') || !has('SLURM_STEP_NUM_TASKS'))) return mpich();
   // Going on as a group of one would give each process a wrong sum.
   if (has('PMI_ID')) required('PMI_RANK', 'PMI_ID');

@@ -38,7 +38,8 @@ async function exchange(service: NameService, rank: number, signal: AbortSignal)
     for (let pause = 5; ; pause = Math.min(2 * pause, MAX_PAUSE)) {
       const [job, ...hosts] = (await service.lookUp())?.split(',') ?? [];
       if (job !== undefined) return { job, hosts };
-      await sleep(pause, undefined, { signal });
+      await sleep(pause);
+      signal.throwIfAborted();
     }
   } finally {
     // The launcher ends the job if a process exits before this.

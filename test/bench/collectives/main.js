@@ -48,15 +48,22 @@ function spread(values) {
 function report([mpi, pindown, ...others]) {
   const bound = { name: 'Its bound', samples: pindown.samples.map((sample) => sample.bound) };
   const reference = mpi.samples.map(figuresOf);
-  const line = (name, rounds) => [name, ...[0, 1, 2].map((column) => spread(rounds.map((round) => round[column])))];
+  const line = (name, rounds) => [
+    name,
+    ...[0, 1, 2].map((column) => spread(rounds.map((round) => round[column]))),
+  ];
   const lines = [pindown, bound, ...others].flatMap(({ name, samples }) => {
     const rounds = samples.map(figuresOf);
-    const ratios = rounds.map((figures, round) => figures.map((each, column) => each / reference[round][column]));
+    const ratios = rounds.map((figures, round) =>
+      figures.map((each, column) => each / reference[round][column]),
+    );
     return [line(name, rounds), line('  ÷ Open MPI', ratios)];
   });
   const headings = ['', 'barrier, µs', 'broadcast of 16 MiB, GB/s', 'allReduce of 16 MiB, GB/s'];
   console.log(table([headings, line('Open MPI over UCX', reference), ...lines]));
-  console.log('The bound is a bare send and receive; the checksum alone; and the checksums and the reduction alone.');
+  console.log(
+    'The bound is a bare send and receive; the checksum alone; and the checksums and the reduction alone.',
+  );
 }
 
 await command(async () => {
