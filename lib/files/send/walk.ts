@@ -131,7 +131,7 @@ export class DiskTree implements Tree {
     for (let start = 0, next = first; start < length;) {
       const entries = await next;
       if ((start += LONGEST_RUN.files) < length) next = this.#examine(listing, start, position);
-      let open;
+      let open: ((subfolder: Subfolder) => Promise<Opened>) | undefined;
       for (const { found, subfolder } of entries) {
         findings.add(found);
         if (findings.isFull) yield findings.take();
