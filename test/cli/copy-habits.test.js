@@ -6,7 +6,6 @@ import { once } from 'node:events';
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
-import { RdmaError } from '../../dist/index.js';
 import {
   MiB,
   assertStatus,
