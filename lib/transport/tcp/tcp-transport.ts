@@ -1,6 +1,7 @@
 import { afterMicrotasks } from '../../common/clock.js';
 import type { Platform } from '../../common/platform.js';
-import { protocolError } from '../../api/errors.js';
+import { stillHas } from '../../common/watched-bytes.js';
+import { RdmaError, protocolError } from '../../api/errors.js';
 import type { ChunkLane, Lease, LeaseSource, LinkListener, PacketLane } from '../../protocol/link.js';
 import { isIntact, addPacketChecksum } from '../../wire/packets.js';
 import { MAX_DATA_RECORD, RecordKind } from '../../wire/records.js';
@@ -16,39 +17,26 @@ type WriteRecord = (kind: number, body: Uint8Array, written?: () => void) => voi
 /** Nothing is registered, so there is nothing to post or to distrust. */
 const nothingToDo = (): void => undefined;
 
-/** Idle blocks for large chunks, until a collection takes them. New ones would fault in their pages each time. */
-let spare: WeakRef<Buffer[]> | undefined;
+/** A block for large chunks, until a collection takes it. A new one would fault in its pages each time. */
+let spare: WeakRef<Uint8Array> | undefined;
 
-function spareBlocks(): Buffer[] {
-  let blocks = spare?.deref();
-  if (blocks === undefined) spare = new WeakRef((blocks = []));
-  return blocks;
+/** A chunk to be sent is copied, because a socket cannot give a buffer back early. */
+function takeStaging(length: number): Uint8Array {
+  if (length <= MAX_DATA_RECORD / 2) return Buffer.allocUnsafe(length);
+  const block = spare?.deref() ?? Buffer.allocUnsafeSlow(MAX_DATA_RECORD);
+  spare = undefined;
+  return block;
 }
 
-/** Every chunk is copied, because a socket cannot give a buffer back early. */
-class StagedLease implements Lease {
-  readonly length: number;
-  readonly staging: Buffer;
-  /** Whether the socket has yet to write it, which can outlast the link. */
-  writing = false;
-  readonly #block: Buffer | undefined;
-
-  constructor(length: number) {
-    if (length > MAX_DATA_RECORD / 2)
-      this.#block = spareBlocks().pop() ?? Buffer.allocUnsafeSlow(MAX_DATA_RECORD);
-    this.length = length;
-    this.staging = this.#block?.subarray(0, length) ?? Buffer.allocUnsafe(length);
-  }
-
-  release(): void {
-    if (this.#block !== undefined && !this.writing) spareBlocks().push(this.#block);
-  }
+interface TcpLease extends Lease {
+  /** The chunk's place is `start` in `bytes`, which is the application's buffer or a block to copy through. */
+  readonly bytes: Uint8Array;
+  readonly start: number;
 }
 
-const copies: LeaseSource = {
-  lease: (_direction, _bytes, _offset, length) => new StagedLease(Math.min(length, MAX_DATA_RECORD)),
-  forget: nothingToDo,
-};
+function leaseOf(bytes: Uint8Array, start: number, length: number, staged: boolean): TcpLease {
+  return { bytes, start, length, staging: staged ? bytes.subarray(0, length) : undefined, release: nothingToDo };
+}
 
 /** Both lanes are records on the control socket. */
 class TcpLink implements ProvedLink {
@@ -56,18 +44,30 @@ class TcpLink implements ProvedLink {
   readonly epoch: number;
   readonly packets: PacketLane;
   readonly chunks: ChunkLane;
-  readonly memory = copies;
+  readonly memory: LeaseSource;
   readonly pinnedBytes = 0;
   listener: LinkListener | undefined;
-  readonly #granted: StagedLease[] = [];
+  readonly #granted: TcpLease[] = [];
   /** How much of the first of those has come. */
   #filled = 0;
   /** Whether the listener has been told of anything since the last read ended. */
   #told = false;
+  /** Chunks that the socket has not finished with. */
+  #writing = 0;
 
   constructor(epoch: number, write: WriteRecord, platform: Platform) {
     const packet = Span.allocate(PACKET_SIZE);
     this.epoch = epoch;
+    this.memory = {
+      lease: (direction, bytes, offset, length, placement) => {
+        // TLS would copy all the waiting chunks into one new buffer. One at a time stays in the processor's cache.
+        if (direction === 'send') return this.#writing > 0 ? undefined : leaseOf(takeStaging(length), 0, length, true);
+        if (!platform.prepareToWrite(bytes, offset, Math.min(bytes.length, offset + length)))
+          throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
+        return placement === 'staged' ? leaseOf(Buffer.allocUnsafe(length), 0, length, true) : leaseOf(bytes, offset, length, false);
+      },
+      forget: nothingToDo,
+    };
     this.packets = {
       packetSize: PACKET_SIZE,
       slots: SLOTS,
@@ -83,15 +83,16 @@ class TcpLink implements ProvedLink {
     this.chunks = {
       chunkSize: MAX_DATA_RECORD,
       depth: 16,
-      send: (lease: StagedLease | undefined) => {
-        if (lease !== undefined) lease.writing = true;
+      send: (lease: TcpLease | undefined) => {
+        this.#writing++;
         write(RecordKind.chunk, lease?.staging ?? Buffer.alloc(0), () => {
-          if (lease !== undefined) lease.writing = false;
+          this.#writing--;
+          if (lease?.bytes.length === MAX_DATA_RECORD) spare = new WeakRef(lease.bytes);
           this.listener?.chunkSent();
           this.listener?.batchEnded();
         });
       },
-      receive: (lease: StagedLease) => void this.#granted.push(lease),
+      receive: (lease: TcpLease) => void this.#granted.push(lease),
       flush: nothingToDo,
     };
   }
@@ -116,7 +117,8 @@ class TcpLink implements ProvedLink {
     const length = this.#filled + body.length + rest;
     if (lease === undefined || length > lease.length)
       throw protocolError('it sent a chunk that was not granted');
-    lease.staging.set(body, this.#filled);
+    // The application may have shrunk or transferred its buffer, which the protocol finds out.
+    if (stillHas(lease.bytes, lease.start + length)) lease.bytes.set(body, lease.start + this.#filled);
     this.#filled = rest === 0 ? 0 : length - rest;
     if (rest > 0) return;
     this.#granted.shift();
