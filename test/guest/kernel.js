@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { cacheFolder, cached, fingerprint } from '../../scripts/cache.js';
 import { hasApt, updatePackageLists } from '../../scripts/debian.js';
 import { run } from '../../scripts/shell.js';
-import { debianArm64 } from './debian-arm64.js';
+import { debian13 } from './debian-13.js';
 
 const metapackages = { 6.1: 'linux-image-amd64', 6.12: 'linux-image-6.12-amd64' };
 export const kernels = Object.keys(metapackages);
@@ -75,7 +75,7 @@ function bootFiles(kernel) {
 }
 
 function prepareArm64(name) {
-  const tree = debianArm64([...arm64System, `linux-image-${name}`]);
+  const tree = debian13('arm64', [...arm64System, `linux-image-${name}`]);
   const version = versionIn(tree);
   if (!fs.existsSync(join(tree, 'lib/modules', version, 'modules.dep')))
     run('depmod', ['--basedir', tree, version]);

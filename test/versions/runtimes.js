@@ -2,7 +2,7 @@
 import { join } from 'node:path';
 import { condaPackages } from '../../scripts/conda.js';
 import { installMissing } from '../../scripts/debian.js';
-import { debianArm64 } from '../guest/debian-arm64.js';
+import { debian13 } from '../guest/debian-13.js';
 
 export const nodeMajors = [20, 22, 24, 26];
 
@@ -14,6 +14,6 @@ export function prefixOf(major) {
 /** The command that runs an arm64 Node under qemu-user. */
 export function arm64Node() {
   installMissing(['qemu-user']);
-  const tree = debianArm64(['nodejs', 'libibverbs1']);
+  const tree = debian13('arm64', ['nodejs', 'libibverbs1']);
   return ['qemu-aarch64', '-L', tree, join(tree, 'usr/bin/node')];
 }

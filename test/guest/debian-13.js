@@ -1,10 +1,11 @@
-// Unpacks packages of Debian 13 for arm64 into the user's cache. Debian 12's Node is too old. apt's own state is left alone.
+// Unpacks packages of Debian 13 into the user's cache. Debian 12's Node is too old, and it has no FIPS module.
+// apt's own state is left alone.
 import fs from 'node:fs';
 import { join } from 'node:path';
 import { cacheFolder, cached, fingerprint } from '../../scripts/cache.js';
 import { run, temporaryFolder } from '../../scripts/shell.js';
 
-function unpack(packages, tree) {
+function unpack(architecture, packages, tree) {
   const state = temporaryFolder();
   const targets = ['indextargets', '--format', '$(REPO_URI)', 'Origin: Debian', 'Label: Debian'];
   const [mirror] = run('apt-get', targets).split('\n');
@@ -15,7 +16,7 @@ function unpack(packages, tree) {
   const settings = [
     ...[`Dir::Etc::SourceList=${state}/sources.list`, 'Dir::Etc::SourceParts=-', `Dir::Cache=${state}`],
     ...[`Dir::State::Lists=${state}/lists`, `Dir::State::Status=${state}/status`, 'Debug::NoLocking=true'],
-    ...['APT::Architecture=arm64', 'APT::Architectures=arm64'],
+    ...[`APT::Architecture=${architecture}`, `APT::Architectures=${architecture}`],
   ].flatMap((setting) => ['--option', setting]);
   run('apt-get', [...settings, 'update']);
   const fetch = ['install', '--yes', '--download-only', '--no-install-recommends'];
@@ -29,6 +30,6 @@ function unpack(packages, tree) {
 }
 
 /** A folder with these packages and all that they depend on. */
-export function debianArm64(packages) {
-  return cached(join(cacheFolder, `arm64-${fingerprint(packages.join())}`), (tree) => unpack(packages, tree));
+export function debian13(architecture, packages) {
+  return cached(join(cacheFolder, `${architecture}-${fingerprint(packages.join())}`), (tree) => unpack(architecture, packages, tree));
 }
