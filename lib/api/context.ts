@@ -59,7 +59,7 @@ class OwningContext implements Context {
   readonly #groups: Groups;
   readonly #exposures = new Exposures(async (exposed) => {
     // With several devices, each registers it when its first reader comes.
-    if (this.#settings.transport !== 'tcp' && !this.#suspension.resumed)
+    if (this.#settings.transport !== 'tcp' && !this.#settings.encrypt && !this.#suspension.resumed)
       await this.#adapters.only()?.exposureDomain()?.memory.keysOf(exposed);
   });
   readonly #warned = new Set<string>();

@@ -13,8 +13,6 @@ export interface Agreement extends Terms {
   readonly peerTransport: Settings['transport'];
   /** The peer's own `peerTimeout`. */
   readonly peerTimeout: number;
-  /** What RDMA links are sealed with, if either end asked for `encrypt`. */
-  readonly sealKey: Uint8Array | undefined;
 }
 
 /** What one end brings to a handshake. */

@@ -2,6 +2,7 @@ import { List } from '../../common/list.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
 import { RdmaError, protocolError } from '../../api/errors.js';
 import { FrameType, type SentFrame } from '../../wire/frames.js';
+import { hashesChunks } from '../../wire/terms.js';
 import type { ReceiveBlock } from '../lease.js';
 import type { Lease, Link } from '../link.js';
 import type { SessionState } from '../session-state.js';
@@ -205,7 +206,7 @@ export class ChunkReceiver {
     chunk.owner = transfer;
     transfer.chunksOut++;
     // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
-    if (this.#session.terms.verify) chunk.bytes = staging ?? part.bytes;
+    if (hashesChunks(this.#session.terms)) chunk.bytes = staging ?? part.bytes;
     chunk.start = staging === undefined ? chunk.offset - part.start : 0;
     if (staging !== undefined || !transfer.borrowed) return;
     chunk.part = part;
@@ -230,7 +231,7 @@ export class ChunkReceiver {
     }
     if (damage !== undefined)
       damage.senderPaging ??= { boundary: chunk.pageBoundary, pageSize: terms.peerPageSize };
-    if (chunk.moved !== length || (terms.verify && chunk.checksum !== chunk.noticedChecksum))
+    if (chunk.moved !== length || (hashesChunks(terms) && chunk.checksum !== chunk.noticedChecksum))
       return this.#repeat(link, chunk, transfer, target);
     transfer.verified += length;
     this.progress++;

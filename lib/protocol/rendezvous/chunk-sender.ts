@@ -1,6 +1,7 @@
 import { bufferChanged } from '../../common/watched-bytes.js';
 import { protocolError } from '../../api/errors.js';
 import { FrameType, MAX_GRANTS, type GrantFrame } from '../../wire/frames.js';
+import { hashesChunks } from '../../wire/terms.js';
 import type { Link } from '../link.js';
 import type { Send } from '../sending/send.js';
 import type { SessionState } from '../session-state.js';
@@ -157,12 +158,12 @@ export class ChunkSender {
       send.buffersOut++;
       chunk.part = part;
       chunk.start = start;
-      if (terms.verify) chunk.bytes = part.bytes;
+      if (hashesChunks(terms)) chunk.bytes = part.bytes;
     } else if (source.holds(offset, length)) {
       source.read(offset, staging);
       counters.bytesCopied += length;
       // Now, while it is in the cache, and before a link that seals it changes it.
-      if (terms.verify) chunk.checksum = platform.checksum(staging, 0, length, number, offset);
+      if (hashesChunks(terms)) chunk.checksum = platform.checksum(staging, 0, length, number, offset);
     } else {
       lease.release();
       return this.#changed(send);

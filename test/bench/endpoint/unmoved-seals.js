@@ -1,10 +1,10 @@
 // Lets sealed chunks pass although the model has not moved them, as an adapter would move them with no help from the
-// CPU. Both ends still seal, open and hash every byte. Only the verdicts on chunks are replaced.
+// CPU. Both ends still seal and open every byte. Only the verdicts on chunks are replaced.
 import { addon } from '../../../dist/binding/addon.js';
 
 /** Call it before making a context. */
 export function passUnmovedChunks(unmovedAbove) {
-  const { Gcm, checksum } = addon();
+  const { Gcm } = addon();
   const { apply } = Gcm.prototype;
   addon().Gcm = function (key, seals) {
     const cipher = new Gcm(key, seals);
@@ -12,9 +12,5 @@ export function passUnmovedChunks(unmovedAbove) {
       apply: (from, start, to, at, length, nonce) =>
         apply.call(cipher, from, start, to, at, length, nonce) || length + 16 > unmovedAbove,
     };
-  };
-  addon().checksum = (bytes, start, end, number, offset) => {
-    const sum = checksum(bytes, start, end, number, offset);
-    return end - start + 16 > unmovedAbove ? 0n : sum;
   };
 }
