@@ -31,5 +31,7 @@ function unpack(architecture, packages, tree) {
 
 /** A folder with these packages and all that they depend on. */
 export function debian13(architecture, packages) {
-  return cached(join(cacheFolder, `${architecture}-${fingerprint(packages.join())}`), (tree) => unpack(architecture, packages, tree));
+  return cached(join(cacheFolder, `${architecture}-${fingerprint(packages.join())}`), (tree) =>
+    unpack(architecture, packages, tree),
+  );
 }

@@ -8,7 +8,10 @@ import { moveBothWays } from '../support/transfers.js';
 test('a large message into read-only memory is refused, and the connection lives on', () =>
   withPair({ transport: 'tcp' }, async (pair) => {
     await Promise.all([
-      assert.rejects(pair.far.receive({ into: readOnlyBuffer(pattern(MiB)) }), coded('VERBS', { message: /read-only/ })),
+      assert.rejects(
+        pair.far.receive({ into: readOnlyBuffer(pattern(MiB)) }),
+        coded('VERBS', { message: /read-only/ }),
+      ),
       assert.rejects(pair.near.send(pattern(MiB, 1)), coded('CANCELLED')),
     ]);
     await moveBothWays(pair, MiB);

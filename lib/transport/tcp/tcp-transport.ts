@@ -35,7 +35,13 @@ interface TcpLease extends Lease {
 }
 
 function leaseOf(bytes: Uint8Array, start: number, length: number, staged: boolean): TcpLease {
-  return { bytes, start, length, staging: staged ? bytes.subarray(0, length) : undefined, release: nothingToDo };
+  return {
+    bytes,
+    start,
+    length,
+    staging: staged ? bytes.subarray(0, length) : undefined,
+    release: nothingToDo,
+  };
 }
 
 /** Both lanes are records on the control socket. */
@@ -61,10 +67,16 @@ class TcpLink implements ProvedLink {
     this.memory = {
       lease: (direction, bytes, offset, length, placement) => {
         // TLS would copy all the waiting chunks into one new buffer. One at a time stays in the processor's cache.
-        if (direction === 'send') return this.#writing > 0 ? undefined : leaseOf(takeStaging(length), 0, length, true);
+        if (direction === 'send')
+          return this.#writing > 0 ? undefined : leaseOf(takeStaging(length), 0, length, true);
         if (!platform.prepareToWrite(bytes, offset, Math.min(bytes.length, offset + length)))
-          throw new RdmaError('ERR_RDMA_VERBS', '"into" is read-only memory. Receive into a writable buffer.');
-        return placement === 'staged' ? leaseOf(Buffer.allocUnsafe(length), 0, length, true) : leaseOf(bytes, offset, length, false);
+          throw new RdmaError(
+            'ERR_RDMA_VERBS',
+            '"into" is read-only memory. Receive into a writable buffer.',
+          );
+        return placement === 'staged'
+          ? leaseOf(Buffer.allocUnsafe(length), 0, length, true)
+          : leaseOf(bytes, offset, length, false);
       },
       forget: nothingToDo,
     };
