@@ -266,3 +266,17 @@ describe('the disk', { concurrency: 2 }, () => {
     });
   }
 });
+
+test('-H links nothing to a name that went to another file after it was listed', async (t) => {
+  const { root, source, destination } = workspace(t);
+  const [old, fresh] = ['old', 'new'].map((text) => text.repeat(200_000));
+  writeFiles(source, { first: pattern(4 * MiB), 'step-100': old });
+  writeFiles(root, { 'step-200': fresh });
+  fs.linkSync(join(source, 'step-100'), join(source, 'latest'));
+  const copy = startSync(t, ['-H', '--bwlimit=2M', `${source}/`, destination]);
+  await copy.until(() => isInMidFile(destination));
+  fs.renameSync(join(root, 'step-200'), join(source, 'latest'));
+  assertStatus(await copy.exited, 0);
+  assert.ok(read(destination, 'latest') === fresh, 'The name was read before it moved.');
+  assert.ok(read(destination, 'step-100') === old);
+});

@@ -187,8 +187,11 @@ export class Selection {
 
   async #answer(file: ListedFile, level: Level, membership: Membership | undefined): Promise<void> {
     const { ledger } = this.#reception;
+    const { inode } = file.listed;
     file.release = (outcome) => {
-      membership?.settle(outcome && { path: asLatin1(file.path), isWritten: outcome === 'written' });
+      // A name that was given to another file after the listing no longer stands for the rest of its group.
+      const isOriginal = outcome && file.listed.inode === inode;
+      membership?.settle(isOriginal ? { path: asLatin1(file.path), isWritten: outcome === 'written' } : undefined);
       level.release();
     };
     const outcome = await ledger.attempt(file.path, async () =>
