@@ -72,6 +72,18 @@ describe('deleting', { concurrency: 2 }, () => {
     assert.equal(stdout, 'old\nnew\n');
   });
 
+  test('-x deletes nothing in a file system that is mounted in the destination', async (t) => {
+    const { root, source, destination } = workspace(t);
+    writeFiles(source, { file: '' });
+    writeFiles(destination, { 'extra/old': '' });
+    const script = `cd destination
+      for each in extra/disk file; do mkdir $each; mount -t tmpfs none $each; touch $each/precious; done
+      "$@"; find . -type f | sort`;
+    const prefix = ['unshare', '-Urm', ...inShell(script).prefix];
+    const { stdout } = await run(t, ['sync', '-qx', '--delete', `${source}/`, '.'], { prefix, cwd: root });
+    assert.equal(stdout, './extra/disk/precious\n./file/precious\n');
+  });
+
   test('twin copies both succeed, and leave no partial file in a read-only folder', async (t) => {
     const { source, destination } = workspace(t);
     for (let index = 0; index < 30; index++) {

@@ -14,6 +14,11 @@ export interface DeletionRules {
   attempt(path: Buffer, work: () => Promise<void>): Promise<void>;
 }
 
+/** As in rsync, -x also keeps deletion out of a file system that is mounted in the destination. */
+async function isOutOfBounds(parent: Folder, folder: Folder): Promise<boolean> {
+  return parent.policy.options.oneFileSystem > 0 && (await parent.stat()).dev !== (await folder.stat()).dev;
+}
+
 /** Deletes what the source does not have. What another copy has deleted meanwhile counts as gone. */
 export class Deletion {
   readonly #rules: DeletionRules;
@@ -54,6 +59,7 @@ export class Deletion {
     const { onConflict, options } = parent.policy;
     if (onConflict !== 'update') throw new NameTaken('a folder', 'move it away, since none is ever replaced');
     const isClear = await parent.visit(name, async (folder) => {
+      if (await isOutOfBounds(parent, folder)) return false;
       const names = await folder.list();
       return names.length === 0 || (mayDelete && this.#deleteAll(folder, names, path, true));
     });
@@ -97,7 +103,7 @@ export class Deletion {
 
   async #empty(parent: Folder, name: Buffer, path: Buffer, isTrial: boolean): Promise<boolean> {
     const emptied = parent.visit(name, async (folder) =>
-      this.#deleteAll(folder, await folder.list(), path, isTrial),
+      !(await isOutOfBounds(parent, folder)) && this.#deleteAll(folder, await folder.list(), path, isTrial),
     );
     return (await tolerate(emptied, 'ENOENT', 'ESTALE')) ?? true;
   }
