@@ -62,6 +62,12 @@ async function readUntil(channel, tag, kind) {
 for (const [name, listing, content, reason, to = ''] of [
   ['a name that was not asked for', [begin, file('.bashrc')], undefined, /not asked for/],
   ['a name that was excluded', [begin, entry('folder', 'asked'), file('a.key')], undefined, /not asked for/],
+  [
+    'an excluded folder as if it led to what was asked for',
+    [begin, entry('folder', 'asked'), entry('folder', 'a.key', { isImplied: true })],
+    undefined,
+    /not asked for/,
+  ],
   ["a folder's contents", [{ ...begin, top: attributes }, done], undefined, /not asked for/],
   [
     'two files for one name',

@@ -8,7 +8,7 @@ export interface ListingLimits {
   /** What the sender must leave out, and what must not be deleted. */
   excludes?: Exclusion;
   /** Whether the sender may send this path. A folder that `isImplied` only leads to what was asked for. */
-  expects?: ((path: string, isImplied: boolean) => boolean) | undefined;
+  expects?: ((path: string, isImplied: boolean, isExcluded: boolean) => boolean) | undefined;
 }
 
 /** What a name is listed as. */
@@ -47,11 +47,8 @@ export class ListingPosition {
       throw protocolError(`the name "${fromLatin1(name).toString()}" is repeated or out of order`);
     const path = this.prefix + name;
     const isSecond = this.isAtTop && this.#hasOneEntry && this.#lastName !== '';
-    if (
-      isSecond ||
-      expects?.(path, isImplied) === false ||
-      (!isImplied && excludes?.(path, kind === 'folder'))
-    )
+    const isExcluded = kind !== 'omitted' && (excludes?.(path, kind === 'folder') ?? false);
+    if (isSecond || !(expects?.(path, isImplied, isExcluded) ?? (isImplied || !isExcluded)))
       throw protocolError(`it sent "${fromLatin1(path).toString()}", which was not asked for`);
     this.#lastName = name;
   }

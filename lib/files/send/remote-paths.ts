@@ -96,7 +96,7 @@ function testOfName(pattern: string): (name: string) => boolean {
 }
 
 /** Whether a far end may send an entry, given its path from the top, which for the top itself is empty. */
-export type Expectation = (path: string, isImplied: boolean) => boolean;
+export type Expectation = (path: string, isImplied: boolean, isExcluded?: boolean) => boolean;
 
 /** What a far end may send when it is asked for these remote paths, which it expands. */
 export function expectationOf(typed: readonly string[], options: CopyOptions): Expectation {
@@ -104,7 +104,8 @@ export function expectationOf(typed: readonly string[], options: CopyOptions): E
   // Only the far end knows what its home folder is called.
   const namesHome = (path: string) =>
     path.startsWith('~') && (options.relative ? !path.includes('/./') : !path.includes('/'));
-  if (isExpanded && typed.some(namesHome)) return () => true;
+  if (isExpanded && typed.some(namesHome))
+    return (_, isImplied, isExcluded) => !isExcluded || (isImplied && options.relative);
   const asked = new Set<string>();
   const above = new Set(['']);
   const patterns: ((name: string) => boolean)[][] = [];
@@ -114,15 +115,18 @@ export function expectationOf(typed: readonly string[], options: CopyOptions): E
     for (let depth = 1; depth < names.length; depth++) above.add(names.slice(0, depth).join('/'));
     if (isExpanded && hasWildcard(path)) patterns.push(names.map(testOfName));
   }
-  if (asked.has('')) return () => true;
-  return (path, isImplied) => {
-    if (asked.has(path) || (isImplied && above.has(path))) return true;
-    for (let end = 0; (end = path.indexOf('/', end + 1)) > 0;) if (asked.has(path.slice(0, end))) return true;
+  // What is excluded may come only as a folder on the way to a path that was named.
+  return (path, isImplied, isExcluded) => {
+    if (isImplied && above.has(path)) return true;
+    if (!isExcluded) {
+      if (asked.has('') || asked.has(path)) return true;
+      for (let end = 0; (end = path.indexOf('/', end + 1)) > 0;) if (asked.has(path.slice(0, end))) return true;
+    }
     const names = path.split('/');
-    return patterns.some((tests) =>
-      tests.every((test, depth) =>
-        depth < names.length ? path !== '' && test(names[depth] ?? '') : isImplied,
-      ),
+    return patterns.some(
+      (tests) =>
+        (names.length < tests.length ? isImplied : !isExcluded && path !== '') &&
+        tests.every((test, depth) => depth >= names.length || test(names[depth] ?? '')),
     );
   };
 }
