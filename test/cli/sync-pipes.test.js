@@ -42,6 +42,15 @@ describe('a pipe', { concurrency: 2 }, () => {
     });
   }
 
+  test('takes flags that mean nothing to it', async (t) => {
+    // Root's files have no owner's name to send.
+    const script =
+      'chown 1:1 file 2>/dev/null; set -o pipefail; "$@" -a file - | "$@" --remove-source-files - out';
+    const outcome = await inFolder(t, script, []);
+    assertStatus(outcome, 0);
+    assert.ok(fs.readFileSync(outcome.at('out')).equals(pattern(200_000)));
+  });
+
   test('may be a file, /dev/null or a socket of any kind', async (t) => {
     const outcome = await inFolder(t, '"$@" file - >/dev/null && "$@" - - <file >out', []);
     assertStatus(outcome, 0);

@@ -11,13 +11,14 @@ function fitToRoute(copy: CopyOptions, route: Route, flags: GivenOption[]): void
     throw new UsageError('Standard input can be read only once. Put the list in a file.');
   if (copy.fileList !== undefined && (route.sources.length > 1 || route.fromStandardInput))
     throw new UsageError('--files-from needs one source: the folder that the listed paths are in.');
-  if (route.fromStandardInput) copy.rules = [];
+  if (route.fromStandardInput) Object.assign(copy, { rules: [], removeSources: false });
   if (!route.toStandardOutput) return;
   if (copy.deletes) throw new UsageError('--delete needs a folder as the destination.');
   if (copy.removeSources)
     throw new UsageError('--remove-source-files cannot tell that a pipe has kept the data.');
   // A link cannot go down a pipe, so what it leads to does, as with cat.
   copy.copyLinks = true;
+  copy.owner = copy.group = false;
 }
 
 /** `pindown sync`. */

@@ -102,8 +102,10 @@ export class Deletion {
   }
 
   async #empty(parent: Folder, name: Buffer, path: Buffer, isTrial: boolean): Promise<boolean> {
-    const emptied = parent.visit(name, async (folder) =>
-      !(await isOutOfBounds(parent, folder)) && this.#deleteAll(folder, await folder.list(), path, isTrial),
+    const emptied = parent.visit(
+      name,
+      async (folder) =>
+        !(await isOutOfBounds(parent, folder)) && this.#deleteAll(folder, await folder.list(), path, isTrial),
     );
     return (await tolerate(emptied, 'ENOENT', 'ESTALE')) ?? true;
   }

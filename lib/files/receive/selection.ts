@@ -191,7 +191,9 @@ export class Selection {
     file.release = (outcome) => {
       // A name that was given to another file after the listing no longer stands for the rest of its group.
       const isOriginal = outcome && file.listed.inode === inode;
-      membership?.settle(isOriginal ? { path: asLatin1(file.path), isWritten: outcome === 'written' } : undefined);
+      membership?.settle(
+        isOriginal ? { path: asLatin1(file.path), isWritten: outcome === 'written' } : undefined,
+      );
       level.release();
     };
     const outcome = await ledger.attempt(file.path, async () =>

@@ -120,7 +120,8 @@ export function expectationOf(typed: readonly string[], options: CopyOptions): E
     if (isImplied && above.has(path)) return true;
     if (!isExcluded) {
       if (asked.has('') || asked.has(path)) return true;
-      for (let end = 0; (end = path.indexOf('/', end + 1)) > 0;) if (asked.has(path.slice(0, end))) return true;
+      for (let end = 0; (end = path.indexOf('/', end + 1)) > 0;)
+        if (asked.has(path.slice(0, end))) return true;
     }
     const names = path.split('/');
     return patterns.some(
