@@ -46,9 +46,12 @@ await command(async () => {
       files,
       timeout: 300,
     });
-  const onHost = ['protocol/exposed-bytes', 'cli/sync-bad-peers', 'cli/sync-batches'].map(
-    (name) => `test/${name}.test.js`,
-  );
+  const onHost = [
+    'memory/receive-pool',
+    'protocol/exposed-bytes',
+    'cli/sync-bad-peers',
+    'cli/sync-batches',
+  ].map((name) => `test/${name}.test.js`);
   const onDevice = readdirSync(join(root, 'test/rxe')).filter((name) => /^verbs.*\.test\.js$/.test(name));
   const results = [
     ...(await stage('on the host', runOnHost, onHost)),

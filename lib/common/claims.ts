@@ -6,14 +6,26 @@ const RESOLVED = Promise.resolve();
 /** The claims on one buffer form a treap: a search tree by `start`, balanced by a random `rank`. */
 type Tree = Claim | undefined;
 
-const trees = new WeakMap<ArrayBufferLike, { range: Tree }>();
+/** The claims on one buffer. The first range that is filled at once in a `round` is only noted, which costs far less. */
+class Root {
+  range: Tree = undefined;
+  round = -1;
+  start = 0;
+  end = 0;
+}
+
+const roots = new WeakMap<ArrayBufferLike, Root>();
 let inTrees = 0;
 /** The only claim, which most programs never get beyond. It stays out of the trees until there is another. */
 let lone: Claim | undefined;
 /** What calls have filled at once. Their callers see the bytes only on a later microtask. */
 let justFilled: Claim | undefined;
 
+/** Counts the ends of those microtasks. */
+let round = 0;
+
 function forgetFilled(): void {
+  round = (round + 1) | 0;
   justFilled?.release();
   justFilled = undefined;
 }
@@ -58,13 +70,19 @@ function remove(tree: Claim, range: Claim): Tree {
   return tree;
 }
 
+function rootOf({ buffer }: Uint8Array): Root {
+  let root = roots.get(buffer);
+  if (root === undefined) roots.set(buffer, (root = new Root()));
+  return root;
+}
+
 function plant(range: Claim): void {
-  const { buffer, byteOffset, length } = range.view;
+  const { byteOffset, length } = range.view;
   if (length === 0) return;
-  let root = trees.get(buffer);
-  if (root === undefined) trees.set(buffer, (root = { range: undefined }));
+  const root = rootOf(range.view);
   range.start = byteOffset;
   range.end = byteOffset + length;
+  if (root.round === round && range.start < root.end && root.start < range.end) throw overlapError();
   if (root.range !== undefined) range.rank = (Math.random() * 2 ** 30) | 0;
   root.range = insert(root.range, range);
   range.root = root;
@@ -75,7 +93,7 @@ function plant(range: Claim): void {
 export class Claim {
   readonly view: Uint8Array;
   others: Claim | undefined = undefined;
-  root: { range: Tree } | undefined = undefined;
+  root: Root | undefined = undefined;
   start = 0;
   end = 0;
   rank = 0;
@@ -97,6 +115,13 @@ export class Claim {
 
   /** For a call that fills `into` before it returns. Throws as `take` does. */
   static briefly(into: Uint8Array): void {
+    // Other claims are in the trees, so that any on this buffer show in its root.
+    const root = justFilled !== undefined && inTrees > 0 ? rootOf(into) : undefined;
+    if (root !== undefined && root.range === undefined && root.round !== round) {
+      root.round = round;
+      root.end = (root.start = into.byteOffset) + into.length;
+      return;
+    }
     const claim = new Claim(into);
     if ((claim.others = justFilled) === undefined) void RESOLVED.then(forgetFilled);
     justFilled = claim;

@@ -14,7 +14,7 @@ namespace {
 // As `CompletionCell` in lib/binding/addon.ts.
 enum Cell : size_t { id, status, opcode, length, immediate, queuePair, vendorError, cellCount };
 
-constexpr uint64_t maxTries = 4096;
+constexpr uint64_t maxTries = 8192;
 
 void store(const ibv_wc& completion, double* cells) {
   // A failed completion has no defined opcode, length or flags.

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { tableCases } from '../connection/small-table.js';
+import { startChild } from '../support/child.js';
 import { collectUntil } from '../support/collect.js';
 import { MiB } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
@@ -11,6 +12,14 @@ import { leakFreeOn } from './leaks.js';
 import { connectX } from './profiles.js';
 
 tableCases(leakFreeOn(ownFabric().host));
+
+test('a receiver that drops its messages reuses registered blocks, and stays under 350 MiB', () => {
+  const script = new URL('fixtures/dropping-receiver.js', import.meta.url);
+  return startChild(script, {
+    env: { MODEL_NOCOPY: 32_768 },
+    nodeFlags: ['--zero-fill-buffers'],
+  }).succeeded();
+});
 
 test('mlx5 copies a small receive into live memory, though its region was closed', async (t) => {
   addHost(connectX()).enter(t);

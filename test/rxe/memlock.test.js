@@ -8,6 +8,7 @@ const script = new URL('fixtures/limited.js', import.meta.url);
 
 for (const [scenario, memlock, name] of [
   ['transfers', 8 * MiB, 'six ends move messages larger than 8 MiB of memlock, all at once'],
+  ['pooled', 8 * MiB, 'pooled blocks of more than 8 MiB of memlock carry messages, and give way to a pin'],
   ['tiny', 64 * KiB, 'under 64 KiB of memlock, PIN_LIMIT gives the limit, the need and the remedies'],
   ['contexts', 8 * MiB, "one context's idle cache does not lock out another"],
   ['threads', 8 * MiB, "threads share the budget, and a worker's idle cache does not lock out another"],

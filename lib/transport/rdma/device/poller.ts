@@ -4,9 +4,7 @@ import { betweenSteps } from '../../../common/clock.js';
 import type { Settings } from '../../../api/options.js';
 
 /** Polls in one step, which span a round trip. They run in the addon, so that waiting gives V8 nothing to compile. */
-const POLLS_PER_STEP = 2048;
-/** The shortest spin is also a count of steps, so that it grows with the cost of sleeping on a slow machine. */
-const MIN_STEPS = 2;
+const POLLS_PER_STEP = 8192;
 
 // All in milliseconds.
 const MIN_SPIN = 0.1;
@@ -26,9 +24,9 @@ export interface Pollable {
   readonly pollMode: Settings['poll'];
   /** Whether several chunks are in flight. */
   readonly pipelined: boolean;
-  /** When it was first found empty, and how many steps have found it so. */
+  /** When it was first found empty, and whether it has been ever since. */
   idleSince: number;
-  idleSteps: number;
+  idle: boolean;
   /** Handles one batch of completions, and returns whether there were any. It may look up to `tries` times for one. */
   poll(tries?: number): boolean;
   /** Asks to be woken by the next completion. */
@@ -55,7 +53,7 @@ class Poller {
   /** For a link that has been woken, or is new. */
   wake(link: Pollable): void {
     if (this.#active.has(link)) return;
-    if (link.pollMode === 'adaptive' && link.idleSteps > 0) {
+    if (link.pollMode === 'adaptive' && link.idle) {
       // Spin for longer only while that would have caught the next completion.
       const caught = performance.now() - link.idleSince < MAX_SPIN;
       if (link.pipelined) this.#chunksAreSlow = !caught;
@@ -96,7 +94,7 @@ class Poller {
         (link.pollMode === 'adaptive' && now > this.#restUntil && !(this.#chunksAreSlow && link.pipelined));
       const tries = alone && spins && !(worked && this.#shared) ? POLLS_PER_STEP : 1;
       if (link.poll(tries) || !(this.#keepsPolling(link, spins, now) || this.#retire(link))) {
-        link.idleSteps = 0;
+        link.idle = false;
         this.#worked = true;
       }
     }
@@ -119,11 +117,9 @@ class Poller {
   }
 
   #keepsPolling(link: Pollable, spins: boolean, now: number): boolean {
-    if (link.idleSteps === 0) link.idleSince = now;
-    if (link.idleSteps < MIN_STEPS) link.idleSteps++;
-    return (
-      spins && (link.pollMode === 'busy' || link.idleSteps < MIN_STEPS || now - link.idleSince < this.#spin)
-    );
+    if (!link.idle) link.idleSince = now;
+    link.idle = true;
+    return spins && (link.pollMode === 'busy' || now - link.idleSince < this.#spin);
   }
 
   /** Fails if a completion came first. Arming before this last poll lets none go unnoticed. */

@@ -41,7 +41,7 @@ export class RdmaLink implements ProvedLink, Pollable, PortUser {
   readonly movable: boolean;
   readonly pollMode: Settings['poll'];
   idleSince = 0;
-  idleSteps = 0;
+  idle = false;
   /** Whether this end's probe has been sent, and the peer is not yet known to have it. */
   probing = false;
 

@@ -23,7 +23,7 @@ export class RdmaReadLane implements ReadLane, Pollable, QueueListener {
   readonly end: PairEnd;
   readonly pollMode: Settings['poll'];
   idleSince = 0;
-  idleSteps = 0;
+  idle = false;
   readonly #buffers: ReadBuffers;
   readonly #memory: DeviceMemory;
   readonly #chunkMemory: ChunkMemory;
