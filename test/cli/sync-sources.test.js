@@ -8,6 +8,7 @@ import { test } from 'node:test';
 import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
 import { OwnerMap, OwnerNames } from '../../dist/files/owners.js';
 import { expandHome, expectationOf } from '../../dist/files/send/remote-paths.js';
+import { SourceFile } from '../../dist/files/send/source-file.js';
 import { sourcesToSync } from '../../dist/files/send/sources.js';
 import { Throttle } from '../../dist/files/send/throttle.js';
 import { DiskTree } from '../../dist/files/send/walk.js';
@@ -208,7 +209,7 @@ for (const route of ['local', 'push', 'pull']) {
     assertStatus(outcome, 1);
     assert.match(
       outcome.stderr,
-      /^failed ".*open": it was copied, but not removed: a program has it open[^\n]*$/,
+      /^failed ".*open": it was copied, but not removed: a program had it open[^\n]*$/,
     );
     assert.deepEqual(
       [contentsOf(source), contentsOf(destination)],
@@ -219,6 +220,32 @@ for (const route of ['local', 'push', 'pull']) {
     );
   });
 }
+
+test('--remove-source-files keeps a file whose writer has left since it was read', async (t) => {
+  const { source, destination } = workspace(t);
+  writeFiles(source, { file: 'mapped' });
+  const fd = fs.openSync(join(source, 'file'), 'r+');
+  const { load } = SourceFile.prototype;
+  const loading = t.mock.method(SourceFile.prototype, 'load', function () {
+    return load.call(this).finally(() => fs.closeSync(fd));
+  });
+  assert.match((await syncHere(['--remove-source-files', `${source}/`, destination])).stderr, /had it open/);
+  assert.deepEqual([loading.mock.callCount(), contentsOf(source)], [1, ['file']]);
+});
+
+test('no link on the way to a source is replaced or deleted', async (t) => {
+  const { source } = workspace(t);
+  writeFiles(source, { 'v1/data/file': 'data' });
+  fs.symlinkSync('v1', join(source, 'stable'));
+  fs.symlinkSync('stable', join(source, 'current'));
+  assertStatus(await syncHere(['-R', `${source}/./current/data/file`, source]), 1);
+  assertStatus(await syncHere(['--delete', `${source}/current/data/`, source]), 0);
+  assert.deepEqual(
+    ['stable', 'current'].map((name) => fs.readlinkSync(join(source, name))),
+    ['v1', 'stable'],
+  );
+  assert.equal(fs.readFileSync(`${source}/current/data/file`, 'utf8'), 'data');
+});
 
 test('--remove-source-files waits for every path that leads to a file', async (t) => {
   const { source, destination } = workspace(t);

@@ -75,12 +75,12 @@ const FLAGS: Record<string, Flag> = {
   },
   'dry-run': {
     ...{ short: 'n', help: 'list what would change, and change nothing' },
-    sets: () => ({ dryRun: true, listsChanges: true }),
+    sets: () => ({ dryRun: true }),
   },
   verbose: { short: 'v', help: 'list what is copied and deleted', toggles: 'listsChanges' },
   'itemize-changes': {
     ...{ short: 'i', help: 'list every change, with what differed' },
-    sets: () => ({ listsChanges: true, itemizes: true }),
+    sets: () => ({ itemizes: true }),
   },
   stats: { help: 'end with counts of files and bytes', sets: () => ({ stats: true }) },
   'human-readable': {
@@ -150,7 +150,7 @@ const FLAGS: Record<string, Flag> = {
     sets: (_, { deletes = 'default' }) => ({ deletes }),
   },
   'delete-before': deleting('before', 'delete before copying'),
-  'delete-during': deleting('during', 'delete in each folder as it is reached'),
+  'delete-during': deleting('during', 'the same as --delete-before'),
   del: deleting('during'),
   'delete-after': deleting('after', 'delete after copying'),
   'delete-excluded': {
@@ -210,6 +210,7 @@ export function readFlags(flags: readonly GivenOption[]): SyncSettings {
     Object.assign(draft, toggles ? { [toggles]: true } : sets?.(given, draft, endsWithNul));
   }
   if (draft.rules.length > MAX_RULES) throw new UsageError(`There are more than ${MAX_RULES} patterns.`);
+  draft.listsChanges ||= draft.itemizes || draft.dryRun;
   const hasList = draft.fileList !== undefined;
   const { itemizes, stats, humanReadable, recursive = !hasList, relative = hasList, ...rest } = draft;
   return { copy: { ...rest, recursive, relative }, display: { itemizes, stats, humanReadable } };

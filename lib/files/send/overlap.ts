@@ -13,7 +13,7 @@ import {
 import { system } from '../fs/system-calls.js';
 import type { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
 import { type TransferRecord, fitPath, outOfTurn } from '../protocol/records.js';
-import { meansContents } from './sources.js';
+import { MAX_LINKS, meansContents } from './sources.js';
 import type { DestinationTest, Tree } from './tree.js';
 
 // Paths here are in Latin-1.
@@ -33,29 +33,46 @@ export interface Overlap {
 /** A source, with no link on the way to it. */
 interface Source {
   path: string;
-  /** The link that it was named by, if that is followed. */
-  alias: string | undefined;
+  /** The links on the way to it, but for those on the way to the source before. */
+  aliases: string[];
   /** Where it is copied to, from the top of the destination. */
   landing: string;
 }
 
 const statOf = (path: string) => system.lstat(fromLatin1(path)).catch(() => undefined);
-const real = (path: string) => realpath(fromLatin1(path), 'latin1').catch(() => undefined);
 
 function isThisHost(ready: Ready): boolean {
   const ours = bootId();
   return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
 }
 
+/** Where `path` leads from the real folder `from`, if anywhere. Each link that it passes is added to `links`. */
+async function follow(from: string | undefined, path: string, links: string[]): Promise<string | undefined> {
+  let place = path.startsWith('/') ? '/' : from;
+  for (const name of path.split('/')) {
+    if (place === undefined || links.length > MAX_LINKS) return undefined;
+    const next = join(place, name);
+    const stats = await statOf(next);
+    const target =
+      stats?.isSymbolicLink() && (await system.readlink(fromLatin1(next)).catch(() => undefined));
+    if (target) links.push(next);
+    place = target ? await follow(place, asLatin1(target), links) : stats && next;
+  }
+  return place;
+}
+
 async function* resolveSources({ sources, options }: Tree): AsyncGenerator<Source> {
+  const here = await realpath('.', 'latin1').catch(() => undefined);
   let above: { typed: string; real: string | undefined } | undefined;
   for (const source of sources) {
     const [typed, landing] = [asLatin1(source.path), source.name ? asLatin1(source.name) : ''];
-    if (above?.typed !== dirname(typed)) above = { typed: dirname(typed), real: await real(dirname(typed)) };
+    const aliases: string[] = [];
+    if (above?.typed !== dirname(typed))
+      above = { typed: dirname(typed), real: await follow(here, dirname(typed), aliases) };
     const named = above.real && join(above.real, basename(typed));
-    const path = options.copyLinks || meansContents(typed) ? await real(typed) : named;
-    const isAlias = named !== path && (await statOf(named ?? ''))?.isSymbolicLink();
-    if (path) yield { path, alias: isAlias ? named : undefined, landing };
+    const path =
+      options.copyLinks || meansContents(typed) ? await follow(above.real, basename(typed), aliases) : named;
+    if (path) yield { path, aliases, landing };
   }
 }
 
@@ -129,8 +146,8 @@ async function* guardsWithin(destination: string, tree: Tree): AsyncGenerator<Tr
     if (path === join(destination, landing)) continue;
     others.add(landing.split('/')[0] ?? '');
   }
-  for await (const { path, alias, landing } of resolveSources(tree)) {
-    if (alias?.startsWith(prefix))
+  for await (const { path, aliases, landing } of resolveSources(tree)) {
+    for (const alias of aliases.filter((each) => each.startsWith(prefix)))
       yield { kind: 'guard', path: fitPath(fromLatin1(alias.slice(prefix.length))) };
     if (path !== destination && !path.startsWith(prefix)) continue;
     const within = path.slice(prefix.length);

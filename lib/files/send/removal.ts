@@ -14,6 +14,8 @@ interface Listed {
   modified: number;
 }
 
+const inUse = () => new SourceError('a program had it open for writing');
+
 async function isOpenForWriting(path: Buffer): Promise<boolean> {
   const fd = await system.open(path, READ_NO_LINK);
   try {
@@ -60,8 +62,7 @@ export class Removal {
     const listed = this.#listed.get(path);
     if (!listed) throw protocolError('it claims to have stored something that was not listed');
     this.#listed.delete(path);
-    if (record.fingerprint && !(await this.#attempt(listed, () => this.#checkIsOther(listed, record))))
-      return;
+    if (!(await this.#attempt(listed, () => this.#checkIsCopied(listed, record)))) return;
     if (this.#mayRemove?.(`${listed.size} ${listed.modified} ${path}`) === false) return;
     if (this.#deferred) this.#deferred.push(listed);
     else await this.#remove([listed]);
@@ -83,7 +84,9 @@ export class Removal {
   }
 
   /** What the receiver found in place may be the source itself. */
-  async #checkIsOther({ folder, name }: Listed, { fingerprint }: TransferRecord<'stored'>): Promise<void> {
+  async #checkIsCopied({ folder, name }: Listed, { fingerprint }: TransferRecord<'stored'>): Promise<void> {
+    if (folder.namesInUse?.has(name)) throw inUse();
+    if (!fingerprint) return;
     const stats = await system.lstat(folder.pathOf(name));
     if (stats && fingerprintOf(stats) === fingerprint)
       throw new SourceError('the destination has the very same file');
@@ -93,8 +96,7 @@ export class Removal {
     const path = folder.pathOf(name);
     const own = await system.lstat(path);
     if (!own) return;
-    if (own.isFile() && (await isOpenForWriting(path)))
-      throw new SourceError('a program has it open for writing');
+    if (own.isFile() && (await isOpenForWriting(path))) throw inUse();
     const stats = await (this.#followsLinks ? system.stat(path) : system.lstat(path));
     await folder.confirm();
     if (!stats || Number(stats.size) !== size || attributesOf(stats).modified !== modified)

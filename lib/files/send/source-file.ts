@@ -88,6 +88,7 @@ export class SourceFile {
       const stats = await system.fstat(fd).catch(cannotRead);
       if (!stats.isFile()) throw changed();
       const hasWriter = await addon().findWriter(fd);
+      if (hasWriter) (folder.namesInUse ??= new Set()).add(name);
       const record = { kind: 'file' as const, name: fromLatin1(name), ...factsOf(stats) };
       // Its writer may yet change it and leave its time as it is. An older time makes the next run look again.
       if (hasWriter && isRecent(stats)) record.modified -= (BACKDATING + modifyWindow) * 1e6;

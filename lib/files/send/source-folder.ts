@@ -40,6 +40,8 @@ export class SourceFolder {
   /** With a final slash, unless it is empty. */
   readonly path: string;
   readonly identity: string;
+  /** The files in it that had a writer when they were read, so that their copies may be out of date unseen. */
+  namesInUse: Set<string> | undefined;
   /** The same path as the user would write it. */
   readonly #shown: string;
   /** Unset where the user named this folder, which must then stay. */

@@ -7,7 +7,7 @@ import type { CopyOptions } from '../options.js';
 // What the paths on a command line mean. Paths that are text are in Latin-1: a byte a character.
 
 /** The kernel's own limit on links that lead to links. */
-const MAX_LINKS = 40;
+export const MAX_LINKS = 40;
 
 /** Paths that the user named, all within one folder. */
 export interface Source {
