@@ -3,8 +3,9 @@
 #include "adapter.h"
 
 enum { MTU = 4096, LINE = 64 };
-// How soon a sender that waits for its peer's processor looks again.
-enum { LOOK_AGAIN_NS = 20000 };
+// How soon a sender that waits for its peer's processor looks again. It looks less often the longer it has
+// waited, since with more processes than CPUs it would otherwise keep that peer from running.
+enum { LOOK_AGAIN_NS = 20000, MAX_LOOK_AGAIN_NS = 2000000 };
 
 static void gather(char* to, const struct send* send) {
   for (int i = 0; i < send->pieces; i++) to = mempcpy(to, send->piece[i].iov_base, send->piece[i].iov_len);
@@ -220,6 +221,8 @@ uint64_t next_send_due(struct qp* qp) {
   const uint64_t due = send && !unacknowledged ? send->done : NEVER;
   if (!unacknowledged && (qp->launched == qp->posted || qp->halted)) return due;
   const uint64_t now = now_ns();
-  const uint64_t again = now < qp->retry_at || !path_is_open(qp) ? qp->retry_at : now + LOOK_AGAIN_NS;
+  const uint64_t waited = unacknowledged && now > send->done ? now - send->done : 0;
+  const uint64_t pause = MIN(MAX(waited / 2, LOOK_AGAIN_NS), MAX_LOOK_AGAIN_NS);
+  const uint64_t again = now < qp->retry_at || !path_is_open(qp) ? qp->retry_at : now + pause;
   return MIN(due, again);
 }
