@@ -51,6 +51,7 @@
         'native/checksum/hash_threads.cpp',
         'native/checksum/xxh3.cpp',
         'native/crypto/gcm.cpp',
+        'native/crypto/sha256.cpp',
         'native/files/accounts.cpp',
         'native/files/file_batches.cpp',
         'native/files/writers.cpp',

@@ -10,6 +10,7 @@
 #include "checksum/block_checksums.h"
 #include "checksum/checksum.h"
 #include "crypto/gcm.h"
+#include "crypto/sha256.h"
 #include "files/accounts.h"
 #include "files/file_batches.h"
 #include "files/writers.h"
@@ -117,6 +118,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
       function<readFiles>("readFiles"),
       function<writeFiles>("writeFiles"),
       function<findWriter>("findWriter"),
+      function<sha256InBackground>("sha256InBackground"),
       function<findUser>("findUser"),
       function<findGroup>("findGroup"),
       function<reduce>("reduce"),

@@ -228,6 +228,8 @@ export interface Addon extends Platform {
   findGroup(key: string | number): { name: string; id: number } | undefined;
   /** Whether any process has this file open for writing, if the kernel will say. It waits out a write that is under way. */
   findWriter(descriptor: number): Promise<boolean | undefined>;
+  /** On the thread pool, with no copy. `bytes` is not empty, and must not change meanwhile. */
+  sha256InBackground(bytes: Uint8Array): Promise<Buffer>;
   // Each takes paths that are separated by NULs, and resolves to new cells. lib/files/fs/batches.ts describes them.
   statFiles(...batch: [...FileBatch, followsLinks: boolean]): Promise<Float64Array>;
   statFilesNow(...batch: [...FileBatch, followsLinks: boolean]): Float64Array;

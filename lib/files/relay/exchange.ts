@@ -46,7 +46,7 @@ export async function supply(connection: Connection, stock: Stock): Promise<void
 export function showSignsOfLife(connection: Connection): void {
   // The sign passes through the thread pool, since a hung disk blocks that and leaves the event loop running.
   const timer: NodeJS.Timeout = setTimeout(() => {
-    void sumInBackground(NOTHING).then(() => {
+    void sumInBackground(Buffer.of(0)).then(() => {
       tell(connection, 'alive', {});
       timer.refresh();
     });

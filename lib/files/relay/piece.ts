@@ -1,12 +1,13 @@
-import { subtle } from 'node:crypto';
 import { constants } from 'node:fs';
-import { fromLatin1, readExactly } from '../fs/file-system.js';
+import { addon } from '../../binding/addon.js';
+import { fromLatin1, readExactly, sumOf } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { PieceBuffer, PieceBuffers } from './blocks.js';
 
 /** The same checksum as `sumOf`, from the thread pool, where several pieces are hashed at once. */
 export async function sumInBackground(bytes: Buffer): Promise<string> {
-  return Buffer.from(await subtle.digest('SHA-256', bytes)).toString('base64');
+  // The addon cannot hold an empty buffer.
+  return bytes.length === 0 ? sumOf(bytes) : (await addon().sha256InBackground(bytes)).toString('base64');
 }
 
 /** A part of a piece, as it lies on disk. Its file has one of `paths`: a partial file is renamed at some time. */
