@@ -47,7 +47,7 @@ const suites = [
     name: 'pair',
     place: 'pair',
     timeout: 400,
-    heavyFiles: ['cli', 'group', 'network', 'privacy', 'rails', 'rig', 'sync', 'verbs'],
+    heavyFiles: ['cli', 'group', 'network', 'privacy', 'rails', 'rig', 'sync', 'sync-hosts', 'verbs'],
   },
   { name: 'package', place: 'beside-device', timeout: 600 },
   { name: 'full', place: 'device', timeout: 1200, memory: 12288, heavy: true },

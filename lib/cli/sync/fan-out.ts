@@ -3,9 +3,9 @@ import { Deferred } from '../../common/deferred.js';
 import { Tasks } from '../../files/concurrency.js';
 import { Distribution, type Feed } from '../../files/relay/distribution.js';
 import { Turns } from '../../files/relay/place.js';
-import type { Context } from '../../index.js';
+import { type Context, createContext } from '../../index.js';
 import type { Options } from '../command-line.js';
-import { withCopyingContext } from '../endpoint.js';
+import { FOR_COPYING, withContext } from '../endpoint.js';
 import type { SyncSettings } from './flags.js';
 import { type HostCopy, HostsDisplay } from './hosts-display.js';
 import type { Login } from './hosts.js';
@@ -18,6 +18,12 @@ import { RemoteShell, type ShellSettings } from './remote-shell.js';
 const STARTS_AT_ONCE = 10;
 /** Milliseconds after which a start holds up nothing more. The host joins in when it can. */
 const SLOW_START = 2000;
+
+/**
+ * Bytes to pin, at least and for each host. A connection takes large buffers where there is room for them, and
+ * most of the source's carry only listings.
+ */
+const PIN_LIMIT = { least: 128 * 2 ** 20, perHost: 128 * 2 ** 10 };
 
 /** What is the same for every host. */
 interface Job {
@@ -130,7 +136,7 @@ export async function copyToHosts(
 ): Promise<number> {
   const send = await sendingEnd(job, sources);
   const task: Task = { role: 'relay', paths: [destination], job };
-  return withCopyingContext(options, async (context) => {
+  const copy = async (context: Context) => {
     const display = new HostsDisplay(
       logins,
       { ...options, ...style, dryRun: job.dryRun, heading: '' },
@@ -139,5 +145,8 @@ export async function copyToHosts(
     const fanOut = new FanOut(context, { send, task, shells, options, signal }, display);
     await display.during(fanOut.run());
     return display.conclude(fanOut.bytesSent);
-  });
+  };
+  const pinLimit = Math.max(PIN_LIMIT.least, logins.length * PIN_LIMIT.perHost);
+  const hasMore = createContext().stats().pinLimit > pinLimit;
+  return withContext(options, copy, { ...FOR_COPYING, ...(hasMore && { pinLimit }) });
 }
