@@ -292,3 +292,12 @@ test('-H links nothing to a name that went to another file after it was listed',
   assert.ok(read(destination, 'latest') === fresh, 'The name was read before it moved.');
   assert.ok(read(destination, 'step-100') === old);
 });
+
+test('no source is removed for a file that only has its size and time', async (t) => {
+  const { source, destination } = workspace(t);
+  writeFiles(source, { shard: 'new' });
+  writeFiles(destination, { shard: 'old' });
+  for (const folder of [source, destination]) fs.utimesSync(join(folder, 'shard'), 0, 0);
+  assertStatus(await syncHere(['--remove-source-files', `${source}/`, destination]), 0);
+  assert.deepEqual([fs.readdirSync(source), read(destination, 'shard')], [[], 'new']);
+});

@@ -51,6 +51,19 @@ export const DIFFERENCES = {
     },
   ],
 
+  '`--remove-source-files` compares': [
+    (outcomes) => {
+      const { drawn, ours, theirs } = outcomes;
+      const copied = ({ changes }) => changes.filter((line) => /^[<>]f\.\./.test(line)).map(pathInChange);
+      const paths = copied(ours).filter((path) => !copied(theirs).includes(path));
+      if (!drawn.flags.includes('--remove-source-files') || !ignorePaths(outcomes, paths)) return false;
+      // The copy moves its folder's time.
+      for (const side of [ours, theirs])
+        side.tree = side.tree.map((line) => (isFolder(line) ? line.replace(/ \S+$/, '') : line));
+      return ignore(outcomes, 'statistics', (line) => /transferred|Literal/.test(line));
+    },
+  ],
+
   'Two sources with one name': [
     ({ ours }) => {
       const faults = ours.stderr.match(/(?:kept|skipped|failed|vanished) ".*/g) ?? [];

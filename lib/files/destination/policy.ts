@@ -48,14 +48,16 @@ export class Policy {
    * tell, and 'pass' that it stays although it differs.
    */
   judge(listed: FileFacts, existing: FileFacts): 'write' | 'same' | 'compare' | 'pass' {
-    const { update, checksum, sizeOnly } = this.options;
+    const { update, checksum, sizeOnly, removeSources } = this.options;
     if (this.onConflict === 'replace') return 'write';
     const times = this.#compareTimes(listed, existing);
     if (update && times !== 'same' && existing.modified > listed.modified) return 'pass';
     if (listed.size !== existing.size) return 'write';
     // For `receive`, equal sizes and times would not prove that an earlier run delivered this file.
     if (checksum || this.onConflict === 'keep') return 'compare';
-    return sizeOnly ? 'same' : times;
+    const verdict = sizeOnly ? 'same' : times;
+    // Nor are they proof enough to remove what may be the only copy.
+    return verdict === 'same' && removeSources ? 'compare' : verdict;
   }
 
   /** Whether `judge` would say 'same' of every row, and no attribute differs. It is the quick way, for the usual case. */

@@ -153,7 +153,7 @@ export class Selection {
       const [listed, ours] = [table.at(row), existing.at(row)];
       const verdict = policy.judge(listed, ours);
       if (verdict === 'pass') return verdict;
-      if (verdict === 'same' && !policy.options.removeSources)
+      if (verdict === 'same')
         return policy.differences(policy.settingsOf(listed, ours), ours, listed) === '' ? 'same' : 'examine';
       if (verdict !== 'write' || policy.onConflict === 'keep') return 'examine';
     }
