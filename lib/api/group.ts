@@ -12,7 +12,7 @@ import {
 } from '../common/arguments.js';
 import { checkSecret } from '../common/secret.js';
 import { Collectives } from '../group/collectives.js';
-import { type JoinPlan, type Membership, joinGroup } from '../group/join/join.js';
+import { type JoinPlan, type GroupParts, joinGroup } from '../group/join/join.js';
 import { MAX_RANKS, detectLauncher } from '../group/launchers/detect.js';
 import { awaitBriefly } from '../group/messages.js';
 import type { ByteRange } from '../group/ring.js';
@@ -71,12 +71,12 @@ function groupClosed(): RdmaError {
 class JoinedGroup implements Group {
   readonly rank: number;
   readonly size: number;
-  readonly #parts: Membership;
+  readonly #parts: GroupParts;
   readonly #collectives: Collectives;
   readonly #onEnd: () => void;
   #closing: Promise<void> | undefined;
 
-  constructor(parts: Membership, maxMessageSize: number, onEnd: () => void) {
+  constructor(parts: GroupParts, maxMessageSize: number, onEnd: () => void) {
     this.rank = parts.links.rank;
     this.size = parts.links.size;
     this.#parts = parts;

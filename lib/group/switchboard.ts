@@ -1,11 +1,14 @@
 import { randomBytes } from 'node:crypto';
-import type { RdmaError } from '../api/errors.js';
+import { type RdmaError, codeOf } from '../api/errors.js';
 import { MAX_TIMEOUT } from '../api/options.js';
 import type { Connection, Context, Server } from '../api/types.js';
 import { Deferred } from '../common/deferred.js';
 import { integer, oneOf, shape } from '../common/schema.js';
 import { type Member, errorOf, faultOf, receiveJson, sendJson } from './messages.js';
 
+/** Milliseconds that a listener allows a handshake at least. */
+const MIN_STALL = 10_000;
+const MAX_TRIES = 4;
 const MAX_HELLO = 256;
 const WELCOME = new Uint8Array();
 
@@ -107,20 +110,35 @@ export class Switchboard {
     const line = this.#line(use, rank);
     const { signal } = this.#dialling;
     let connection: Connection | undefined;
-    const call = async ({ host = '', port, secret }: Member) => {
-      connection = await this.#context.connect({ host, port, secret, timeout, allowReads: true, signal });
+    const call = async () => {
+      connection = await this.#connect(this.members[rank] as Member, timeout);
       await sendJson(connection, { use, rank: this.rank });
       await connection.receive({ signal });
       signal.throwIfAborted();
       line.resolve((line.connection = connection));
     };
-    line.dialled = call(this.members[rank] as Member).catch((cause: unknown) => {
+    line.dialled = call().catch((cause: unknown) => {
       connection?.destroy();
       if (line.connection !== undefined) return;
       this.#lines[use].delete(rank);
       const fault = faultOf(`${this.nameOf(rank)} could not be reached`, cause);
       line.reject(signal.aborted ? signal.reason : errorOf('No connection', fault, cause));
     });
+  }
+
+  /** A listener hangs up on a handshake that stalls, as one does when either rank starts to compute. */
+  async #connect({ host = '', port, secret }: Member, timeout: number): Promise<Connection> {
+    const { signal } = this.#dialling;
+    for (let tries = 1; ; tries++) {
+      const began = performance.now();
+      try {
+        return await this.#context.connect({ host, port, secret, timeout, allowReads: true, signal });
+      } catch (error) {
+        const took = performance.now() - began;
+        const stalled = codeOf(error) === 'ERR_RDMA_CONNECT' && took >= MIN_STALL && took < timeout;
+        if (!stalled || tries === MAX_TRIES) throw error;
+      }
+    }
   }
 
   async #answer(server: Server): Promise<void> {

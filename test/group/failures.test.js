@@ -1,9 +1,13 @@
 // Whatever goes wrong in a group is an error on every rank, which names the rank concerned.
 import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { existsSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { test } from 'node:test';
+import { temporaryFolder } from '../../scripts/shell.js';
 import { startChild } from '../support/child.js';
 import { MiB, coded, stillPending } from '../support/connected.js';
-import { allReject, joined, meetingOf, onAll, range } from '../support/groups.js';
+import { allReject, contextFor, joined, meetingOf, onAll, range } from '../support/groups.js';
 
 const tcp = { transport: 'tcp' };
 const floats = (length) => new Float32Array(length);
@@ -164,6 +168,23 @@ test('a rank that has left is named by those that go on', async (t) => {
       named,
     );
   }
+});
+
+test('peer outlasts a rank that computes in the middle of its handshake', async (t) => {
+  const [meeting, refused] = [await meetingOf(2), join(temporaryFolder(), 'refused')];
+  const release = () => writeFileSync(refused, '');
+  subscribe('pindown:refuse', release);
+  t.after(() => unsubscribe('pindown:refuse', release));
+  const child = startChild(new URL('fixtures/stalling.js', import.meta.url), {
+    args: [JSON.stringify({ ...meeting, rank: 1 }), refused],
+  });
+  t.after(() => child.kill());
+  const group = await contextFor(t, tcp).join({ ...meeting, rank: 0 });
+  await group.barrier();
+  assert.ok(existsSync(refused));
+  assert.equal(String((await (await group.peer(1)).receive()).data), 'through');
+  await group.barrier();
+  await Promise.all([group.close(), child.succeeded()]);
 });
 
 test('a close does not leave another rank waiting for a message', async (t) => {

@@ -24,7 +24,7 @@ async function checkedIn(count) {
   subscribe('pindown:connect', counter);
   while (ends < 2 * count) await sleep(10);
   unsubscribe('pindown:connect', counter);
-  for (const _ of range(20)) await sleep(5);
+  for (let turn = 0; turn < 20; turn++) await sleep(5);
 }
 
 function withVariables(variables, body) {

@@ -25,7 +25,7 @@ export interface JoinPlan extends Pick<JoinOptions, 'host' | 'port' | 'secret'> 
 }
 
 /** What a rank has once it has joined. */
-export interface Membership {
+export interface GroupParts {
   switchboard: Switchboard;
   links: Links;
   lobby: Lobby | undefined;
@@ -67,7 +67,7 @@ export async function joinGroup(
   createTcpContext: () => Context,
   plan: JoinPlan,
   cancelled: AbortSignal,
-): Promise<Membership> {
+): Promise<GroupParts> {
   const { rank, size, timeout, secret } = plan;
   const name = `rank ${rank} on ${hostname()}`;
   const switchboard = new Switchboard(context, rank, size, name);
