@@ -83,6 +83,22 @@ for (const [what, change] of Object.entries({
   });
 }
 
+test('a small file that is rewritten is read anew, a few times', async (t) => {
+  const { folder: path } = fileInMemory(t, 'version 0');
+  const { folder } = await SourceFolder.open(path);
+  let version = 0;
+  const loadWith = (rewrites) =>
+    SourceFile.use({ folder, name: 'file' }, DEFAULT_OPTIONS, new AbortController().signal, (file) => {
+      if (rewrites-- > 0) {
+        fs.writeFileSync(`${path}file`, `version ${++version}`);
+        fs.utimesSync(`${path}file`, version, version);
+      }
+      return file.load();
+    });
+  assert.equal(String(await loadWith(2)), 'version 2');
+  await assert.rejects(loadWith(Infinity), /changed while/);
+});
+
 test('a write through a mapping that is made during the copy is noticed, though no time moves', async (t) => {
   const { folder, path } = fileInMemory(t);
   const { ctimeMs } = fs.statSync(path);

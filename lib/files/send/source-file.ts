@@ -15,9 +15,16 @@ const LEASE_RETRY = 20;
 const RECENT = 60_000;
 /** Seconds. More than the step of any file system's times. */
 const BACKDATING = 3;
+/** A small file that a job rewrites now and then, such as its status, is soon quiet again. */
+const MAX_LOADS = 4;
+
+class Changed extends SourceError {
+  /** Set where nothing has been done with what was read, so that it can be read anew. */
+  isHarmless = false;
+}
 
 const changed = () =>
-  new SourceError('it changed while it was being read; send it again once nothing writes to it');
+  new Changed('it changed while it was being read; send it again once nothing writes to it');
 
 function cannotRead(cause: unknown): never {
   throw unreadable(cause);
@@ -72,8 +79,23 @@ export class SourceFile {
     this.#signal = signal;
   }
 
-  /** `name` is in Latin-1. */
+  /** `name` is in Latin-1. If the file changes during `load`, it is opened anew, and `work` starts again. */
   static async use<Result>(
+    file: { folder: SourceFolder; name: string },
+    options: CopyOptions,
+    signal: AbortSignal,
+    work: (file: SourceFile) => Promise<Result>,
+  ): Promise<Result> {
+    for (let loads = 1; ; loads++) {
+      try {
+        return await SourceFile.#useOnce(file, options, signal, work);
+      } catch (error) {
+        if (!(error instanceof Changed && error.isHarmless) || loads === MAX_LOADS) throw error;
+      }
+    }
+  }
+
+  static async #useOnce<Result>(
     { folder, name }: { folder: SourceFolder; name: string },
     { copyLinks, modifyWindow = 0 }: CopyOptions,
     signal: AbortSignal,
@@ -106,9 +128,15 @@ export class SourceFile {
 
   /** All of a small file. */
   async load(): Promise<Buffer> {
-    const content = await this.read(Buffer.allocUnsafe(this.record.size), 0);
-    await this.#confirm(async () => content.equals(await this.read(Buffer.allocUnsafe(content.length), 0)));
-    return content;
+    const readAll = () => this.read(Buffer.allocUnsafe(this.record.size), 0);
+    try {
+      const content = await readAll();
+      await this.#confirm(async () => content.equals(await readAll()));
+      return content;
+    } catch (error) {
+      if (error instanceof Changed) error.isHarmless = true;
+      throw error;
+    }
   }
 
   async sum(): Promise<string> {
