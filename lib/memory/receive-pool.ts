@@ -68,8 +68,6 @@ export class ReceivePool implements ReceiveBlocks {
     if (length < MIN_POOLED || length > MAX_BYTES / 3) return undefined;
     const step = (1 << (31 - Math.clz32(length))) / STEPS;
     const size = Math.ceil(length / step) * step;
-    // A buffer that lives through two collections needs a full one, so a few messages pass between them.
-    expectGarbage(Math.min(size, MAX_WEIGHT));
     let block = this.#idle.get(size)?.pop();
     if (block === undefined) {
       this.#collect();
@@ -82,6 +80,8 @@ export class ReceivePool implements ReceiveBlocks {
   }
 
   lend(block: Block, length: number): Buffer {
+    // A buffer that lives through two collections needs a full one, so a few messages pass between them.
+    expectGarbage(Math.min(length, MAX_WEIGHT));
     block.state = 'lent';
     const counted = this.#uncountedBytes + length > MAX_UNCOUNTED;
     const buffer = (this.#loans ??= new (addon().Loans)()).lend(block.bytes, length, block.id, counted);

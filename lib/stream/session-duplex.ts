@@ -4,10 +4,12 @@ import { Duplex } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { checkInteger } from '../common/arguments.js';
 import { RdmaError, codeOf } from '../api/errors.js';
+import { sizeOf } from '../protocol/rpc/replies.js';
 import type { Session } from '../protocol/session.js';
 import { MAX_TIMEOUT } from '../api/options.js';
 import { StreamReader } from './reader.js';
 import { equipWrapper } from './wrapper.js';
+import { WriteBuffer } from './write-buffer.js';
 import { SLICE_SIZE, sendEnd, sendSlices, trySend } from './writer.js';
 
 /** The callback of a write, or of an end. */
@@ -41,6 +43,7 @@ export abstract class SessionDuplex extends Duplex {
 
   readonly #control: Socket;
   readonly #reader: StreamReader;
+  readonly #copies: WriteBuffer;
   #wanted = true;
   #consumed = false;
   #unreadChunks = 0;
@@ -54,10 +57,10 @@ export abstract class SessionDuplex extends Duplex {
   #idleTimer: NodeJS.Timeout | undefined;
 
   constructor(session: Session, control: Socket, maxMessageSize: number) {
-    // A write ends only when the peer has verified it. Those that gather meanwhile leave as one message.
     super({ allowHalfOpen: true, writableHighWaterMark: SLICE_SIZE });
     this.rdmaSession = session;
     this.#control = control;
+    this.#copies = new WriteBuffer(session.blocks);
     this.remoteAddress = control.remoteAddress;
     this.remotePort = control.remotePort;
     this.remoteFamily = control.remoteFamily;
@@ -78,6 +81,7 @@ export abstract class SessionDuplex extends Duplex {
     };
     void session.closed.then((error) => {
       this.#noteUnsent();
+      this.#copies.clear();
       if (error?.code === 'ERR_RDMA_CLOSED') this.closedLocally(error);
     });
   }
@@ -167,21 +171,33 @@ export abstract class SessionDuplex extends Duplex {
     this.#deliver();
   }
 
+  override write(chunk: unknown, encoding?: BufferEncoding | Done, done?: Done): boolean {
+    const copies = chunk instanceof Uint8Array && this.writable && !this.rdmaSession.over;
+    return super.write(
+      copies ? this.#copies.take(chunk, this.writableLength) : chunk,
+      encoding as BufferEncoding,
+      done,
+    );
+  }
+
   override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
-    const buffers = writes.map(({ chunk }) => chunk);
+    const buffers = this.#copies.join(writes.map(({ chunk }) => chunk));
+    const size = sizeOf(buffers);
+    const succeed = () => {
+      // A destroyed socket still sends what was waiting, which Node no longer counts.
+      if (this.writableLength === size && !this.destroyed) this.#copies.clear();
+      done();
+    };
     const sent = trySend(this.rdmaSession, buffers);
     if (sent > 0) {
       this.#wrote(sent);
-      done();
+      succeed();
       return;
     }
-    this.sendAll(buffers).then(
-      () => done(),
-      (error: unknown) => {
-        if (error instanceof RdmaError) this.rdmaSession.closing.noteLoss(error);
-        this.writeFailed(error as Error, done);
-      },
-    );
+    this.sendAll(buffers).then(succeed, (error: unknown) => {
+      if (error instanceof RdmaError) this.rdmaSession.closing.noteLoss(error);
+      this.writeFailed(error as Error, done);
+    });
   }
 
   override _final(done: Done): void {

@@ -1,5 +1,4 @@
 import { checkByteViews } from '../common/arguments.js';
-import { expectGarbage } from '../common/garbage.js';
 import { codeOf } from '../api/errors.js';
 import { sizeOf } from '../protocol/rpc/replies.js';
 import type { Session } from '../protocol/session.js';
@@ -49,8 +48,6 @@ export async function sendSlices(
   try {
     for (const slice of slices(buffers.flatMap((buffer) => checkByteViews(buffer, 'chunk')))) {
       const size = sizeOf(slice);
-      // What is written to a stream has mostly been made for that.
-      expectGarbage(size);
       const sent = session.send(slice, 0).then(() => wrote(size));
       sent.catch(() => undefined);
       if (inFlight.push(sent) === SLICES_IN_FLIGHT) await inFlight.shift();

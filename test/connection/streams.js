@@ -21,6 +21,20 @@ export async function readAll(stream) {
 }
 
 export function streamCases(pairTest) {
+  pairTest(
+    'a piped source may refill one buffer, and its writes leave together',
+    async ({ near, far, nearContext }) => {
+      const whole = pattern(3 * MiB);
+      function* refilled() {
+        const buffer = Buffer.alloc(MiB / 16);
+        for (let at = 0; at < whole.length; at += buffer.length) yield (whole.copy(buffer, 0, at), buffer);
+      }
+      const [received] = await Promise.all([readAll(far.stream()), pipeline(refilled, near.stream())]);
+      assertPattern(received, whole.length);
+      assert.ok(nearContext.stats().messages.rendezvous <= 6);
+    },
+  );
+
   pairTest('a stream half-closes, and both ends finishing closes the connection', async ({ near, far }) => {
     const [client, server] = [near.stream(), far.stream()];
     await assert.rejects(near.send(Buffer.of(1)), TypeError);

@@ -1,7 +1,7 @@
 import { WatchedBytes } from '../../common/watched-bytes.js';
 
-/** Up to this size, copying a part costs less than giving it a chunk and a registration of its own. */
-const SMALL_PART = 64 * 1024;
+/** Below this size, copying a part costs less than giving it a chunk and a registration of its own. */
+const SMALL_PART = 8192;
 
 const isRefilled = (part: WatchedBytes): boolean => part.refilled;
 
@@ -45,7 +45,7 @@ export class ByteList {
   }
 
   mustBeCopied(part: WatchedBytes): boolean {
-    return part.resizable || (part.length <= SMALL_PART && this.parts.length > 1);
+    return part.resizable || (part.length < SMALL_PART && this.parts.length > 1);
   }
 
   partAt(offset: number): WatchedBytes {
