@@ -11,6 +11,8 @@ import { type Contact, networkIdentity } from './bootstrap.js';
 /** Milliseconds that each address is ahead of the next, and that it gets in all. */
 const HEAD_START = 300;
 const PROBE_TIMEOUT = 8000;
+/** As long as a listener allows. The far end is known to be there, and its host may be busy. */
+const CONNECT_TIMEOUT = 30_000;
 
 /** The remedy where RDMA fails. */
 export const WITHOUT_RDMA = 'To copy over TCP where RDMA cannot work, add --transport auto.';
@@ -64,7 +66,7 @@ export async function dialFarEnd(
   const { port } = listening;
   const address = await findAddress(host, addressesOf(contact, options), port, signal);
   try {
-    return await context.connect({ host: address, port, secret, signal });
+    return await context.connect({ host: address, port, secret, signal, timeout: CONNECT_TIMEOUT });
   } catch (cause) {
     const isRdmaFault = cause instanceof RdmaError && /CONNECT|NO_DEVICE/.test(cause.code);
     if (!isRdmaFault || transportOf(options) !== 'rdma') throw cause;
