@@ -20,8 +20,8 @@ function* numbersIn(ranges: string): Generator<string> {
 
 function* namesOf(item: string): Generator<string, void> {
   const [, before, ranges, after] = /^([^[]*)\[([^\]]*)\]([^]*)$/.exec(item) ?? [];
-  if (ranges === undefined || after === undefined) return yield item;
-  for (const number of numbersIn(ranges))
+  if (ranges === undefined || after === undefined) yield item;
+  else for (const number of numbersIn(ranges))
     for (const rest of namesOf(after)) yield `${before}${number}${rest}`;
 }
 

@@ -5,7 +5,7 @@ import { test } from 'node:test';
 import { UsageError } from '../../dist/cli/command-line.js';
 import { nameOf } from '../../dist/cli/sync/hosts.js';
 import { parseRoute } from '../../dist/cli/sync/locations.js';
-import { workspace } from '../support/cli.js';
+import { assertStatus, start, workspace } from '../support/cli.js';
 
 const route = (operands, file) =>
   parseRoute(
@@ -103,4 +103,16 @@ test('a bad hosts file is refused, with its line', async (t) => {
   await assert.rejects(route(['a', 'x'], '/dev/zero'), refusal(/not a list of hosts/));
   await assert.rejects(route(['a', 'x'], 'missing'), refusal(/Cannot read --hosts-file: ENOENT/));
   await assert.rejects(route(['a', 'n1:x'], hostsFile(t, 'a')), refusal(/names no host/));
+});
+
+test('the hosts can come from standard input, unless something else does', async (t) => {
+  const piped = (...flags) => {
+    const near = start(t, ['sync', '--hosts-file', '-', ...flags, '--transport', 'tcp', '-e', 'false', 'lib', 'x']);
+    near.child.stdin.end('a\nb\n');
+    return near.exited;
+  };
+  assert.match((await piped()).stderr, /2 of 2 hosts failed/);
+  const twice = await piped('--exclude-from=-');
+  assertStatus(twice, 2);
+  assert.match(twice.stderr, /read only once/);
 });

@@ -6,7 +6,7 @@ import { RemoteShell, shellSettings } from './remote-shell.js';
 
 /** Refuses flags that make no sense for these operands, and adjusts the rest. */
 function fitToRoute(copy: CopyOptions, route: Route, flags: GivenOption[]): void {
-  const readers = flags.filter(({ name, value }) => name.endsWith('-from') && value === '-');
+  const readers = flags.filter(({ name, value }) => /-from$|^hosts-file$/.test(name) && value === '-');
   if (readers.length + Number(route.fromStandardInput) > 1)
     throw new UsageError('Standard input can be read only once. Put the list in a file.');
   if (copy.fileList !== undefined && (route.sources.length > 1 || route.fromStandardInput))
@@ -58,7 +58,7 @@ The flags that rsync has too mean the same here. --no-FLAG undoes one, as in
     if (options['far-end']) return (await import('./far-end.js')).runFarEnd(signal);
     const route = await parseRoute(operands, options['hosts-file']);
     const settings = readFlags(flags);
-    fitToRoute(settings.copy, route, flags);
+    fitToRoute(settings.copy, route, [...flags, { name: 'hosts-file', value: options['hosts-file'] ?? '' }]);
     settings.display.isPush = route.hosts !== undefined || route.remote?.role === 'receiver';
     if (options.quiet) settings.copy.listsChanges = settings.display.stats = false;
     // Wrong usage is found here, and not by the far end.
