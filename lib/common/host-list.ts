@@ -21,8 +21,9 @@ function* numbersIn(ranges: string): Generator<string> {
 function* namesOf(item: string): Generator<string, void> {
   const [, before, ranges, after] = /^([^[]*)\[([^\]]*)\]([^]*)$/.exec(item) ?? [];
   if (ranges === undefined || after === undefined) yield item;
-  else for (const number of numbersIn(ranges))
-    for (const rest of namesOf(after)) yield `${before}${number}${rest}`;
+  else
+    for (const number of numbersIn(ranges))
+      for (const rest of namesOf(after)) yield `${before}${number}${rest}`;
 }
 
 /**

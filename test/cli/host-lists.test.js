@@ -107,7 +107,18 @@ test('a bad hosts file is refused, with its line', async (t) => {
 
 test('the hosts can come from standard input, unless something else does', async (t) => {
   const piped = (...flags) => {
-    const near = start(t, ['sync', '--hosts-file', '-', ...flags, '--transport', 'tcp', '-e', 'false', 'lib', 'x']);
+    const near = start(t, [
+      'sync',
+      '--hosts-file',
+      '-',
+      ...flags,
+      '--transport',
+      'tcp',
+      '-e',
+      'false',
+      'lib',
+      'x',
+    ]);
     near.child.stdin.end('a\nb\n');
     return near.exited;
   };

@@ -53,7 +53,9 @@ describe('hosts that are killed, stopped and corrupt', { concurrency: 2 }, () =>
         hostNames(6).map((name) => [name, kinds.splice(below(kinds.length), 1)[0]]),
       );
       const commandOf = (name) =>
-        faults[name] === 'none' ? pindownCommand : withFault(`${faults[name]}:${1 + below(faults[name] === 'corrupt' ? 10 : 40)}`);
+        faults[name] === 'none'
+          ? pindownCommand
+          : withFault(`${faults[name]}:${1 + below(faults[name] === 'corrupt' ? 10 : 40)}`);
       const { source, names, copy, mend, assertCopied, mark } = onModel(t, 6, commandOf);
       writeSmallFiles(join(source, 'm'), 100 + below(100));
       writeFiles(source, {

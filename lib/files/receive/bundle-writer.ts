@@ -1,7 +1,7 @@
 import { Tasks } from '../concurrency.js';
 import { FileTable } from '../protocol/file-table.js';
 import { MAX_BUNDLED, SMALL_FILE, type TransferRecord, outOfTurn } from '../protocol/records.js';
-import { type FileWriter, pathsOf } from './file-writer.js';
+import { type FileWriter, landingPathsOf } from './file-writer.js';
 import type { Incoming } from './incoming.js';
 import { fileAt } from './level.js';
 import type { Reception } from './reception.js';
@@ -47,7 +47,7 @@ export class BundleWriter {
         await this.#tasks.vacancy();
       } else {
         request.listed = facts.at(0);
-        this.#reception.relay?.remember({ paths: pathsOf(request), offset: 0, length: bytes.length });
+        this.#reception.relay?.remember({ paths: landingPathsOf(request), offset: 0, length: bytes.length });
         void this.#writer.place(request, [Buffer.from(bytes)]);
         await this.#writer.vacancy();
       }

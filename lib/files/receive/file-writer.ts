@@ -13,7 +13,7 @@ import type { Reception } from './reception.js';
 const FILES_AT_ONCE = 32;
 
 /** Where a file lies below the destination, in Latin-1: first under any other `names`, and then under its own. */
-export function pathsOf({ path, name, listedName }: ListedFile, ...names: string[]): string[] {
+export function landingPathsOf({ path, name, listedName }: ListedFile, ...names: string[]): string[] {
   const folder = asLatin1(path.subarray(0, -listedName.length));
   return [...names, asLatin1(name)].map((each) => folder + each);
 }
@@ -38,7 +38,7 @@ export class FileWriter {
       await this.#receiveLarge(file);
     } else {
       const content = await this.#incoming.load();
-      this.#reception.relay?.remember({ paths: pathsOf(file), offset: 0, length: header.size });
+      this.#reception.relay?.remember({ paths: landingPathsOf(file), offset: 0, length: header.size });
       if (content) void this.place(file, content);
       else file.release();
     }
@@ -89,7 +89,7 @@ export class FileWriter {
         : undefined,
     };
     await new Promise<void>((goOn) => {
-      const content = this.#contentThen(pathsOf(file, resumption.partialName), () => {
+      const content = this.#contentThen(landingPathsOf(file, resumption.partialName), () => {
         file.listed.size = this.#incoming.size;
         goOn();
       });

@@ -14,7 +14,7 @@ const NETWORK_FILE_SYSTEMS = new Set([
 
 /** Checks where a peer says that its destination is: the thing itself if it exists, and its name in its folder. */
 export const checkPlace = shape({ itself: optional(anyText), entry: anyText });
-export type Place = ReturnType<typeof checkPlace>;
+export type DestinationPlace = ReturnType<typeof checkPlace>;
 
 /** Hosts that were cloned from one image have the same inodes, so on a local disk the kernel counts too. */
 async function identify(path: string): Promise<string | undefined> {
@@ -28,7 +28,7 @@ async function identify(path: string): Promise<string | undefined> {
 }
 
 /** Where `destination` is, in terms that other hosts can compare. */
-export async function placeOf(destination: Buffer): Promise<Place> {
+export async function placeOf(destination: Buffer): Promise<DestinationPlace> {
   const path = asLatin1(destination);
   let [folder, rest] = [dirname(path), basename(path)];
   let identity;
@@ -40,10 +40,10 @@ export async function placeOf(destination: Buffer): Promise<Place> {
 
 /** Lets one host at a time write to each place, until one has succeeded. The rest then find little to do. */
 export class Turns {
-  readonly #lines: { place: Place; hasSucceeded: Promise<boolean> }[] = [];
+  readonly #lines: { place: DestinationPlace; hasSucceeded: Promise<boolean> }[] = [];
 
   /** Runs `copy`, which resolves to whether it succeeded and never rejects, when its turn has come. */
-  async take(place: Place, copy: () => Promise<boolean>): Promise<void> {
+  async take(place: DestinationPlace, copy: () => Promise<boolean>): Promise<void> {
     const line = this.#lines.find(({ place: other }) =>
       place.itself && other.itself ? place.itself === other.itself : place.entry === other.entry,
     );
