@@ -46,7 +46,7 @@ function readGreeting(socket: Socket): Promise<string> {
         if (release === undefined) return;
         resolve(release);
       } catch (error) {
-        reject(error as Error);
+        reject(error);
       }
       socket.off('data', read);
     };
@@ -87,7 +87,7 @@ function readHello(control: ControlSocket): Promise<ControlMessage<'hello'>> {
         // What follows is for whoever takes the socket over.
         control.waitForMicrotasks();
       },
-      ended: (cause) => reject((cause ?? hungUp()) as Error),
+      ended: (cause) => reject(cause ?? hungUp()),
     };
   });
 }

@@ -70,7 +70,7 @@ pairTest(
   { peerTimeout: 1500 },
   async ({ near, far }) => {
     faults.failQueuePairs({ times: Infinity });
-    const message = new RegExp(`${host} port \\d+, over ${near.info.device}.*IBV_WC_`);
+    const message = new RegExp(`${host}:\\d+, over ${near.info.device}.*IBV_WC_`);
     const work = [near.send(pattern(MiB)), far.receive()];
     await Promise.all(work.map((each) => assert.rejects(each, coded('PEER_LOST', { message }))));
   },
