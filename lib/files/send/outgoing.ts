@@ -11,7 +11,7 @@ import type { Feed } from '../relay/distribution.js';
 import type { Report } from '../report.js';
 import { splitAtHoles } from './holes.js';
 import type { Offer, Wanted } from './offers.js';
-import { type Batch, ReadAhead } from './read-ahead.js';
+import { type LoadedBatch, ReadAhead } from './read-ahead.js';
 import { sharedPieces, sharedSum } from './shared-content.js';
 import { SourceFile } from './source-file.js';
 import { SourceError, sourceProblem, unreadable } from './source-folder.js';
@@ -99,7 +99,7 @@ export class Outgoing {
   }
 
   /** The files that have been loaded go as bundles, and each other one by itself. */
-  async #sendBatch({ offer, rows }: Wanted, loaded: Batch | undefined): Promise<void> {
+  async #sendBatch({ offer, rows }: Wanted, loaded: LoadedBatch | undefined): Promise<void> {
     const sizeAt = (index: number) => offer.table.sizeAt(rows[index] ?? 0);
     if (loaded && !Buffer.isBuffer(loaded.content)) await loaded.content.announce();
     for (let start = 0, end = 0, offset = 0; start < rows.length; start = end) {
@@ -119,7 +119,7 @@ export class Outgoing {
   }
 
   /** A file that could not be read ahead is read now, and a fault is reported. */
-  async #send(offer: Offer, row: number, terms: Terms, loaded?: Batch, feed?: Feed): Promise<void> {
+  async #send(offer: Offer, row: number, terms: Terms, loaded?: LoadedBatch, feed?: Feed): Promise<void> {
     const { folder, record, stream, names, table } = offer;
     const name = names[row] ?? '';
     const { stopped } = this.#channel;
@@ -183,7 +183,11 @@ export class Outgoing {
     }
   }
 
-  async #sendSmall(terms: Terms, record: TransferRecord<'file'>, content: Batch['content']): Promise<void> {
+  async #sendSmall(
+    terms: Terms,
+    record: TransferRecord<'file'>,
+    content: LoadedBatch['content'],
+  ): Promise<void> {
     const { unlessSum } = terms;
     const sum = unlessSum && (Buffer.isBuffer(content) ? sumOf(content) : content.sum);
     if (sum && (await this.#answerComparison(sum === unlessSum, terms))) return;

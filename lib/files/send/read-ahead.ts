@@ -8,7 +8,7 @@ import { type SharedFiles, sharedFiles } from './shared-content.js';
 const BATCHES_AHEAD = 8;
 
 /** The files of a batch that could be read. Their content has no gaps. */
-export type Batch = LoadedFiles | SharedFiles;
+export type LoadedBatch = LoadedFiles | SharedFiles;
 
 const isBatch = ({ terms, size, offer }: Wanted) =>
   !terms || !(size > SMALL_FILE || terms.resumes || offer.stream);
@@ -18,7 +18,7 @@ export class ReadAhead {
   readonly #followsLinks: boolean;
   readonly #feed: Feed | undefined;
   readonly #waiting: Wanted[] = [];
-  readonly #started = new Map<Wanted, Promise<Batch | undefined>>();
+  readonly #started = new Map<Wanted, Promise<LoadedBatch | undefined>>();
   /** They are used in turn, and grow as needed. */
   readonly #buffers: Buffer[] = [];
   #turn = 0;
@@ -39,7 +39,7 @@ export class ReadAhead {
    * Takes each in the order added. What it gives is valid until `release`. A file that it lacks must be read by
    * itself, which also finds what is wrong with it.
    */
-  take(wanted: Wanted): Promise<Batch | undefined> | undefined {
+  take(wanted: Wanted): Promise<LoadedBatch | undefined> | undefined {
     return this.#started.get(wanted);
   }
 
@@ -66,7 +66,7 @@ export class ReadAhead {
     return buffer && buffer.length > size ? buffer : (this.#buffers[slot] = Buffer.allocUnsafeSlow(size + 1));
   }
 
-  async #read(wanted: Wanted): Promise<Batch | undefined> {
+  async #read(wanted: Wanted): Promise<LoadedBatch | undefined> {
     const { folder, names, table } = wanted.offer;
     if (!folder) return undefined;
     const files = wanted.rows.map((row) => ({ name: names[row] ?? '', size: table.sizeAt(row) }));
