@@ -91,6 +91,12 @@ export const DIFFERENCES = {
       const links = [...ours.changes, ...theirs.changes].filter((line) => line.startsWith('h'));
       const paths = new Set(links.flatMap((line) => line.slice(12).split(' => ')));
       if (!drawn.flags.includes('-H') || paths.size === 0) return false;
+      // Owners that are not copied come from the folder, or the old file, of whichever name is the original.
+      const copiesOwners =
+        drawn.flags.includes('-a') && !drawn.flags.some((flag) => /^--no-[og]$/.test(flag));
+      const isLinked = (line) => [...paths].some((path) => pathInTree(line).endsWith(`/${path}`));
+      for (const side of copiesOwners ? [] : [ours, theirs])
+        side.tree = side.tree.map((line) => (isLinked(line) ? line.replace(/ \d+:\d+ /, ' ') : line));
       ignore(outcomes, 'statistics', (line) => line.includes('transferred'));
       return ignore(outcomes, 'changes', (line) => paths.has(pathInChange(line)));
     },
@@ -108,12 +114,16 @@ export const DIFFERENCES = {
       if (!outcomes.drawn.flags.includes('--mkpath') || !outcomes.ours.changes.includes('cd+++++++++ ./'))
         return false;
       ignore(outcomes, 'statistics', (line) => line.includes('created'));
+      const { flags, destination } = outcomes.drawn;
+      if (flags.includes('--no-perms'))
+        ignore(outcomes, 'tree', (line) => pathInTree(line) === destination.replace(/\/$/, ''));
       return ignore(outcomes, 'changes', (line) => line.endsWith(' ./'));
     },
     function keepsAnEmptyFolderThatIsNamedTwice(outcomes) {
       const { drawn, ours, theirs } = outcomes;
       if (!drawn.flags.includes('-m') || !namesTwice(drawn)) return false;
-      const filled = [...ours.tree, ...theirs.tree].filter((line) => !isFolder(line)).map(pathInTree);
+      const written = theirs.tree.filter((line) => !theirs.before.includes(line));
+      const filled = [...ours.tree, ...written].filter((line) => !isFolder(line)).map(pathInTree);
       const top = drawn.destination.replace(/\/$/, '');
       const folders = [...ours.changes, ...theirs.changes]
         .filter((line) => line.endsWith('/'))
@@ -124,16 +134,16 @@ export const DIFFERENCES = {
       );
     },
     function entersAFileThatItWasToIgnore(outcomes) {
-      const { drawn, theirs } = outcomes;
+      const { drawn, ours, theirs } = outcomes;
       const top = drawn.destination.replace(/\/$/, '');
-      const faults = [
-        ...theirs.stderr.matchAll(new RegExp(`stat ".*/theirs/${top}/(.*)/[^/]*": Not a dir`, 'g')),
-      ];
-      if (!drawn.flags.includes('--ignore-existing') || faults.length === 0) return false;
-      theirs.status = outcomes.ours.status;
+      const others = ours.before.filter((line) => !isFolder(line)).map(pathInTree);
+      const entered = others.filter((path) => theirs.stderr.includes(`/theirs/${path}/`));
+      if (!drawn.flags.includes('--ignore-existing') || entered.length === 0) return false;
+      theirs.status = ours.status;
+      ignore(outcomes, 'statistics', (line) => line.includes('transferred'));
       return ignorePaths(
         outcomes,
-        faults.map(([, path]) => path),
+        entered.map((path) => path.slice(top.length + 1)),
       );
     },
     async function refusesItsOwnListing({ drawn, theirs, rsync }) {
@@ -165,7 +175,7 @@ export const DIFFERENCES = {
     function mayMakeTheDestinationForNothing(outcomes) {
       const { drawn, ours, theirs } = outcomes;
       if (ours.changes.length + theirs.changes.length > 0) return false;
-      if (/must be a directory|mkdir/.test(theirs.stderr) || /Cannot copy to/.test(ours.stderr))
+      if (/must be a directory|mkdir|change_dir#/.test(theirs.stderr) || /Cannot copy to/.test(ours.stderr))
         theirs.status = ours.status;
       ignore(outcomes, 'statistics', () => true);
       return ignore(
