@@ -103,7 +103,6 @@ export class Claim {
   private constructor(view: Uint8Array) {
     this.view = view;
     if (lone !== undefined) plant(lone);
-    // eslint-disable-next-line @typescript-eslint/no-this-alias
     lone = inTrees === 0 ? this : undefined;
     if (lone === undefined) plant(this);
   }

@@ -8,7 +8,7 @@ function sizesOf({ sizes, range }, options) {
 }
 
 function rowsOf(table, options) {
-  const canRun = ({ on = table.on, job }) => on?.includes(options.place) ?? true;
+  const canRun = ({ on = table.on }) => on?.includes(options.place) ?? true;
   const possible = Object.entries(table.rows).filter(([, row]) => canRun(row));
   const rows = possible.map(([name, row]) => ({
     ...row,

@@ -24,10 +24,10 @@ class Story {
 
   constructor(seed) {
     // Messages of about one size, that fit a chunk, earn standing grants.
-    this.steady = seed % 2 === 0;
+    this.steady = seed % 4 === 0;
     const network = (this.network = new Network(seed, {
       sealed: seed % 3 === 0,
-      ...(this.steady && { chunkSize: 50_000 }),
+      ...(this.steady && { chunkSize: 50_000, memory: { pinLimit: 1e8, cache: seed % 5 > 0 } }),
     }));
     const random = (this.random = network.random);
     this.sides = network.ends.map((end) => ({
@@ -54,9 +54,9 @@ class Story {
     for (const { domain } of network.ends) {
       domain.refuses = random.pick([
         () => false,
-        () => true,
+        () => !this.steady,
         () => random.chance(0.3),
-        (size) => size > 20_000,
+        (size) => size > (this.steady ? 70_000 : 20_000),
       ]);
     }
   }
