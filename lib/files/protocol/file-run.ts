@@ -28,9 +28,4 @@ export class FileRun {
       facts: table.toBytes(start, start + names.length),
     };
   }
-
-  /** The `file` record that a row is short for. */
-  at(row: number): TransferRecord<'file'> {
-    return { kind: 'file', name: fromLatin1(this.names[row] ?? ''), ...this.table.at(row) };
-  }
 }
