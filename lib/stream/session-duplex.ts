@@ -173,11 +173,13 @@ export abstract class SessionDuplex extends Duplex {
 
   override write(chunk: unknown, encoding?: BufferEncoding | Done, done?: Done): boolean {
     const copies = chunk instanceof Uint8Array && this.writable && !this.rdmaSession.over;
-    return super.write(
-      copies ? this.#copies.take(chunk, this.writableLength) : chunk,
-      encoding as BufferEncoding,
-      done,
-    );
+    const written = copies ? this.#copies.take(chunk, this.writableLength) : chunk;
+    if (written !== chunk && this.writableLength === 0) {
+      // The first write of a burst would otherwise cost a round trip of its own.
+      this.cork();
+      process.nextTick(() => this.uncork());
+    }
+    return super.write(written, encoding as BufferEncoding, done);
   }
 
   override _writev(writes: { chunk: Uint8Array }[], done: Done): void {

@@ -95,5 +95,9 @@ test('the pool is bounded, and V8 is told of kept messages beyond the first 96 M
 
 test('dropped messages come back without a full collection, and no context gains a gc()', async () => {
   assert.equal(typeof runInNewContext('globalThis.gc'), 'function', 'the tests must keep theirs');
-  await startChild(fixture, { args: ['drop'], nodeFlags: ['--no-expose-gc'] }).succeeded();
+  await startChild(fixture, {
+    args: ['drop'],
+    nodeFlags: ['--no-expose-gc'],
+    env: { LD_PRELOAD: process.env.LD_PRELOAD },
+  }).succeeded();
 });

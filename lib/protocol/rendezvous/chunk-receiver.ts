@@ -222,8 +222,8 @@ export class ChunkReceiver {
     const rest = chunk.length - length;
     if (rest > 0) transfer.missing.push({ offset: offset + length, length: rest, failures, damage });
     if (length === 0) return;
-    const stride = rest > 0 ? length : 2 * Math.min(transfer.stride, link.chunks.chunkSize);
-    transfer.stride = Math.max(MIN_STRIDE, stride);
+    const stride = rest > 0 ? length : Math.min(transfer.stride, link.chunks.chunkSize);
+    transfer.stride = Math.max(MIN_STRIDE, 2 * stride);
     const { staging } = chunk.lease as Lease;
     if (staging !== undefined) {
       target.write(offset, length === staging.length ? staging : staging.subarray(0, length));
