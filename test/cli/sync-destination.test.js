@@ -174,6 +174,18 @@ describe('modes', { concurrency: 2 }, () => {
     assertStatus(await sync(t, ['--no-perms', `${source}/`, destination], withFault('no-modes')), 0);
   });
 
+  test('without modes, a default ACL limits new entries, as it would any that a program makes', async (t) => {
+    const { source, destination } = workspace(t);
+    writeFiles(source, { 'folder/small': 'small', large: pattern(MiB) });
+    // The kernel's form of "u::rwx,g::r-x,o::---".
+    const acl = '02000000 01000700ffffffff 04000500ffffffff 20000000ffffffff';
+    const script = `import os, sys; os.setxattr(sys.argv[1], 'system.posix_acl_default', bytes.fromhex('${acl}'))`;
+    execFileSync('python3', ['-c', script, destination]);
+    execFileSync('chmod', ['-R', 'a+rwX', source]);
+    assertStatus(await syncHere(['--no-perms', `${source}/`, destination]), 0);
+    assert.deepEqual(['folder', 'folder/small', 'large'].map((path) => modeOf(destination, path)), [0o750, 0o640, 0o640]);
+  });
+
   test('a mirror that has been given a mode that locks it out is brought up to date', async (t) => {
     for (const mode of [0, 0o400, 0o100]) {
       const { source, destination } = workspace(t);
