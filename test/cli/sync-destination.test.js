@@ -183,7 +183,10 @@ describe('modes', { concurrency: 2 }, () => {
     execFileSync('python3', ['-c', script, destination]);
     execFileSync('chmod', ['-R', 'a+rwX', source]);
     assertStatus(await syncHere(['--no-perms', `${source}/`, destination]), 0);
-    assert.deepEqual(['folder', 'folder/small', 'large'].map((path) => modeOf(destination, path)), [0o750, 0o640, 0o640]);
+    assert.deepEqual(
+      ['folder', 'folder/small', 'large'].map((path) => modeOf(destination, path)),
+      [0o750, 0o640, 0o640],
+    );
   });
 
   test('a mirror that has been given a mode that locks it out is brought up to date', async (t) => {

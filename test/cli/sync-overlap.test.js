@@ -136,6 +136,29 @@ for (const flag of ['--delete', '--delete-before']) {
   });
 }
 
+test('-L replaces nothing that a later link leads to, through other links and around a loop', async (t) => {
+  const { root, source, destination } = workspace(t);
+  writeFiles(source, { a: 'new' });
+  writeFiles(destination, { a: 'the only one', 'store/f': 'stored' });
+  fs.linkSync(join(destination, 'store/f'), join(destination, 'store/g'));
+  fs.mkdirSync(join(root, 'elsewhere'));
+  fs.symlinkSync('store', join(destination, 'hop'));
+  fs.symlinkSync('../elsewhere', join(source, 'z'));
+  for (const target of ['../destination/a', '../destination/hop', '../source'])
+    fs.symlinkSync(target, join(root, 'elsewhere', target.split('/').at(-1)));
+  const outcome = await syncHere([
+    '-L',
+    '--delete-before',
+    '--exclude=/z/source/z',
+    `${source}/`,
+    destination,
+  ]);
+  assertStatus(outcome, 1);
+  assert.match(outcome.stderr, /^failed "a": a source of this copy has that name[^\n]*$/);
+  for (const top of [source, destination])
+    assert.deepEqual([read(top, 'z/a'), read(top, 'z/hop/g')], ['the only one', 'stored']);
+});
+
 test('two hosts find out that they share a folder, and leave no trace of asking', async (t) => {
   const { destination } = workspace(t);
   writeFiles(destination, { 'app/notes': 'notes', 'app/a.log': '' });

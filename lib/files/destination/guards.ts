@@ -1,7 +1,6 @@
 import type { BigIntStats } from 'node:fs';
 import { protocolError } from '../../api/errors.js';
-import { asLatin1, factsOf, fingerprintOf, identityOf } from '../fs/file-system.js';
-import type { FileTable } from '../protocol/file-table.js';
+import { asLatin1, fingerprintOf, identityOf } from '../fs/file-system.js';
 import type { TransferRecord } from '../protocol/records.js';
 
 /** Bytes of memory that guards may take, and roughly what one takes besides its path. */
@@ -12,8 +11,6 @@ const GUARD_SIZE = 100;
 export class Guards {
   readonly #paths = new Map<string, 'itself' | 'source'>();
   readonly #folders = new Set<string>();
-  /** The ctime of each listed file, by its inode. */
-  readonly #files = new Map<number | undefined, number>();
   #held = 0;
 
   get isEmpty(): boolean {
@@ -27,14 +24,6 @@ export class Guards {
     else this.#paths.set(path ? asLatin1(path) : '', isItself ? 'itself' : 'source');
   }
 
-  /** Where links are followed, any file of the listing may really lie in the destination. */
-  addFiles(table: FileTable): void {
-    for (let row = 0; row < table.length; row++) {
-      const { inode, changed } = table.at(row);
-      this.#files.set(inode, changed);
-    }
-  }
-
   /** 'itself' where a source would be copied onto itself, and 'source' where something else would. */
   at(path: string): 'itself' | 'source' | undefined {
     return this.#paths.get(path);
@@ -43,8 +32,6 @@ export class Guards {
   /** Whether an entry is a source. One that is reached through a mount of its own is known only by its inode. */
   covers(path: string, stats: BigIntStats): boolean {
     if (this.#paths.has(path)) return true;
-    const file = this.#files.size > 0 && stats.isFile() && stats.nlink === 1n ? factsOf(stats) : undefined;
-    if (file) return this.#files.get(file.inode) === file.changed;
     return (
       stats.isDirectory() && [identityOf(stats), fingerprintOf(stats)].some((each) => this.#folders.has(each))
     );

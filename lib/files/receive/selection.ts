@@ -59,9 +59,7 @@ export class Selection {
     { names, table }: Pick<Run, 'names' | 'table'>,
     record?: TransferRecord<'file'>,
   ): Promise<void> {
-    const { ledger, policy, guards } = this.#reception;
-    const { arrived } = ledger;
-    if (policy.options.copyLinks && policy.options.deletes) guards.addFiles(table);
+    const { arrived } = this.#reception.ledger;
     const { level } = this.#folders;
     const run = { level, names, table, firstNumber: this.#fileCount + 1, isStream: record?.isStream };
     this.#fileCount += names.length;

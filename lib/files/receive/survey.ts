@@ -1,7 +1,6 @@
 import type { Folder } from '../destination/folder.js';
 import { asLatin1, fromLatin1 } from '../fs/file-system.js';
 import { FileRun } from '../protocol/file-run.js';
-import { FileTable } from '../protocol/file-table.js';
 import { type TransferRecord, outOfTurn } from '../protocol/records.js';
 import { ListingPosition } from './listing-position.js';
 import type { Reception } from './reception.js';
@@ -11,7 +10,7 @@ import type { Reception } from './reception.js';
  * Resolves to whether the sender could read all of the source.
  */
 export async function survey(
-  { landing, limits, ledger, guards, deletion, policy }: Reception,
+  { landing, limits, ledger, guards, deletion }: Reception,
   root: Folder | undefined,
   next: () => Promise<TransferRecord>,
 ): Promise<boolean> {
@@ -50,10 +49,7 @@ export async function survey(
         record.kind === 'folder' ||
         record.kind === 'omitted';
       if (!isEntry && record.kind !== 'files') throw outOfTurn(record);
-      const { names, table } = isEntry
-        ? { names: [asLatin1(record.name)], table: FileTable.of(record.kind === 'file' ? [record] : []) }
-        : new FileRun(record);
-      if (policy.options.copyLinks) guards.addFiles(table);
+      const names = isEntry ? [asLatin1(record.name)] : new FileRun(record).names;
       position.check(names, record);
       folder?.names?.notice(names);
       if (record.kind === 'folder') await descend(folder, record);

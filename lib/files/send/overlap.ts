@@ -10,10 +10,11 @@ import {
   fromLatin1,
   identityOf,
 } from '../fs/file-system.js';
-import { system } from '../fs/system-calls.js';
+import { compileExclusion } from '../patterns.js';
 import type { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
 import { type TransferRecord, fitPath, outOfTurn } from '../protocol/records.js';
-import { MAX_LINKS, meansContents } from './sources.js';
+import { type Source, follow, followedLinks, statOf } from './followed-links.js';
+import { meansContents } from './sources.js';
 import type { DestinationTest, Tree } from './tree.js';
 
 // Paths here are in Latin-1.
@@ -30,35 +31,9 @@ export interface Overlap {
   isTotal: boolean;
 }
 
-/** A source, with no link on the way to it. */
-interface Source {
-  path: string;
-  /** The links on the way to it, but for those on the way to the source before. */
-  aliases: string[];
-  /** Where it is copied to, from the top of the destination. */
-  landing: string;
-}
-
-const statOf = (path: string) => system.lstat(fromLatin1(path)).catch(() => undefined);
-
 function isThisHost(ready: Ready): boolean {
   const ours = bootId();
   return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
-}
-
-/** Where `path` leads from the real folder `from`, if anywhere. Each link that it passes is added to `links`. */
-async function follow(from: string | undefined, path: string, links: string[]): Promise<string | undefined> {
-  let place = path.startsWith('/') ? '/' : from;
-  for (const name of path.split('/')) {
-    if (place === undefined || links.length > MAX_LINKS) return undefined;
-    const next = join(place, name);
-    const stats = await statOf(next);
-    const target =
-      stats?.isSymbolicLink() && (await system.readlink(fromLatin1(next)).catch(() => undefined));
-    if (target) links.push(next);
-    place = target ? await follow(place, asLatin1(target), links) : stats && next;
-  }
-  return place;
 }
 
 async function* resolveSources({ sources, options }: Tree): AsyncGenerator<Source> {
@@ -89,7 +64,8 @@ export async function findOverlap(
   if (!ready.path) return { isDestination: () => false, isTotal: false };
   const isLocal = isThisHost(ready);
   const theirFolders = foldersAlong(asLatin1(ready.path));
-  const candidates = new Set<string>();
+  // A link that is followed may lead into the destination from anywhere.
+  const candidates = new Set(tree.options.copyLinks ? [asLatin1(ready.path)] : []);
   const guards: TransferRecord<'guard'>[] = [];
   let count = 0;
   for await (const { path } of resolveSources(tree)) {
@@ -135,7 +111,24 @@ export async function findOverlap(
       await listing.write(guard);
     }
   }
+  if (tree.options.copyLinks && !isTotal)
+    for (const place of places)
+      for await (const guard of guardsOfLinks(place, tree)) await listing.write(guard);
   return { isDestination: (identity) => identities.has(identity), isTotal };
+}
+
+/** These come before the listing, which might otherwise replace a file before it met the link to it. */
+async function* guardsOfLinks(destination: string, tree: Tree): AsyncGenerator<TransferRecord<'guard'>> {
+  const prefix = join(destination, '/');
+  const [excludes, seen] = [compileExclusion(tree.options.rules), new Set([destination])];
+  for await (const source of resolveSources(tree)) {
+    for await (const { path, aliases, landing } of followedLinks(source, excludes, seen)) {
+      for (const each of [...aliases, path]) {
+        const within = each.startsWith(prefix) ? each.slice(prefix.length) : '';
+        if (within) yield { kind: 'guard', path: fitPath(fromLatin1(within)), isItself: within === landing };
+      }
+    }
+  }
 }
 
 async function* guardsWithin(destination: string, tree: Tree): AsyncGenerator<TransferRecord<'guard'>> {
