@@ -176,6 +176,15 @@ test('two hosts find out that they share a folder, and leave no trace of asking'
   assert.equal(fs.statSync(app).mtimeMs, 1e6);
 });
 
+test('sources are not removed from a shared folder whose inodes differ at the other host', async (t) => {
+  const { source } = workspace(t);
+  writeFiles(source, { file: 'the only one' });
+  const disguise = ({ inodes }) => ({ inodes: inodes.map(() => '0') });
+  const { warnings } = await syncAcrossHosts(`${source}/`, source, { removeSources: true }, disguise);
+  assert.match(warnings.join(), /its own destination/);
+  assert.equal(read(source, 'file'), 'the only one');
+});
+
 test('a destination within the source is not copied into itself by way of another host', async (t) => {
   const { source } = workspace(t);
   writeFiles(source, { file: '', 'deep/backup/old': '' });

@@ -63,6 +63,8 @@ export async function findOverlap(
 ): Promise<Overlap> {
   if (!ready.path) return { isDestination: () => false, isTotal: false };
   const isLocal = isThisHost(ready);
+  // Some mounts, such as sshfs, make up inodes. A source that was taken for its own copy would be lost.
+  const distrustsInodes = tree.options.removeSources;
   const theirFolders = foldersAlong(asLatin1(ready.path));
   // A link that is followed may lead into the destination from anywhere.
   const candidates = new Set(tree.options.copyLinks ? [asLatin1(ready.path)] : []);
@@ -75,6 +77,7 @@ export async function findOverlap(
     if (!stats?.isDirectory()) continue;
     guards.push({ kind: 'guard', folder: isLocal ? identityOf(stats) : fingerprintOf(stats) });
     const depth = ready.inodes.lastIndexOf(String(stats.ino));
+    if (distrustsInodes) candidates.add(path);
     if (depth >= 0) candidates.add(join(path, relative(theirFolders[depth] ?? '/', asLatin1(ready.path))));
   }
 
@@ -82,7 +85,8 @@ export async function findOverlap(
   /** Unrelated file systems use the same inodes, and clones of one disk even have the same times. */
   async function identityIfDestination(path: string): Promise<string | undefined> {
     const stats = await statOf(path);
-    if (!stats?.isDirectory() || String(stats.ino) !== ready.inodes.at(-1)) return undefined;
+    const hasItsInode = String(stats?.ino) === ready.inodes.at(-1);
+    if (!stats?.isDirectory() || !(hasItsInode || distrustsInodes)) return undefined;
     const identity = identityOf(stats);
     if (isLocal && identity === ready.folder) return identity;
     if (!marked) {
@@ -93,7 +97,7 @@ export async function findOverlap(
     }
     const isSame = marked.name
       ? await statOf(join(path, asLatin1(marked.name)))
-      : factsOf(stats).changed === ready.changed;
+      : hasItsInode && factsOf(stats).changed === ready.changed;
     return isSame ? identity : undefined;
   }
 
