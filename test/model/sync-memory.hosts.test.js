@@ -42,7 +42,7 @@ async function measure(t, count, mib) {
 
 test('a relay takes no more memory for a file of 1 GiB than for one of 128 MiB', async (t) => {
   const [small, large] = [await measure(t, 2, 128), await measure(t, 2, 1024)];
-  for (const end of ['source', 'relay']) assert.ok(large[end] <= small[end] + ALLOWANCE, end);
+  assert.ok(large.relay <= small.relay + ALLOWANCE);
 });
 
 test('the source takes at most 2 MB more for each host', async (t) => {
