@@ -176,6 +176,15 @@ test('two hosts find out that they share a folder, and leave no trace of asking'
   assert.equal(fs.statSync(app).mtimeMs, 1e6);
 });
 
+test('--delete spares a source in a shared folder whose inodes differ at the other host', async (t) => {
+  const { source } = workspace(t);
+  writeFiles(source, { 'app/file': 'the only one', extra: 'goes' });
+  const disguise = ({ inodes }) => ({ inodes: inodes.map(() => '0') });
+  await syncAcrossHosts(`${source}/app/`, source, { deletes: 'default' }, disguise);
+  assert.deepEqual(fs.readdirSync(source).sort(), ['app', 'file']);
+  assert.equal(read(source, 'app/file'), 'the only one');
+});
+
 test('sources are not removed from a shared folder whose inodes differ at the other host', async (t) => {
   const { source } = workspace(t);
   writeFiles(source, { file: 'the only one' });

@@ -63,8 +63,8 @@ export async function findOverlap(
 ): Promise<Overlap> {
   if (!ready.path) return { isDestination: () => false, isTotal: false };
   const isLocal = isThisHost(ready);
-  // Some mounts, such as sshfs, make up inodes. A source that was taken for its own copy would be lost.
-  const distrustsInodes = tree.options.removeSources;
+  // Some mounts, such as sshfs, make up inodes. A source that was taken for its copy, or for an extra, would be lost.
+  const distrustsInodes = tree.options.removeSources || tree.options.deletes !== undefined;
   const theirFolders = foldersAlong(asLatin1(ready.path));
   // A link that is followed may lead into the destination from anywhere.
   const candidates = new Set(tree.options.copyLinks ? [asLatin1(ready.path)] : []);
