@@ -40,6 +40,7 @@
       'sources': ['native/addon.cpp'],
       'defines': ['PINDOWN_TCP_ONLY'],
       'dependencies': ['parts'],
+      'libraries': ['-ldl'],
     },
     {
       # The linker gives each addon only the files that its exports reach.
