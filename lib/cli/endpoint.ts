@@ -2,7 +2,7 @@ import { subscribe } from 'node:diagnostics_channel';
 import { messageOf } from '../api/errors.js';
 import { type Connection, type Context, type ContextOptions, createContext } from '../index.js';
 import { formatAddress } from '../common/address.js';
-import type { Secret } from '../common/secret.js';
+import type { LabelledSecret } from '../common/secret.js';
 import { listenAddress, reachableAddresses } from './address.js';
 import { type Options, contextOptions } from './command-line.js';
 import { ExitStatus, statusOfFailure } from './exit-status.js';
@@ -52,7 +52,7 @@ interface Refusal {
 }
 
 interface PeerHandler {
-  secret: Secret;
+  secret: LabelledSecret;
   tuning?: ContextOptions;
   /** Further peers wait their turn. */
   peersAtOnce: number;

@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { RdmaError } from '../api/errors.js';
-import { type Secret, defaultSecret, parseSecretFile } from '../common/secret.js';
+import { type LabelledSecret, defaultSecret, parseSecretFile } from '../common/secret.js';
 import { reasonOf } from '../files/fs/file-system.js';
 import { type Options, UsageError } from './command-line.js';
 
 /** The secret in --secret-file, or else the library's default. No option takes one, since any user can read arguments. */
-export async function givenSecret({ 'secret-file': path }: Options): Promise<Secret> {
+export async function givenSecret({ 'secret-file': path }: Options): Promise<LabelledSecret> {
   try {
     return path === undefined ? defaultSecret() : parseSecretFile(await readFile(path), path);
   } catch (error) {

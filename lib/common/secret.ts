@@ -7,7 +7,7 @@ import { RdmaError, codeOf, messageOf } from '../api/errors.js';
 import { checkBytes } from './arguments.js';
 
 /** What an end proves to its peer. An empty one admits anyone. It is bytes, so it can be passed as a `secret` option. */
-export class Secret extends Uint8Array {
+export class LabelledSecret extends Uint8Array {
   /** Where it came from, for a refusal to name. */
   readonly source: string;
 
@@ -18,7 +18,7 @@ export class Secret extends Uint8Array {
 }
 
 /** The secret in a file's content. Throws ERR_RDMA_AUTH. */
-export function parseSecretFile(content: Uint8Array, path: string): Secret {
+export function parseSecretFile(content: Uint8Array, path: string): LabelledSecret {
   const refuse = (fault: string) =>
     new RdmaError(
       'ERR_RDMA_AUTH',
@@ -31,7 +31,7 @@ export function parseSecretFile(content: Uint8Array, path: string): Secret {
     throw refuse('is not UTF-8 text');
   }
   if (text === '') throw refuse('is empty');
-  return new Secret(text, `the secret in "${path}"`);
+  return new LabelledSecret(text, `the secret in "${path}"`);
 }
 
 function defaultPath(): string {
@@ -56,7 +56,7 @@ function makeSecretFile(path: string): void {
 }
 
 /** Synchronous, so that a thousand connects at once hold one descriptor between them. */
-function readDefaultFile(): Secret {
+function readDefaultFile(): LabelledSecret {
   const path = defaultPath();
   if (!fs.existsSync(path)) makeSecretFile(path);
   const status = fs.statSync(path);
@@ -70,11 +70,11 @@ function readDefaultFile(): Secret {
 }
 
 /** PINDOWN_SECRET, or else the user's file, which the first use makes. Throws ERR_RDMA_AUTH. */
-export function defaultSecret(): Secret {
+export function defaultSecret(): LabelledSecret {
   const { PINDOWN_SECRET } = process.env;
   if (PINDOWN_SECRET?.trim() === '')
     throw new RdmaError('ERR_RDMA_AUTH', 'PINDOWN_SECRET is empty. Give it a value, or unset it.');
-  if (PINDOWN_SECRET !== undefined) return new Secret(PINDOWN_SECRET, 'the secret in PINDOWN_SECRET');
+  if (PINDOWN_SECRET !== undefined) return new LabelledSecret(PINDOWN_SECRET, 'the secret in PINDOWN_SECRET');
   try {
     return readDefaultFile();
   } catch (cause) {
@@ -89,14 +89,14 @@ export function defaultSecret(): Secret {
 }
 
 /** The secret that a `secret` option stands for. No message shows its value. */
-export function checkSecret(option: unknown): Secret {
-  if (option instanceof Secret) return option;
+export function checkSecret(option: unknown): LabelledSecret {
+  if (option instanceof LabelledSecret) return option;
   if (option === undefined) return defaultSecret();
-  if (option === false) return new Secret('', 'no secret (`secret: false`)');
+  if (option === false) return new LabelledSecret('', 'no secret (`secret: false`)');
   if (typeof option !== 'string' && !ArrayBuffer.isView(option) && !types.isAnyArrayBuffer(option))
     throw new TypeError('"secret" must be a string, bytes or false.');
   const bytes = typeof option === 'string' ? option : checkBytes(option, 'secret');
-  if (bytes.length > 0) return new Secret(bytes, 'the `secret` that it was passed');
+  if (bytes.length > 0) return new LabelledSecret(bytes, 'the `secret` that it was passed');
   throw new RangeError(
     '"secret" is empty. Leave it out to use the default one, or pass false to admit anyone.',
   );

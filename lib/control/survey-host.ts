@@ -4,7 +4,7 @@ import { byPortPair, survey, type Trial } from '../transport/rdma/path/survey.js
 import type { Transport, Offers } from '../transport/transport.js';
 import { abortable } from '../common/abort.js';
 import { formatAddress } from '../common/address.js';
-import type { Secret } from '../common/secret.js';
+import type { LabelledSecret } from '../common/secret.js';
 import { systemClock } from '../common/clock.js';
 import { Counters } from '../common/counters.js';
 import { Deferred } from '../common/deferred.js';
@@ -77,7 +77,7 @@ async function surveyOver(
 export async function surveyHost(
   address: Target,
   settings: Settings,
-  secret: Secret,
+  secret: LabelledSecret,
   signal: AbortSignal,
 ): Promise<HostSurvey> {
   const peer = formatAddress(address.host, address.port);

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { connect, createSecureContext, createServer, type SecureContext, type TLSSocket } from 'node:tls';
 import { promisify } from 'node:util';
 import { RdmaError, codeOf, protocolError } from '../api/errors.js';
-import type { Secret } from '../common/secret.js';
+import type { LabelledSecret } from '../common/secret.js';
 import type { Role } from '../wire/terms.js';
 
 // TLS 1.3 with a pre-shared key, which both proves the secret and hides the control socket.
@@ -51,7 +51,7 @@ function stretch(digest: Buffer): Promise<Buffer> {
 }
 
 /** The key that both ends derive from one secret. */
-export async function keyOf(secret: Secret): Promise<SharedKey> {
+export async function keyOf(secret: LabelledSecret): Promise<SharedKey> {
   const digest = createHash('sha256').update(SALT).update(secret).digest();
   const guessable = secret.length > 0 && !RANDOM_SECRET.test(new TextDecoder().decode(secret));
   return { psk: guessable ? await stretch(digest) : digest, source: secret.source };

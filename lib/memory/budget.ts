@@ -24,7 +24,7 @@ export interface Holder {
 }
 
 /** Room that is kept for an open connection while it has nothing pinned. */
-export interface Claim {
+export interface RoomClaim {
   readonly bytes: number;
   /** Tries to pin memory in place of the claim. It is called at most once, before other memory is reserved. */
   redeem(): void;
@@ -46,7 +46,7 @@ class Scope {
 const threadScope = new Scope();
 const budgetsInUse = new Set<Budget>();
 /** All contexts share the kernel's limit and the adapter's table, so any of them has these redeemed. */
-const unredeemed = new Set<Claim>();
+const unredeemed = new Set<RoomClaim>();
 let stopListening: (() => void) | undefined;
 
 function redeemClaims(): void {
@@ -74,7 +74,7 @@ export class Budget {
   readonly #reclaimables = new Set<Reclaimable>();
   /** The connections that have not been asked for memory, by their surplus. */
   readonly #holders = new Map<number, Set<Holder>>();
-  readonly #claims = new Set<Claim>();
+  readonly #claims = new Set<RoomClaim>();
   #claimed = 0;
   #limit: number | undefined;
   #squeezedSince = 0;
@@ -168,14 +168,14 @@ export class Budget {
   }
 
   /** It stands for memory that has just been released, so it is granted whatever the limit. */
-  addClaim(claim: Claim): void {
+  addClaim(claim: RoomClaim): void {
     if (this.#claims.has(claim)) return;
     this.#claims.add(claim);
     unredeemed.add(claim);
     this.#countClaim(claim.bytes);
   }
 
-  removeClaim(claim: Claim): void {
+  removeClaim(claim: RoomClaim): void {
     unredeemed.delete(claim);
     if (this.#claims.delete(claim)) this.#countClaim(-claim.bytes);
   }

@@ -5,7 +5,7 @@ import type { Trial } from '../../transport/rdma/path/survey.js';
 import { surveyHost } from '../../control/survey-host.js';
 import { codeOf, messageOf } from '../../api/errors.js';
 import type { Settings } from '../../api/options.js';
-import type { Secret } from '../../common/secret.js';
+import type { LabelledSecret } from '../../common/secret.js';
 import { findingsOf, type Finding, type Fix } from './finding.js';
 
 const TIMEOUT_SECONDS = 60;
@@ -65,7 +65,7 @@ function judge(offers: Offers, trials: readonly Trial[]): Finding[] {
 export async function checkPaths(
   address: { host: string; port: number },
   settings: Settings,
-  secret: Secret,
+  secret: LabelledSecret,
   interrupt: AbortSignal,
 ): Promise<{ findings: Finding[]; paths: PathResult[] }> {
   const timeout = AbortSignal.timeout(TIMEOUT_SECONDS * 1000);

@@ -17,7 +17,7 @@ import type { FileTable } from '../protocol/file-table.js';
 import { type Attributes, KEPT_MODE_BITS } from '../protocol/records.js';
 import { FolderNames } from './folder-names.js';
 import { batchStem, temporaryName } from './partial-files.js';
-import { type Policy, SETGID, type Settings } from './policy.js';
+import { type Policy, SETGID, type FileSettings } from './policy.js';
 import { applySettings, refusalOf } from './settings.js';
 
 const AS_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY;
@@ -53,7 +53,7 @@ export class Folder {
   /** False where it may be written but not listed. Such a descriptor cannot be synced either. */
   #isReadable: boolean;
   /** What `finish` gives it, where it stands for a folder of the source. */
-  #settings: Settings | undefined;
+  #settings: FileSettings | undefined;
   /** False where it keeps its own mode, which is then never changed, even for a while. */
   #mayUnlock = false;
   #modeToRestore: number | undefined;

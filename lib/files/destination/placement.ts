@@ -18,7 +18,7 @@ import { system } from '../fs/system-calls.js';
 import { type FilePiece, PIECE_SIZE, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
 import type { Folder } from './folder.js';
 import { partialNameFor, releasePartial, temporaryName, whileOurs } from './partial-files.js';
-import { NameTaken, type Settings } from './policy.js';
+import { NameTaken, type FileSettings } from './policy.js';
 import { applySettings } from './settings.js';
 
 const NO_HARD_LINKS = ['EPERM', 'ENOTSUP', 'ENOSYS', 'EMLINK'];
@@ -53,7 +53,7 @@ export interface Resumption {
 }
 
 /** Gives a file whose content is right its settings. Resolves to a complaint, if any. */
-export function refreshFile({ folder, name }: Place, settings: Settings): Promise<string | undefined> {
+export function refreshFile({ folder, name }: Place, settings: FileSettings): Promise<string | undefined> {
   return withPinnedName(folder.pathOf(name), async (pinned, stats) =>
     stats.isFile() ? applySettings(pinned, settings, attributesOf(stats)) : undefined,
   );
@@ -188,7 +188,7 @@ async function openPartial({ folder, name }: Place, temporary: Buffer, resumptio
 /** Writes a file under a temporary name, and gives it the real one once it is whole and synced. */
 export async function placeFile(
   place: Place,
-  settings: Settings,
+  settings: FileSettings,
   content: Content,
   resumption?: Resumption,
 ): Promise<Placed> {
@@ -251,7 +251,7 @@ export async function leadsTo(
 }
 
 /** Makes a symbolic link in the same way as a file. */
-export async function placeLink(place: Place, target: Buffer, settings: Settings): Promise<Placed> {
+export async function placeLink(place: Place, target: Buffer, settings: FileSettings): Promise<Placed> {
   const { folder } = place;
   const temporary = folder.pathOf(Buffer.from(temporaryName()));
   let isPublished = false;

@@ -13,7 +13,7 @@ const SECOND = 1e6;
 const TIME_STEPS = [SECOND, 1e4, 1e3];
 
 /** The attributes that an entry is to be given. */
-export type Settings = Attributes;
+export type FileSettings = Attributes;
 
 type Dated = Pick<FileFacts, 'modified'> & Partial<Pick<FileFacts, 'changed'>>;
 
@@ -80,7 +80,7 @@ export class Policy {
   }
 
   /** For a file or link. `existing` is the one of its kind that it replaces, and `allowed` what the umask leaves. */
-  settingsOf(source: Attributes, existing: Attributes | undefined, allowed = 0o777): Settings {
+  settingsOf(source: Attributes, existing: Attributes | undefined, allowed = 0o777): FileSettings {
     const { perms, chmod, times } = this.options;
     const mode = changeMode(source.mode, false, chmod);
     return {
@@ -92,7 +92,7 @@ export class Policy {
   }
 
   /** A pipe has no attributes of its own, so the file that it replaces keeps its, as after `cat >`. */
-  settingsOfStream(source: Attributes, existing: Attributes | undefined, allowed: number): Settings {
+  settingsOfStream(source: Attributes, existing: Attributes | undefined, allowed: number): FileSettings {
     const settings = { ...this.settingsOf(source, existing), user: UNSET, group: UNSET };
     if (!existing) return { ...settings, mode: settings.mode & allowed };
     const keepsGroup = this.#mayGive(existing.group);
@@ -105,7 +105,7 @@ export class Policy {
   }
 
   /** `mode` is what the folder has now, and keeps if modes are not copied. */
-  settingsOfFolder(source: Attributes, mode: number): Settings {
+  settingsOfFolder(source: Attributes, mode: number): FileSettings {
     const theirs = this.modeOfFolder(source);
     // As with rsync, `sync` copies the setgid bit. As with cp, `receive` leaves the one that was inherited.
     const setgid = (this.onConflict === 'update' ? theirs : mode) & SETGID;
@@ -118,7 +118,7 @@ export class Policy {
   }
 
   /** Which attributes `existing` lacks, in the letters of rsync's --itemize-changes. */
-  differences(settings: Settings, existing: Attributes & Dated, listed: Dated = settings): string {
+  differences(settings: FileSettings, existing: Attributes & Dated, listed: Dated = settings): string {
     const { mode, user, group } = settings;
     return (
       (this.options.times && this.#compareTimes(listed, existing) !== 'same' ? 't' : '') +

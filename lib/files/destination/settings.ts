@@ -2,7 +2,7 @@ import { codeOf } from '../../api/errors.js';
 import { reasonOf, timesOf } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { Attributes } from '../protocol/records.js';
-import { type Settings, UNSET } from './policy.js';
+import { type FileSettings, UNSET } from './policy.js';
 
 /** What a file system without modes, times or such an owner says, as does an entry that is someone else's. */
 const REFUSALS = ['EPERM', 'EACCES', 'ENOTSUP', 'ENOSYS', 'EINVAL'];
@@ -23,7 +23,7 @@ export function refusalOf(change: Promise<void>): Promise<string | undefined> {
  */
 export async function applySettings(
   path: Buffer,
-  wanted: Settings,
+  wanted: FileSettings,
   now: Attributes,
   isLink = false,
 ): Promise<string | undefined> {

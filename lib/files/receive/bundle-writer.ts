@@ -2,10 +2,10 @@ import { Tasks } from '../concurrency.js';
 import { FileTable } from '../protocol/file-table.js';
 import { MAX_BUNDLED, SMALL_FILE, type TransferRecord, outOfTurn } from '../protocol/records.js';
 import { type FileWriter, landingPathsOf } from './file-writer.js';
-import type { Incoming } from './incoming.js';
+import type { IncomingContent } from './incoming.js';
 import { fileAt } from './level.js';
 import type { Reception } from './reception.js';
-import type { Requests, WantedRows } from './requests.js';
+import type { FileRequests, WantedRows } from './requests.js';
 import { isCompareOnly } from './selection.js';
 
 /** The files and bytes that one trip to the thread pool writes and syncs together. */
@@ -16,14 +16,14 @@ const BATCHES_AT_ONCE = 2 * (Number(process.env.UV_THREADPOOL_SIZE) || 4);
 /** Puts bundles of small files on disk. Their table and bytes go to the addon as they came. */
 export class BundleWriter {
   readonly #reception: Reception;
-  readonly #incoming: Incoming;
-  readonly #requests: Requests;
+  readonly #incoming: IncomingContent;
+  readonly #requests: FileRequests;
   readonly #writer: FileWriter;
   readonly #tasks: Tasks;
   readonly #freeBuffers: Buffer[] = [];
 
   /** `writer` takes the files that the addon does not. */
-  constructor(reception: Reception, incoming: Incoming, requests: Requests, writer: FileWriter) {
+  constructor(reception: Reception, incoming: IncomingContent, requests: FileRequests, writer: FileWriter) {
     this.#reception = reception;
     this.#incoming = incoming;
     this.#requests = requests;

@@ -5,7 +5,7 @@ import { partialNameFor } from '../destination/partial-files.js';
 import { type Content, type Resumption, placeFile } from '../destination/placement.js';
 import { asLatin1, readBuffer, readExactly, sumOf } from '../fs/file-system.js';
 import { PIECE_SIZE, type FilePiece, SMALL_FILE, type TransferRecord } from '../protocol/records.js';
-import type { Incoming } from './incoming.js';
+import type { IncomingContent } from './incoming.js';
 import type { ListedFile } from './level.js';
 import type { Reception } from './reception.js';
 
@@ -21,10 +21,10 @@ export function landingPathsOf({ path, name, listedName }: ListedFile, ...names:
 /** Puts files on disk one by one, with the next arriving while earlier ones are synced. */
 export class FileWriter {
   readonly #reception: Reception;
-  readonly #incoming: Incoming;
+  readonly #incoming: IncomingContent;
   readonly #tasks: Tasks;
 
-  constructor(reception: Reception, incoming: Incoming) {
+  constructor(reception: Reception, incoming: IncomingContent) {
     this.#reception = reception;
     this.#incoming = incoming;
     this.#tasks = new Tasks(FILES_AT_ONCE, (error) => reception.channel.stop(error));

@@ -10,7 +10,7 @@ import type { Report } from '../report.js';
 export class Abandoned extends Error {}
 
 /** The receiver's side of the content stream. It checks that each record and piece comes in its turn. */
-export class Incoming {
+export class IncomingContent {
   readonly #stream: RecordStreamReader;
   readonly #report: Report;
   readonly #relay: Relay | undefined;

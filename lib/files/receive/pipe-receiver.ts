@@ -5,7 +5,7 @@ import type { TransferConnection } from '../protocol/connection.js';
 import { whereabouts } from './whereabouts.js';
 import { FileChannel, type TransferOptions } from '../protocol/channel.js';
 import { reasonOf } from '../fs/file-system.js';
-import { Abandoned, Incoming } from './incoming.js';
+import { Abandoned, IncomingContent } from './incoming.js';
 import { RecordStreamReader } from '../protocol/record-streams.js';
 import { ArrivalLedger } from './ledger.js';
 import { readOutline } from './receiver.js';
@@ -36,7 +36,10 @@ async function readSoleFile(
 }
 
 /** Passes on the file that was asked for, and says whether the sender vouched for all of it. */
-async function pipeContent(incoming: Incoming, pass: (bytes: Buffer) => Promise<void>): Promise<boolean> {
+async function pipeContent(
+  incoming: IncomingContent,
+  pass: (bytes: Buffer) => Promise<void>,
+): Promise<boolean> {
   const header = await incoming.nextRecord();
   if (header.kind === 'abandoned') return false;
   if (header.kind !== 'file') throw outOfTurn(header);
@@ -65,7 +68,7 @@ export async function receiveToPipe(
     if (holds === 'more' || holds === 'empty folder') {
       throw new Error('Only one file can go to standard output. For a folder, pipe it through tar.');
     }
-    const incoming = new Incoming(channel, options.report);
+    const incoming = new IncomingContent(channel, options.report);
     const ledger = new ArrivalLedger(channel, options.report, options.policy);
     await ledger.replies.write(await whereabouts(undefined));
     const file = await readSoleFile(listing, ledger);

@@ -13,14 +13,14 @@ import { BundleWriter } from './bundle-writer.js';
 import { FileWriter } from './file-writer.js';
 import { FolderStack } from './folder-stack.js';
 import type { Relay } from '../relay/relay.js';
-import { Incoming } from './incoming.js';
+import { IncomingContent } from './incoming.js';
 import { ArrivalLedger } from './ledger.js';
 import type { ListedFile } from './level.js';
 import type { ListingLimits } from './listing-position.js';
 import type { Reception } from './reception.js';
-import { Requests } from './requests.js';
+import { FileRequests } from './requests.js';
 import { Selection, isCompareOnly } from './selection.js';
-import { survey } from './survey.js';
+import { findExtras } from './extras.js';
 import { whereabouts } from './whereabouts.js';
 
 const TOP = Buffer.of();
@@ -44,8 +44,8 @@ const isPlainFile = (item: TransferRecord | Buffer | undefined): item is Transfe
 class TreeReceiver {
   readonly #reception: Reception;
   readonly #listing: RecordStreamReader;
-  readonly #incoming: Incoming;
-  readonly #requests: Requests;
+  readonly #incoming: IncomingContent;
+  readonly #requests: FileRequests;
   readonly #writer: FileWriter;
   readonly #bundles: BundleWriter;
   /** A record of the listing that has been read too early. */
@@ -54,8 +54,8 @@ class TreeReceiver {
   constructor(reception: Reception, listing: RecordStreamReader) {
     this.#reception = reception;
     this.#listing = listing;
-    this.#incoming = new Incoming(reception.channel, reception.ledger.report, reception.relay);
-    this.#requests = new Requests(reception.channel.stopped);
+    this.#incoming = new IncomingContent(reception.channel, reception.ledger.report, reception.relay);
+    this.#requests = new FileRequests(reception.channel.stopped);
     this.#writer = new FileWriter(reception, this.#incoming);
     this.#bundles = new BundleWriter(reception, this.#incoming, this.#requests, this.#writer);
   }
@@ -69,7 +69,7 @@ class TreeReceiver {
     const isItself = guards.at('') !== undefined;
     if (isItself) await ledger.warnOfItself();
     else await this.#beginTop(surveys);
-    if (isItself && surveys) await survey(this.#reception, undefined, () => this.#next());
+    if (isItself && surveys) await findExtras(this.#reception, undefined, () => this.#next());
 
     const folders = new FolderStack(this.#reception, isItself);
     const selection = new Selection(this.#reception, folders, this.#requests);
@@ -142,7 +142,9 @@ class TreeReceiver {
       await ledger.noteFolder(TOP, root?.isNew ?? true, (await root?.adopt(top)) ?? '');
     }
     if (surveys) {
-      const isComplete = await survey(this.#reception, policy.options.deletes && root, () => this.#next());
+      const isComplete = await findExtras(this.#reception, policy.options.deletes && root, () =>
+        this.#next(),
+      );
       await this.#deleteExtras(isComplete);
     }
     await ledger.attempt(

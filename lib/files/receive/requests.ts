@@ -12,7 +12,7 @@ export interface WantedRows {
 }
 
 /** The files that have been asked for, in that order, which is the order in which they come. */
-export class Requests {
+export class FileRequests {
   /** Bounds the files that have been listed, and neither skipped nor begun. */
   readonly window: Semaphore;
   /** Unset once the content stream has ended. */

@@ -17,7 +17,7 @@ import type { FolderStack } from './folder-stack.js';
 import { HardLinks, type Membership, type Original } from './hard-links.js';
 import { type Level, type ListedFile, type Run, fileAt } from './level.js';
 import type { Reception } from './reception.js';
-import type { Requests } from './requests.js';
+import type { FileRequests } from './requests.js';
 
 const LOOKUPS_AT_ONCE = 32;
 const RUNS_AT_ONCE = 8;
@@ -31,14 +31,14 @@ export function isCompareOnly({ isCompared, folder: { policy } }: ListedFile): b
 export class Selection {
   readonly #reception: Reception;
   readonly #folders: FolderStack;
-  readonly #requests: Requests;
+  readonly #requests: FileRequests;
   readonly #hardLinks: HardLinks;
   readonly #lookups: Tasks;
   readonly #runs: Tasks;
   #fileCount = 0;
   #lastRun = Promise.resolve();
 
-  constructor(reception: Reception, folders: FolderStack, requests: Requests) {
+  constructor(reception: Reception, folders: FolderStack, requests: FileRequests) {
     const { channel } = (this.#reception = reception);
     this.#folders = folders;
     this.#requests = requests;

@@ -6,7 +6,7 @@ import type { CopyOptions } from '../options.js';
 import type { Exclusion } from '../patterns.js';
 import { FileRun, LONGEST_RUN } from '../protocol/file-run.js';
 import { DEEPEST_FOLDER, type EntryType, type TransferRecord, problem } from '../protocol/records.js';
-import type { Branch, Claim, Listing } from './listing.js';
+import type { Branch, NameClaim, Listing } from './listing.js';
 import {
   NO_SUCH_FILE,
   SourceError,
@@ -79,7 +79,7 @@ export class Examiner {
     return parts.length === 1 && parts[0] ? parts[0] : (await Promise.all(parts)).flat();
   }
 
-  async #examineClaim(names: string[], claim: Claim, position: Position): Promise<Examined[]> {
+  async #examineClaim(names: string[], claim: NameClaim, position: Position): Promise<Examined[]> {
     const { folder } = claim.branch;
     try {
       const examined = await Promise.all(
@@ -95,7 +95,11 @@ export class Examiner {
   }
 
   /** Regular files that follow each other come as runs, which cost far less. */
-  async #examineTogether(names: string[], claim: Claim, position: Position): Promise<Promise<Examined>[]> {
+  async #examineTogether(
+    names: string[],
+    claim: NameClaim,
+    position: Position,
+  ): Promise<Promise<Examined>[]> {
     const { folder } = claim.branch;
     const { copyLinks, hardLinks } = this.#options;
     const table = await statFiles(folder.path, names, copyLinks);
@@ -129,7 +133,7 @@ export class Examiner {
   }
 
   /** Where sources share a name, their folders merge and outrank the rest. Otherwise the first wins. */
-  async #merge(name: string, claims: readonly Claim[], position: Position): Promise<Examined> {
+  async #merge(name: string, claims: readonly NameClaim[], position: Position): Promise<Examined> {
     const rivals: (Examined & { folder: SourceFolder })[] = [];
     for (const claim of claims) {
       const [examined = nothing()] = await this.#examineClaim([name], claim, position);
@@ -157,7 +161,7 @@ export class Examiner {
     return { ...winner, found: [...found, ...(winner?.found ?? [])] };
   }
 
-  async #examineAlone(name: string, claim: Claim, position: Position): Promise<Examined> {
+  async #examineAlone(name: string, claim: NameClaim, position: Position): Promise<Examined> {
     const { folder } = claim.branch;
     const path = folder.pathOf(name);
     const isExcluded = (isFolder: boolean) => this.#excludes(position.prefix + name, isFolder);
@@ -217,7 +221,7 @@ export class Examiner {
   #examineFolder(
     name: string,
     stats: BigIntStats,
-    { branch, isNamed, paths: named }: Claim,
+    { branch, isNamed, paths: named }: NameClaim,
     { ancestors, isDestination }: Position,
     isExcluded: boolean,
   ): Examined {

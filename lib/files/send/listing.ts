@@ -14,7 +14,7 @@ export interface Branch {
 }
 
 /** Why a name is listed. */
-export interface Claim {
+export interface NameClaim {
   branch: Branch;
   /** The user named it, so it must exist. */
   isNamed: boolean;
@@ -24,7 +24,7 @@ export interface Claim {
 
 /** Names that share their claims. */
 interface Claimed {
-  claims: Claim[];
+  claims: NameClaim[];
   names: readonly string[];
 }
 
@@ -34,8 +34,8 @@ const NO_NAMES: readonly string[] = [];
 export class Listing {
   readonly names: readonly string[];
   /** The claim on every name that is not in `#claims`, so that a huge folder costs only its names. */
-  readonly #usual: Claim[] | undefined;
-  readonly #claims = new Map<string, Claim[]>();
+  readonly #usual: NameClaim[] | undefined;
+  readonly #claims = new Map<string, NameClaim[]>();
 
   /** `contents` has the names that are in each branch that is whole, in order. */
   constructor(branches: readonly Branch[], contents: ReadonlyMap<Branch, readonly string[]>) {
@@ -62,7 +62,7 @@ export class Listing {
   }
 
   /** In the order of the sources. Names that have one claim, and the same, get the same list. */
-  claimsOn(name: string): readonly Claim[] {
+  claimsOn(name: string): readonly NameClaim[] {
     // Even a look into an empty map would hash the name.
     return (this.#claims.size > 0 ? this.#claims.get(name) : undefined) ?? this.#usual ?? [];
   }

@@ -18,7 +18,7 @@ export interface Wanted {
 }
 
 /** The files that await the receiver's answer. It names them by number, so it can ask for nothing that was not listed. */
-export class Offers {
+export class FileOffers {
   readonly #open: { offer: Offer; isAnswered: Uint8Array; left: number }[] = [];
   #nextNumber = 1;
 

@@ -37,7 +37,7 @@ const cut = (data: { length: number }, start: number, end: number): Data =>
 const pathOf = ({ folder, names }: Offer, row: number) => folder?.shownPathOf(names[row]) ?? Buffer.from('-');
 
 /** The sender's side of the content stream: sends each wanted file, or what is needed of it. */
-export class Outgoing {
+export class OutgoingContent {
   readonly stream: RecordStreamWriter;
   /** The most bytes of small files to send together. */
   readonly batchSize: number;

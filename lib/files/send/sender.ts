@@ -7,8 +7,8 @@ import { RecordStreamReader, RecordStreamWriter } from '../protocol/record-strea
 import { FILES_LISTED_AHEAD, Tag, type TransferRecord, outOfTurn } from '../protocol/records.js';
 import type { Feed } from '../relay/distribution.js';
 import type { Report, Totals } from '../report.js';
-import { Offers } from './offers.js';
-import { Outgoing } from './outgoing.js';
+import { FileOffers } from './offers.js';
+import { OutgoingContent } from './outgoing.js';
 import { findOverlap } from './overlap.js';
 import { Removal } from './removal.js';
 import { StrayLinks } from './stray-links.js';
@@ -45,10 +45,10 @@ class TreeSender {
   readonly #report: Report;
   readonly #replies: RecordStreamReader;
   readonly #listing: RecordStreamWriter;
-  readonly #outgoing: Outgoing;
+  readonly #outgoing: OutgoingContent;
   /** Bounds what has been listed and not yet dealt with. */
   readonly #window: Semaphore;
-  readonly #offers = new Offers();
+  readonly #offers = new FileOffers();
   readonly #owners: OwnerNames;
   readonly #removal: Removal | undefined;
   #state: 'listing' | 'listed' | 'done' = 'listing';
@@ -60,7 +60,7 @@ class TreeSender {
     this.#report = report;
     this.#replies = new RecordStreamReader(channel, Tag.replies);
     this.#listing = new RecordStreamWriter(channel, Tag.listing);
-    this.#outgoing = new Outgoing(channel, report, options, feed);
+    this.#outgoing = new OutgoingContent(channel, report, options, feed);
     this.#window = new Semaphore(FILES_LISTED_AHEAD, channel.stopped);
     this.#owners = new OwnerNames(options);
     this.#removal = options.removeSources && !options.dryRun ? new Removal(tree, mayRemove) : undefined;

@@ -1,4 +1,4 @@
-import type { Claim } from '../../../memory/budget.js';
+import type { RoomClaim } from '../../../memory/budget.js';
 import { ConnectionBuffers, minimumCost } from '../../../memory/connection-buffers.js';
 import type { Adapter } from './adapter.js';
 import type { Adapters } from './adapters.js';
@@ -11,7 +11,7 @@ import type { Adapters } from './adapters.js';
  * a claim turns into the smallest buffers as soon as anyone else comes for memory. Either way, an open connection
  * never finds that a newer one has taken its place.
  */
-export class Room implements Claim {
+export class Room implements RoomClaim {
   readonly #adapters: Adapters;
   readonly #rebuild: () => void;
   /** That of the latest link that came up. Until there is one, nothing is claimed. */

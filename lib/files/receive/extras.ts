@@ -9,7 +9,7 @@ import type { Reception } from './reception.js';
  * Follows a listing that comes before the copy, and notes what the destination has besides. It writes nothing.
  * Resolves to whether the sender could read all of the source.
  */
-export async function survey(
+export async function findExtras(
   { landing, limits, ledger, guards, deletion }: Reception,
   root: Folder | undefined,
   next: () => Promise<TransferRecord>,
