@@ -1,6 +1,6 @@
 import { protocolError } from '../api/errors.js';
 
-// Checks JSON that a peer has sent. Unknown fields are ignored, so that later releases can add some.
+// Checks JSON that a peer has sent. Unknown fields are ignored.
 
 /** Returns the value with its type, or throws ERR_RDMA_PROTOCOL with the field's name. */
 export type Check<Value> = (value: unknown, name: string) => Value;
@@ -34,7 +34,7 @@ export function matching(pattern: RegExp): Check<string> {
 export const printableText: Check<string> = (value, name) =>
   typeof value === 'string' ? value.slice(0, MAX_TEXT).replace(/\p{C}/gu, '?') : invalid(name);
 
-/** A field that an older peer leaves out. */
+/** A field that may be left out. */
 export function optional<Value>(check: Check<Value>): Check<Value | undefined> {
   return (value, name) => (value === undefined ? undefined : check(value, name));
 }

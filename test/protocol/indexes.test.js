@@ -76,7 +76,10 @@ test('ten times the flushes take ten times the steps', async () => {
         return acknowledged;
       },
     };
-    const flushes = new Flushes({ outbox, requestAcknowledgement() {} });
+    const flushes = new Flushes({
+      packets: { outbox, requestAcknowledgement() {} },
+      closing: { peerTook: Infinity },
+    });
     const waits = Array.from({ length: count }, () => {
       flushes.messagesEnd += 8;
       const flushed = flushes.add(true, undefined);

@@ -19,15 +19,16 @@ test('a detachment is seen by code that has been optimized for resizable buffers
 
 test('so is the detachment of the buffer of a small message, at either end', () =>
   withPair({ transport: 'tcp' }, async ({ near, far }) => {
-    const views = [
-      Buffer.alloc(100),
-      new Uint8Array(100),
-      new Uint8Array(new ArrayBuffer(100, { maxByteLength: 200 }), 0, 100),
+    const kinds = [
+      () => Buffer.alloc(100),
+      () => new Uint8Array(100),
+      () => new Uint8Array(new ArrayBuffer(100, { maxByteLength: 200 }), 0, 100),
     ];
+    const [views, targets] = [3, 300].map((length) => Array.from({ length }, (_, at) => kinds[at % 3]()));
     const detach = (view) => (structuredClone(view.buffer, { transfer: [view.buffer] }), view);
     for (let round = 0; round < 3; round++) {
       for (let batch = 0; batch < 200; batch++) {
-        const receives = Array.from({ length: 300 }, (_, at) => far.receive({ into: views[at % 3] }));
+        const receives = targets.map((into) => far.receive({ into }));
         await Promise.all([...receives, ...receives.map((_, at) => near.send(views[at % 3]))]);
       }
       const into = new Uint8Array(100);

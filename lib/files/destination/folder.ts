@@ -192,19 +192,10 @@ export class Folder {
     this.names = names && new FolderNames(this.#anchor, names, seeksExtras);
   }
 
-  /**
-   * Does something that adds or removes a name. A read-only folder that is ours to finish is unlocked for
-   * it, even if another receiver has just finished it, and so locked it again.
-   */
-  async write<Result>(operation: () => Promise<Result>): Promise<Result> {
+  /** Does something that adds or removes a name. */
+  write<Result>(operation: () => Promise<Result>): Promise<Result> {
     this.#hasChanged = true;
-    for (let unlocks = 0; ; unlocks++) {
-      try {
-        return await operation();
-      } catch (error) {
-        if (codeOf(error) !== 'EACCES' || unlocks === MAX_UNLOCKS || !(await this.#unlock())) throw error;
-      }
-    }
+    return this.#unlocked(operation);
   }
 
   /** Removes a temporary file, if it is there. Whatever went wrong before is what the user needs to hear. */
@@ -222,20 +213,26 @@ export class Folder {
     }
   }
 
-  /** Does `work` while an empty file is named `stem` and `ending`. Resolves to undefined if none can be made. */
-  withProbe<Result>(ending: string, work: (stem: string) => Promise<Result>): Promise<Result | undefined> {
+  /**
+   * Does `work` while an empty file is named `stem` and `ending`. Resolves to undefined if none can be made. It leaves
+   * the folder as it was, with nothing to sync.
+   */
+  async withProbe<Result>(
+    ending: string,
+    work: (stem: string) => Promise<Result>,
+  ): Promise<Result | undefined> {
     const stem = temporaryName();
     const path = this.pathOf(fromLatin1(stem + ending));
-    return this.keepingTime(async () => {
-      const fd = await this.write(() => system.open(path, 'wx', 0o777)).catch(() => undefined);
-      if (fd === undefined) return undefined;
-      try {
-        await system.close(fd);
-        return await work(stem);
-      } finally {
-        await this.discard(path);
-      }
-    });
+    const before = attributesOf(await this.stat());
+    const fd = await this.#unlocked(() => system.open(path, 'wx', 0o777)).catch(() => undefined);
+    if (fd === undefined) return undefined;
+    try {
+      await system.close(fd);
+      return await work(stem);
+    } finally {
+      await this.#unlocked(() => system.unlink(path)).catch(() => undefined);
+      await refusalOf(system.utimes(this.#anchor, ...timesOf(before)));
+    }
   }
 
   /** The bits of a mode that a new file gets here. A default ACL takes the umask's place, so only a trial tells. */
@@ -294,5 +291,16 @@ export class Folder {
     if (await refusalOf(system.chmod(this.#anchor, unfinished(mode, this.policy)))) return false;
     this.#modeToRestore = mode;
     return (this.#hasChanged = true);
+  }
+
+  /** A read-only folder that is ours to finish is unlocked for `operation`, even if another receiver has just locked it again. */
+  async #unlocked<Result>(operation: () => Promise<Result>): Promise<Result> {
+    for (let unlocks = 0; ; unlocks++) {
+      try {
+        return await operation();
+      } catch (error) {
+        if (codeOf(error) !== 'EACCES' || unlocks === MAX_UNLOCKS || !(await this.#unlock())) throw error;
+      }
+    }
   }
 }

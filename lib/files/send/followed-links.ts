@@ -8,7 +8,7 @@ import { MAX_LINKS } from './sources.js';
 // Paths here are in Latin-1. What cannot be read is passed over, since the walk reports it.
 
 /** Something that is copied, with no link on the way to it. */
-export interface Source {
+export interface ResolvedSource {
   path: string;
   /** The links on the way to it. Those on the way to the source before may be left out. */
   aliases: string[];
@@ -39,10 +39,10 @@ export async function follow(
 
 /** What the links below a source lead to, if it is a folder. It enters none of the `seen` folders, and adds to them. */
 export async function* followedLinks(
-  { path, landing }: Omit<Source, 'aliases'>,
+  { path, landing }: Omit<ResolvedSource, 'aliases'>,
   excludes: Exclusion,
   seen: Set<string>,
-): AsyncGenerator<Source> {
+): AsyncGenerator<ResolvedSource> {
   if (seen.has(path)) return;
   const entries = await readdir(fromLatin1(path), { encoding: 'buffer', withFileTypes: true }).catch(
     () => [],

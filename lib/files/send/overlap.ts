@@ -13,7 +13,7 @@ import {
 import { compileExclusion } from '../patterns.js';
 import type { RecordStreamReader, RecordStreamWriter } from '../protocol/record-streams.js';
 import { type TransferRecord, fitPath, outOfTurn } from '../protocol/records.js';
-import { type Source, follow, followedLinks, statOf } from './followed-links.js';
+import { type ResolvedSource, follow, followedLinks, statOf } from './followed-links.js';
 import { meansContents } from './sources.js';
 import type { DestinationTest, Tree } from './tree.js';
 
@@ -36,7 +36,7 @@ function isThisHost(ready: Ready): boolean {
   return ours && ready.bootId ? ready.bootId === ours : ready.host === hostname();
 }
 
-async function* resolveSources({ sources, options }: Tree): AsyncGenerator<Source> {
+async function* resolveSources({ sources, options }: Tree): AsyncGenerator<ResolvedSource> {
   const here = await realpath('.', 'latin1').catch(() => undefined);
   let above: { typed: string; real: string | undefined } | undefined;
   for (const source of sources) {

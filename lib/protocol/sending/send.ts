@@ -1,5 +1,6 @@
+import { NO_BYTES_YET } from '../../common/counters.js';
 import { Deferred } from '../../common/deferred.js';
-import { RdmaError } from '../../api/errors.js';
+import { RdmaError, concerning } from '../../api/errors.js';
 import type { Channel } from '../../wire/frames.js';
 import type { ByteList } from '../rendezvous/byte-list.js';
 import { Coverage } from '../rendezvous/coverage.js';
@@ -45,7 +46,7 @@ export class Send {
   /** The message's number among the large ones, once it is announced. */
   number = -1;
   /** Where its frame ends in the stream, or 0 while it waits its turn. */
-  frameEnd = 0;
+  frameEnd = NO_BYTES_YET;
   /** The intake's round when it was announced. */
   round = 0;
   /** The bytes that have been handed to a link. */
@@ -73,12 +74,13 @@ export class Send {
 
 export function undelivered(send: Send, verdict: 'cancelled' | 'declined', peer: string): RdmaError {
   const message = `a message of ${send.size} bytes with tag ${send.tag}`;
-  const details = { size: send.size, tag: send.tag, peer };
-  return verdict === 'cancelled'
-    ? new RdmaError(
-        'ERR_RDMA_CANCELLED',
-        `The peer discarded or aborted ${message}. It may be sent again.`,
-        details,
-      )
-    : new RdmaError('ERR_RDMA_CLOSED', `The peer closed the connection without taking ${message}.`, details);
+  const error =
+    verdict === 'cancelled'
+      ? new RdmaError(
+          'ERR_RDMA_CANCELLED',
+          `The peer discarded or aborted ${message}. It may be sent again.`,
+          send,
+        )
+      : new RdmaError('ERR_RDMA_CLOSED', `The peer closed the connection without taking ${message}.`, send);
+  return concerning(peer, error);
 }

@@ -2,7 +2,7 @@ import { NO_BYTES_YET } from '../../common/counters.js';
 import { onAbort } from '../../common/abort.js';
 import { List } from '../../common/list.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
-import { RdmaError, concerning, protocolError } from '../../api/errors.js';
+import { RdmaError, protocolError } from '../../api/errors.js';
 import { ANNOUNCEMENT_SIZE, Channel, MESSAGE_OVERHEAD, type WindowFrame } from '../../wire/frames.js';
 import { ByteList } from '../rendezvous/byte-list.js';
 import { Outgoing } from '../rendezvous/outgoing.js';
@@ -144,9 +144,7 @@ export class Sender {
 
   /** The peer takes no more messages. It answers those that are announced itself. */
   declineWaiting(): void {
-    this.#rejectWaiting((send) =>
-      concerning(this.#session.terms.peer, undelivered(send, 'declined', this.#session.terms.peer)),
-    );
+    this.#rejectWaiting((send) => undelivered(send, 'declined', this.#session.terms.peer));
   }
 
   /** Without an error, the connection has ended cleanly. */
