@@ -16,7 +16,9 @@ pairTest(
     try {
       if (role === 'server') {
         await context.expose('bytes', pattern(6 * MiB + 5));
-        await exchange((await context.listen({ port: 0 })).address().port);
+        const server = await context.listen({ port: 0 });
+        await exchange(server.address().port);
+        await server.accept();
         await barrier();
         blockWhileRead(folder);
       } else {

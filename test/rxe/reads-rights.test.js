@@ -79,8 +79,8 @@ pairTest(
       assert.deepEqual(landing.subarray(0, SIZE), bytes);
       assert.equal(await read(table, BLOCK), 'IBV_WC_SUCCESS');
       const { identity } = answers[0].answer.exposure;
-      assert.equal(landing.readBigUInt64LE(8), addon().checksum(bytes, BLOCK, 2 * BLOCK, identity, BLOCK));
-      assert.ok(landing.subarray(4 * 8).every((byte) => byte === 0));
+      assert.equal(landing.readBigUInt64LE(12), addon().checksum(bytes, BLOCK, 2 * BLOCK, identity, BLOCK));
+      assert.ok(landing.subarray(4 * 12).every((byte) => byte === 0));
 
       const aligned = shifted(data, 8 - (answer.keys.address % 8));
       const refusals = {
