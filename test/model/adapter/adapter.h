@@ -1,4 +1,5 @@
-// A model of an RDMA adapter, preloaded in front of libibverbs. docs/internals/testing.md says what it models.
+// A model of an RDMA adapter, preloaded in front of libibverbs. docs/internals/testing.md says what it
+// models.
 //
 // No thread plays the adapter. A post puts a packet in the peer's inbox, stamped with the time at which it
 // would arrive, and a poll delivers what is due. The only system calls on that path wake a queue that is
