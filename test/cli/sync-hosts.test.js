@@ -224,7 +224,11 @@ describe('to many hosts', { concurrency: 2 }, () => {
     near.child.stdin.write('\x03');
     const outcome = await near.exited;
     assertStatus(outcome, 130);
-    assert.match(outcome.stdout, /Interrupted by SIGINT\. 4 of 4 hosts did not finish\.\r\n +n4: [^\n]*\n$/);
+    // These far ends share the terminal, so one may report the Ctrl-C before the near end has seen its own.
+    assert.match(
+      outcome.stdout,
+      /Interrupted by SIGINT\. 4 of 4 hosts did not finish\.\r\n( +n[1-3]: [^\n]*\n)* +n4: [^\n]*\n$/,
+    );
     assert.deepEqual(markedProcesses(mark), []);
   });
 
