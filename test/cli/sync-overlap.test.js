@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { receivingEnd, sendingEnd } from '../../dist/cli/sync/job.js';
+import { Folder } from '../../dist/files/destination/folder.js';
 import { DEFAULT_OPTIONS } from '../../dist/files/options.js';
 import { localPair } from '../../dist/files/protocol/connection.js';
 import { Report } from '../../dist/files/report.js';
@@ -226,4 +227,18 @@ test('--delete spares a source that is reached through a mount of its own', asyn
       .join(),
     ',./app/notes,./notes',
   );
+});
+
+test("another receiver's probe in the source is not copied, and one that was left behind is cleared", async (t) => {
+  const { source, destination } = workspace(t);
+  writeFiles(source, { notes: 'notes' });
+  const folder = await Folder.open(Buffer.from(source), { options: DEFAULT_OPTIONS });
+  t.after(() => folder.close());
+  const outcome = await folder.withProbe('', (name) => {
+    writeFiles(destination, { [name.replace(/-\d+(-\d+-\d+\.part)$/, '-0$1')]: '' });
+    assert.deepEqual([temporaryFiles(source).length, temporaryFiles(destination).length], [1, 1]);
+    return syncHere([`${source}/`, `far:${destination}`]);
+  });
+  assertStatus(outcome, 0);
+  assert.deepEqual(fs.readdirSync(destination), ['notes']);
 });

@@ -16,7 +16,7 @@ import { system } from '../fs/system-calls.js';
 import type { FileTable } from '../protocol/file-table.js';
 import { type Attributes, KEPT_MODE_BITS } from '../protocol/records.js';
 import { FolderNames } from './folder-names.js';
-import { batchStem, temporaryName } from './partial-files.js';
+import { batchStem, probeName } from './partial-files.js';
 import { type Policy, SETGID, type FileSettings } from './policy.js';
 import { applySettings, refusalOf } from './settings.js';
 
@@ -221,7 +221,7 @@ export class Folder {
     ending: string,
     work: (stem: string) => Promise<Result>,
   ): Promise<Result | undefined> {
-    const stem = temporaryName();
+    const stem = probeName();
     const path = this.pathOf(fromLatin1(stem + ending));
     const before = attributesOf(await this.stat());
     const fd = await this.#unlocked(() => system.open(path, 'wx', 0o777)).catch(() => undefined);

@@ -21,6 +21,9 @@ import { system } from '../fs/system-calls.js';
 const PARTIAL = /^\.pindown-2-([0-9a-f]{16})-([0-9a-f]{12})-(\d+)-(\d+)-\d+\.part$/;
 /** Stands for the digest where no run would go on from the file, as with a small one. */
 const NO_DIGEST = '0'.repeat(16);
+/** Stands for it in a probe: an empty file that exists for a moment, to learn something about its folder. */
+const PROBE_DIGEST = 'f'.repeat(16);
+const PROBE_PREFIX = `.pindown-2-${PROBE_DIGEST}-`;
 /** Milliseconds without a change after which a writer that cannot be seen counts as gone. */
 const STALE_AFTER = 10 * 60 * 1000;
 /** The same for a partial file that is watched in order to go on from it. Its writer would have touched it. */
@@ -61,6 +64,10 @@ export const partialNameFor = (name: Buffer): string => `${stemFor(digestOf(name
 
 /** The same for something that is not worth finding. */
 export const temporaryName = (): string => `${batchStem()}0.part`;
+
+export const probeName = (): string => `${stemFor(PROBE_DIGEST)}${serial++}.part`;
+
+export const isProbe = (name: string): boolean => name.startsWith(PROBE_PREFIX);
 
 /** Followed by a row's number and ".part", it is such a name for each file of a batch. */
 export const batchStem = (): string => `${stemFor(NO_DIGEST)}${String(serial++).padStart(12, '0')}`;
@@ -236,5 +243,6 @@ export class Leftovers {
 }
 
 function digestIn(name: string): string | undefined {
-  return name.startsWith('.pindown-') ? PARTIAL.exec(name)?.[1] : undefined;
+  const digest = name.startsWith('.pindown-') ? PARTIAL.exec(name)?.[1] : undefined;
+  return digest === PROBE_DIGEST ? NO_DIGEST : digest;
 }

@@ -1,4 +1,5 @@
 import { setFlagsFromString } from 'node:v8';
+import { isProbe } from '../destination/partial-files.js';
 import { attributesOf, fromLatin1 } from '../fs/file-system.js';
 import { system } from '../fs/system-calls.js';
 import type { CopyOptions } from '../options.js';
@@ -200,11 +201,13 @@ export class DiskTree implements Tree {
 
 /** In order. A folder that has any is confirmed when they are examined. */
 async function readNames(folder: SourceFolder): Promise<readonly string[]> {
-  const names = await system.readdir(folder.pathOf()).catch(async (error: unknown) => {
+  const all = await system.readdir(folder.pathOf()).catch(async (error: unknown) => {
     if (!isMissing(error)) throw error;
     await folder.confirm();
     throw new Vanished();
   });
+  // A source may also be another host's destination, where that host is finding this out.
+  const names = all.some(isProbe) ? all.filter((name) => !isProbe(name)) : all;
   if (names.length === 0) await folder.confirm();
   return names;
 }
