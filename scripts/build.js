@@ -1,9 +1,10 @@
-// Compiles lib/ into dist/, and adds what `require` needs and the command. With --clean, it starts from nothing.
+// Compiles lib/ into dist/, and adds the bundles and what `require` needs. With --clean, it starts from nothing.
 import fs from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { Script } from 'node:vm';
 import { buildSync } from 'esbuild';
+import { bundleLibrary } from './bundle-library.js';
 import { command, root, run } from './shell.js';
 
 const dist = join(root, 'dist');
@@ -73,7 +74,7 @@ function bundleCommandLine() {
   fs.chmodSync(join(dist, 'cli/pindown.cjs'), 0o755);
 }
 
-await command(() => {
+await command(async () => {
   if (process.argv.includes('--clean')) fs.rmSync(dist, { recursive: true, force: true });
   run(process.execPath, [
     ...['node_modules/typescript/bin/tsc', '--declarationDir', compilerFiles],
@@ -81,5 +82,6 @@ await command(() => {
   ]);
   writeDeclarations();
   writeShims();
+  await bundleLibrary(entryPoints);
   bundleCommandLine();
 });
