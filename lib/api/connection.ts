@@ -84,7 +84,12 @@ export class SessionConnection implements Connection {
       const checked = checkOptions(options, SEND_OPTIONS);
       const tag = checkTag(checked.tag, 0);
       const signal = checkSignal(checked.signal);
-      if (isReadyBytes(data) && this.#session.trySend(data, tag)) return SENT;
+      if (isReadyBytes(data)) {
+        if (this.#session.trySend(data, tag)) return SENT;
+        // A copy could not be taken back.
+        const copied = signal === undefined ? this.#session.copyAhead(data, tag) : undefined;
+        if (copied !== undefined) return copied;
+      }
       return this.#session.send(checkData(data, 'data'), tag, signal);
     } catch (error) {
       return Promise.reject(error as Error);

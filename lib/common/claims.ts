@@ -14,7 +14,14 @@ class Root {
   end = 0;
 }
 
+/** Where a view begins. Asking it for its buffer calls into V8's runtime, at a tenth of a small message's cost. */
+interface Place {
+  readonly root: Root;
+  readonly start: number;
+}
+
 const roots = new WeakMap<ArrayBufferLike, Root>();
+const places = new WeakMap<Uint8Array, Place>();
 let inTrees = 0;
 /** The only claim, which most programs never get beyond. It stays out of the trees until there is another. */
 let lone: Claim | undefined;
@@ -70,18 +77,22 @@ function remove(tree: Claim, range: Claim): Tree {
   return tree;
 }
 
-function rootOf({ buffer }: Uint8Array): Root {
-  let root = roots.get(buffer);
-  if (root === undefined) roots.set(buffer, (root = new Root()));
-  return root;
+function findPlace(view: Uint8Array): Place {
+  const { buffer } = view;
+  const place = { root: roots.get(buffer) ?? new Root(), start: view.byteOffset };
+  roots.set(buffer, place.root);
+  places.set(view, place);
+  return place;
 }
 
+const placeOf = (view: Uint8Array): Place => places.get(view) ?? findPlace(view);
+
 function plant(range: Claim): void {
-  const { byteOffset, length } = range.view;
+  const { length } = range.view;
   if (length === 0) return;
-  const root = rootOf(range.view);
-  range.start = byteOffset;
-  range.end = byteOffset + length;
+  const { root, start } = placeOf(range.view);
+  range.start = start;
+  range.end = start + length;
   if (root.round === round && range.start < root.end && root.start < range.end) throw overlapError();
   if (root.range !== undefined) range.rank = (Math.random() * 2 ** 30) | 0;
   root.range = insert(root.range, range);
@@ -115,11 +126,13 @@ export class Claim {
   /** For a call that fills `into` before it returns. Throws as `take` does. */
   static briefly(into: Uint8Array): void {
     // Other claims are in the trees, so that any on this buffer show in its root.
-    const root = justFilled !== undefined && inTrees > 0 ? rootOf(into) : undefined;
-    if (root !== undefined && root.range === undefined && root.round !== round) {
-      root.round = round;
-      root.end = (root.start = into.byteOffset) + into.length;
-      return;
+    if (justFilled !== undefined && inTrees > 0) {
+      const { root, start } = placeOf(into);
+      if (root.range === undefined && root.round !== round) {
+        root.round = round;
+        root.end = (root.start = start) + into.length;
+        return;
+      }
     }
     const claim = new Claim(into);
     if ((claim.others = justFilled) === undefined) void RESOLVED.then(forgetFilled);

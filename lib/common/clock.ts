@@ -38,6 +38,11 @@ export function afterMicrotasks(callback: () => void): void {
 /** What is to be done before the poller's next step. It is `open` while one is sure to follow the microtasks. */
 export const betweenSteps = { open: false, due: [] as (() => void)[] };
 
+export function finishBetweenSteps(): void {
+  betweenSteps.open = false;
+  for (const { due } = betweenSteps; due.length > 0;) due.pop()?.();
+}
+
 /** As `otherwise`, which costs a tick where this is free. The callback must not settle anything urgent. */
 export function beforeNextStep(callback: () => void, otherwise: (callback: () => void) => void): void {
   if (betweenSteps.open) betweenSteps.due.push(callback);

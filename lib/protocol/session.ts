@@ -104,6 +104,11 @@ export class Session implements SessionState {
     return this.closing.refusal === undefined && this.sender.trySend(Channel.messages, data, tag, 0);
   }
 
+  /** As `Sender.copyAhead`. */
+  copyAhead(data: Uint8Array, tag: number): Promise<void> | undefined {
+    return this.closing.refusal === undefined ? this.sender.copyAhead(data, tag) : undefined;
+  }
+
   send(views: readonly Uint8Array[], tag: number, signal?: AbortSignal): Promise<void> {
     if (this.closing.refusal !== undefined) return Promise.reject(this.closing.refusal);
     const { previous, result } = this.sender.send(Channel.messages, views, tag, 0, signal);

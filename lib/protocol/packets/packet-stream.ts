@@ -12,6 +12,8 @@ import { Outbox } from './outbox.js';
 
 /** Sends wait once this much is queued for the link, which also gives the event loop its turn. */
 const MAX_UNSENT = 128 * 1024;
+/** Up to this much, a small message is copied even so, and only its `send` waits. */
+const MAX_COPIED_AHEAD = 512 * 1024;
 /** They also wait once this much is unacknowledged, which is more than any link has in flight. */
 const MAX_HELD = 2 * 2 ** 20;
 /** After this many milliseconds without a packet, the outbox gives back its room. */
@@ -95,6 +97,10 @@ export class PacketStream {
     this.flush();
     if (outbox.held >= MAX_HELD) this.requestAcknowledgement(outbox.acknowledged + 1);
     return outbox.unsent < MAX_UNSENT && outbox.held < MAX_HELD;
+  }
+
+  get hasRoomAhead(): boolean {
+    return this.outbox.unsent < MAX_COPIED_AHEAD && this.outbox.held < MAX_HELD;
   }
 
   /** Makes sure that the peer will acknowledge the stream up to `position`. */

@@ -1,5 +1,5 @@
 import { List } from '../../common/list.js';
-import { bufferChanged } from '../../common/watched-bytes.js';
+import { bufferChanged, type WatchedBytes } from '../../common/watched-bytes.js';
 import { RdmaError, protocolError } from '../../api/errors.js';
 import { FrameType, type SentFrame } from '../../wire/frames.js';
 import { hashesChunks } from '../../wire/terms.js';
@@ -39,6 +39,8 @@ export class ChunkReceiver {
   // A chunk and the sender's notice of it travel on different lanes, so either count may be ahead.
   #landed = 0;
   #noticed = 0;
+  /** Those that have landed are hashed without waiting for the notice, so that both ends hash at once. */
+  #hashed = 0;
 
   constructor(session: SessionState, owner: ChunkReceiverOwner) {
     this.#session = session;
@@ -52,7 +54,7 @@ export class ChunkReceiver {
 
   /** Whether `verify` has something to do. */
   get busy(): boolean {
-    return this.#landed > 0 && this.#noticed > 0;
+    return this.#hashed < this.#landed || (this.#hashed > 0 && this.#noticed > 0);
   }
 
   /** Gives a transfer that has changed a turn, if it wants one. */
@@ -96,7 +98,7 @@ export class ChunkReceiver {
       return;
     }
     this.standing = block;
-    this.#post(link, this.#chunks.push(number, 0, length, 0), lease, true);
+    this.#post(link, this.#chunks.push(number, 0, length, 0), lease, block.target.partAt(0), true);
     link.chunks.flush();
   }
 
@@ -114,7 +116,9 @@ export class ChunkReceiver {
     this.#bytesGranted -= chunk.length - size;
     chunk.length = size;
     transfer.block = standing;
-    this.#assign(chunk, transfer, (transfer.target = standing.target));
+    transfer.target = standing.target;
+    chunk.owner = transfer;
+    transfer.chunksOut++;
   }
 
   landed(length: number): void {
@@ -135,14 +139,15 @@ export class ChunkReceiver {
     chunk.pageBoundary = pageBoundary;
   }
 
-  /** Checks a step of the oldest chunks that are complete. */
+  /** Hashes a step of what has landed, and checks the chunks that have their notices too. */
   verify(link: Link): void {
-    let count = this.#session.hasher.run(this.#chunks, 0, Math.min(this.#landed, this.#noticed));
-    for (; count > 0; count--) {
+    this.#hashed += this.#session.hasher.run(this.#chunks, this.#hashed, this.#landed - this.#hashed);
+    while (this.#hashed > 0 && this.#noticed > 0) {
       const chunk = this.#chunks.at(0);
       const { owner } = chunk;
       if (owner !== undefined && owner.state !== 'stopping') this.#accept(link, chunk, owner);
       this.#landed--;
+      this.#hashed--;
       this.#noticed--;
       this.#retire();
     }
@@ -150,7 +155,7 @@ export class ChunkReceiver {
 
   /** The link is gone, so whatever was granted on it is missing again. */
   reset(): void {
-    this.#landed = this.#noticed = 0;
+    this.#landed = this.#hashed = this.#noticed = 0;
     for (let index = this.#chunks.length - 1; index >= 0; index--) {
       const { owner, offset, length, failures, damage } = this.#chunks.at(index);
       owner?.missing.push({ offset, length, failures, damage });
@@ -177,16 +182,24 @@ export class ChunkReceiver {
     chunk.damage = range.damage;
     range.offset += lease.length;
     if ((range.length -= lease.length) === 0) missing.pop();
-    this.#post(link, chunk, lease, false);
-    this.#assign(chunk, transfer, target);
+    this.#post(link, chunk, lease, part, false);
+    chunk.owner = transfer;
+    transfer.chunksOut++;
+    if (lease.staging === undefined && transfer.borrowed) {
+      chunk.part = part;
+      transfer.buffersOut++;
+    }
     return true;
   }
 
-  #post(link: Link, chunk: Chunk<Transfer>, lease: Lease, standing: boolean): void {
+  #post(link: Link, chunk: Chunk<Transfer>, lease: Lease, part: WatchedBytes, standing: boolean): void {
     const { number, offset, length, failures } = chunk;
     const { epoch } = link;
     chunk.lease = lease;
     chunk.standing = standing;
+    // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
+    if (hashesChunks(this.#session.terms)) chunk.bytes = lease.staging ?? part.bytes;
+    chunk.start = lease.staging === undefined ? offset - part.start : 0;
     this.#bytesGranted += length;
     link.chunks.receive(lease);
     this.#session.packets.outbox.writeFrame({
@@ -198,19 +211,6 @@ export class ChunkReceiver {
       length,
       failures,
     });
-  }
-
-  #assign(chunk: Chunk<Transfer>, transfer: Transfer, target: ByteList): void {
-    const { staging } = chunk.lease as Lease;
-    const part = target.partAt(chunk.offset);
-    chunk.owner = transfer;
-    transfer.chunksOut++;
-    // Hashing reads through the CPU's mapping, so bytes that went to stale pages fail it.
-    if (hashesChunks(this.#session.terms)) chunk.bytes = staging ?? part.bytes;
-    chunk.start = staging === undefined ? chunk.offset - part.start : 0;
-    if (staging !== undefined || !transfer.borrowed) return;
-    chunk.part = part;
-    transfer.buffersOut++;
   }
 
   #accept(link: Link, chunk: Chunk<Transfer>, transfer: Transfer): void {

@@ -1,5 +1,6 @@
 import { NO_BYTES_YET } from '../../common/counters.js';
 import { onAbort } from '../../common/abort.js';
+import { Deferred } from '../../common/deferred.js';
 import { List } from '../../common/list.js';
 import { bufferChanged } from '../../common/watched-bytes.js';
 import { RdmaError, protocolError } from '../../api/errors.js';
@@ -39,6 +40,9 @@ export class Sender {
   /** By channel. */
   readonly #queues: readonly [SendQueue, SendQueue, SendQueue, SendQueue];
   #waiting = 0;
+  /** What the sends that were copied ahead wait for, and how many they are. */
+  #room: Deferred<void> | undefined;
+  copiedAhead = 0;
 
   constructor(session: SessionState) {
     const { peerWindow } = session.terms;
@@ -74,14 +78,24 @@ export class Sender {
 
   /** The common case, which allocates nothing: a small message with nothing in its way. */
   trySend(channel: Channel, data: Uint8Array, tag: number, id: number): boolean {
-    const { terms, packets } = this.#session;
     const queue = this.#queues[channel];
-    const size = data.length;
-    if (size > terms.eagerLimit || queue.waiting.first !== undefined || !this.#hasRoom(queue)) return false;
-    packets.outbox.writePayload(data, packets.outbox.writeEager(channel, tag, id, size));
-    packets.push();
-    this.#wroteEager(channel, size, false);
+    if (data.length > this.#session.terms.eagerLimit || queue.waiting.first !== undefined) return false;
+    if (this.#room !== undefined || !this.#hasRoom(queue)) return false;
+    this.#write(channel, data, tag, id);
     return true;
+  }
+
+  /**
+   * For a small message that only a busy link holds up. A copy now costs less than watching its buffer, and its `send`
+   * still waits, which keeps a loop from running ahead.
+   */
+  copyAhead(data: Uint8Array, tag: number): Promise<void> | undefined {
+    const { terms, packets } = this.#session;
+    if (data.length > terms.eagerLimit || this.#waiting > 0) return undefined;
+    if (!this.#isOpen(this.#queues[Channel.messages]) || !packets.hasRoomAhead) return undefined;
+    this.#write(Channel.messages, data, tag, 0);
+    this.copiedAhead++;
+    return (this.#room ??= new Deferred()).promise;
   }
 
   send(channel: Channel, views: readonly Uint8Array[], tag: number, id: number, signal?: AbortSignal): Send {
@@ -110,6 +124,7 @@ export class Sender {
   }
 
   pump(): void {
+    if (this.#room !== undefined && this.#session.packets.hasRoom()) this.#releaseCopied();
     // One from each channel in turn, so that none can keep the link to itself.
     for (let before = -1; this.#waiting > 0 && this.#waiting !== before;) {
       before = this.#waiting;
@@ -149,6 +164,7 @@ export class Sender {
 
   /** Without an error, the connection has ended cleanly. */
   end(error: RdmaError | undefined): void {
+    this.#releaseCopied();
     if (error !== undefined) {
       this.#rejectWaiting(() => error);
       this.large.end(error);
@@ -164,15 +180,27 @@ export class Sender {
     });
   }
 
+  #isOpen(queue: SendQueue): boolean {
+    const { link, paused } = this.#session;
+    return link !== undefined && !paused && !queue.full && this.large.unanswered < MAX_UNANSWERED;
+  }
+
   #hasRoom(queue: SendQueue): boolean {
-    const { link, paused, packets } = this.#session;
-    return (
-      link !== undefined &&
-      !paused &&
-      !queue.full &&
-      this.large.unanswered < MAX_UNANSWERED &&
-      packets.hasRoom()
-    );
+    return this.#isOpen(queue) && this.#session.packets.hasRoom();
+  }
+
+  #write(channel: Channel, data: Uint8Array, tag: number, id: number): void {
+    const { packets } = this.#session;
+    const size = data.length;
+    packets.outbox.writePayload(data, packets.outbox.writeEager(channel, tag, id, size));
+    packets.push();
+    this.#wroteEager(channel, size, false);
+  }
+
+  #releaseCopied(): void {
+    this.#room?.resolve();
+    this.#room = undefined;
+    this.copiedAhead = 0;
   }
 
   #unqueue(send: Send): void {

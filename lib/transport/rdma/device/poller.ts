@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { addon, type NativeStepper } from '../../../binding/addon.js';
-import { betweenSteps } from '../../../common/clock.js';
+import { betweenSteps, finishBetweenSteps } from '../../../common/clock.js';
 import type { Settings } from '../../../api/options.js';
 
 /** Polls in one step, which span a round trip. They run in the addon, so that waiting gives V8 nothing to compile. */
@@ -19,6 +19,8 @@ const QUICK_YIELD = 0.003;
 const SLOW_YIELD = 1;
 const MAX_REST = 256;
 
+const RESOLVED = Promise.resolve();
+
 /** Something with a completion queue. */
 export interface Pollable {
   readonly pollMode: Settings['poll'];
@@ -36,11 +38,15 @@ export interface Pollable {
 /** Polls the links of this thread that were recently active, and leaves the others to their interrupts. */
 class Poller {
   readonly #active = new Set<Pollable>();
+  /** The active link, while there is just one. */
+  #only: Pollable | undefined;
   #stepper: NativeStepper | undefined;
   #running = false;
   #spin = MIN_SPIN;
   /** Whether the last wait for a chunk outlasted any spin. The adapter then has enough to do during a wake-up. */
   #chunksAreSlow = false;
+  /** When the step began. */
+  #now = 0;
   #sliceEnd = 0;
   #lastWork = 0;
   #worked = false;
@@ -60,6 +66,7 @@ class Poller {
       this.#spin = caught ? Math.min(MAX_SPIN, this.#spin * 2) : Math.max(MIN_SPIN, this.#spin / 2);
     }
     this.#active.add(link);
+    this.#only = this.#active.size === 1 ? link : undefined;
     if (this.#running) return;
     this.#running = true;
     (this.#stepper ??= new (addon().Stepper)(this.#step)).start();
@@ -67,39 +74,58 @@ class Poller {
 
   remove(link: Pollable): void {
     this.#active.delete(link);
+    this.#only = this.#active.size === 1 ? this.#active.values().next().value : undefined;
   }
 
   /** The application reacts to one batch before the next is polled, without the cost of a turn of the event loop. */
   readonly #step = (): boolean => {
-    const { open: inSlice, due } = betweenSteps;
-    betweenSteps.open = false;
-    while (due.length > 0) due.pop()?.();
-    let now = performance.now();
-    const worked = this.#worked || !inSlice;
-    this.#worked = false;
-    if (worked) this.#lastWork = now;
+    const inSlice = betweenSteps.open;
+    finishBetweenSteps();
+    const now = (this.#now = performance.now());
+    this.#worked ||= !inSlice;
+    if (this.#worked) this.#lastWork = now;
     if (!inSlice) this.#sliceEnd = now + WORK_SLICE;
-    if (this.#active.size === 0) {
-      this.#running = false;
-      this.#stepper?.stop();
-      return false;
-    }
-    if (now - this.#lastWork > IDLE_SLICE || now > this.#sliceEnd) return false;
-    betweenSteps.open = true;
-    const alone = this.#active.size === 1;
-    if (!worked && (alone || this.#shared || now - this.#lastWork > MIN_SPIN / 2)) now = this.#yield(now);
-    for (const link of this.#active) {
-      const spins =
-        link.pollMode === 'busy' ||
-        (link.pollMode === 'adaptive' && now > this.#restUntil && !(this.#chunksAreSlow && link.pipelined));
-      const tries = alone && spins && !(worked && this.#shared) ? POLLS_PER_STEP : 1;
-      if (link.poll(tries) || !(this.#keepsPolling(link, spins, now) || this.#retire(link))) {
-        link.idle = false;
-        this.#worked = true;
-      }
-    }
-    return true;
+    // As a microtask, so that the promises that it settles are acted on straight after it.
+    if ((betweenSteps.open = this.#goesOn(now))) void RESOLVED.then(this.#pollActive);
+    return betweenSteps.open;
   };
+
+  readonly #pollActive = (): void => {
+    const worked = this.#worked;
+    this.#worked = false;
+    if (this.#only === undefined) this.#pollAll(worked, this.#now);
+    else this.#pollOnly(this.#only, worked, this.#now);
+  };
+
+  #goesOn(now: number): boolean {
+    if (this.#active.size > 0) return now - this.#lastWork <= IDLE_SLICE && now <= this.#sliceEnd;
+    this.#running = false;
+    this.#stepper?.stop();
+    return false;
+  }
+
+  #pollOnly(link: Pollable, worked: boolean, began: number): void {
+    const now = worked ? began : this.#yield(began);
+    const spins = this.#spinsFor(link, now);
+    this.#poll(link, spins && !(worked && this.#shared) ? POLLS_PER_STEP : 1, spins, now);
+  }
+
+  #pollAll(worked: boolean, began: number): void {
+    const yields = !worked && (this.#shared || began - this.#lastWork > MIN_SPIN / 2);
+    const now = yields ? this.#yield(began) : began;
+    for (const link of this.#active) this.#poll(link, 1, this.#spinsFor(link, now), now);
+  }
+
+  #spinsFor(link: Pollable, now: number): boolean {
+    if (link.pollMode !== 'adaptive') return link.pollMode === 'busy';
+    return now > this.#restUntil && !(this.#chunksAreSlow && link.pipelined);
+  }
+
+  #poll(link: Pollable, tries: number, spins: boolean, now: number): void {
+    if (!link.poll(tries) && (this.#keepsPolling(link, spins, now) || this.#retire(link))) return;
+    link.idle = false;
+    this.#worked = true;
+  }
 
   /** Lets whatever shares the processor go first, and gives the time afterwards. */
   #yield(before: number): number {

@@ -142,13 +142,7 @@ export class RdmaLink implements ProvedLink, Pollable, PortUser {
     const count = this.#takeCompletions(this.#woken ? 1 : tries);
     if (count === 0 && !this.#woken) return false;
     this.#woken = false;
-    for (let at = 0; at < count * CompletionCell.cells && !this.#down; at += CompletionCell.cells) {
-      const status = completions[at + CompletionCell.status] ?? 0;
-      // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
-      const length = Math.trunc(completions[at + CompletionCell.length] ?? 0);
-      if (status === 0) this.#completed(Math.trunc(completions[at + CompletionCell.id] ?? 0), length);
-      else this.onFailure(explainStatus(status));
-    }
+    for (let index = 0; index < count && !this.#down; index++) this.#handle(index * CompletionCell.cells);
     if (!this.#down) this.#listener?.batchEnded();
     return true;
   }
@@ -199,6 +193,14 @@ export class RdmaLink implements ProvedLink, Pollable, PortUser {
       this.onFailure(messageOf(error));
       return 0;
     }
+  }
+
+  #handle(at: number): void {
+    const status = completions[at + CompletionCell.status] as number;
+    // Truncating gives V8 a small integer, where a boxed double would slow everything that is computed from it.
+    const length = Math.trunc(completions[at + CompletionCell.length] as number);
+    if (status === 0) this.#completed(Math.trunc(completions[at + CompletionCell.id] as number), length);
+    else this.onFailure(explainStatus(status));
   }
 
   #completed(id: number, length: number): void {
