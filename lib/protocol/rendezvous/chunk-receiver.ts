@@ -7,7 +7,7 @@ import type { ReceiveBlock } from '../lease.js';
 import type { Lease, Link } from '../link.js';
 import type { SessionState } from '../session-state.js';
 import type { ByteList } from './byte-list.js';
-import { Chunks, suits, type Chunk } from './chunks.js';
+import { COPY_STEP, Chunks, suits, type Chunk } from './chunks.js';
 import { Damage } from './damage.js';
 import { SHARE } from './hasher.js';
 import type { Range, Transfer, Turn } from './transfer.js';
@@ -141,10 +141,12 @@ export class ChunkReceiver {
 
   /** Hashes a step of what has landed, and checks the chunks that have their notices too. */
   verify(link: Link): void {
-    this.#hashed += this.#session.hasher.run(this.#chunks, this.#hashed, this.#landed - this.#hashed);
-    while (this.#hashed > 0 && this.#noticed > 0) {
+    if (this.#hashed === 0 || this.#noticed === 0)
+      this.#hashed += this.#session.hasher.run(this.#chunks, this.#hashed, this.#landed - this.#hashed);
+    for (let copied = 0; this.#hashed > 0 && this.#noticed > 0 && copied < COPY_STEP;) {
       const chunk = this.#chunks.at(0);
-      const { owner } = chunk;
+      const { owner, lease } = chunk;
+      copied += lease?.staging?.length ?? 0;
       if (owner !== undefined && owner.state !== 'stopping') this.#accept(link, chunk, owner);
       this.#landed--;
       this.#hashed--;

@@ -5,7 +5,7 @@ import { hashesChunks } from '../../wire/terms.js';
 import type { Link } from '../link.js';
 import type { Send } from '../sending/send.js';
 import type { SessionState } from '../session-state.js';
-import { Chunks, suits, type Chunk } from './chunks.js';
+import { COPY_STEP, Chunks, suits, type Chunk } from './chunks.js';
 import { toPageBoundary } from './damage.js';
 
 export interface ChunkSenderOwner {
@@ -26,6 +26,8 @@ export class ChunkSender {
   #posted = 0;
   #noticed = 0;
   #left = 0;
+  /** Whether `post` has stopped with more to do. */
+  #interrupted = false;
 
   constructor(session: SessionState, owner: ChunkSenderOwner) {
     this.#session = session;
@@ -36,9 +38,9 @@ export class ChunkSender {
     return this.#posted === 0;
   }
 
-  /** Whether `notice` has something to do. */
+  /** Whether `notice` or `post` has something to do. */
   get busy(): boolean {
-    return this.#noticed < this.#posted;
+    return this.#noticed < this.#posted || this.#interrupted;
   }
 
   /** Without a send, it is a standing grant whose message is yet to come. */
@@ -62,16 +64,21 @@ export class ChunkSender {
   post(link: Link): void {
     const chunks = this.#chunks;
     const before = this.#posted;
+    let copied = 0;
+    this.#interrupted = false;
     while (this.#posted < chunks.length && this.#posted - this.#left < link.chunks.depth) {
       const chunk = chunks.at(this.#posted);
+      if ((this.#interrupted = copied >= COPY_STEP)) break;
       if (chunk === this.#standing || !this.#prepare(link, chunk)) break;
       this.#posted++;
+      copied += chunk.lease?.staging?.length ?? 0;
       link.chunks.send(chunk.lease);
     }
     if (this.#posted === before) return;
     link.chunks.flush();
-    // Its notice can then share a packet with the announcement.
-    if (chunks.at(before).standing) this.notice(link);
+    // The notice can then share a packet with the announcement. A copy has been hashed already.
+    const { standing, bytes } = chunks.at(before);
+    if (standing || bytes === undefined) this.notice(link);
   }
 
   /** Hashes a step of the oldest chunks, and writes their notices. */
@@ -107,6 +114,7 @@ export class ChunkSender {
       if (owner !== undefined) owner.grantsOwed--;
     }
     this.#standing = undefined;
+    this.#interrupted = false;
     this.#posted = this.#noticed = this.#left = length;
     this.#retire();
   }

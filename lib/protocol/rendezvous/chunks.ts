@@ -2,6 +2,9 @@ import type { WatchedBytes } from '../../common/watched-bytes.js';
 import type { Lease } from '../lease.js';
 import type { Damage } from './damage.js';
 
+/** Each end lets the other know once it has copied this much, so that both copy at once. */
+export const COPY_STEP = 256 * 1024;
+
 /** One grant and the chunk that answers it, at either end. */
 export class Chunk<Owner> {
   /** Its message. A standing grant has none until that is announced, and never has one if that does not suit it. */
