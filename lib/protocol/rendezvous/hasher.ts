@@ -7,8 +7,6 @@ import type { Chunk, Chunks } from './chunks.js';
  * slow, and the wait for the slowest thread should be a small part of a step too.
  */
 const STEP_FOR_EACH_THREAD = 2 * 2 ** 20;
-/** With one thread, a step of small chunks ends sooner, so that the two ends take turns at short intervals. */
-const CHUNKS_ALONE = 8;
 /** A step may always take this part of the chunks under way. The rest keep the link and the other end busy. */
 export const SHARE = 1 / 4;
 /** Below this, waking a thread costs more than it saves. */
@@ -35,11 +33,9 @@ export class ChunkHasher {
    */
   run(chunks: Chunks<unknown>, first: number, ready: number): number {
     const least = (chunks.length - first) * SHARE;
-    const most = this.#count > 0 ? ready : CHUNKS_ALONE;
     let count = 0;
     let size = 0;
-    while (count < ready && (count < least || (size < this.step && count < most)))
-      size += chunks.at(first + count++).moved;
+    while (count < ready && (count < least || size < this.step)) size += chunks.at(first + count++).moved;
 
     const shared: Chunk<unknown>[] | undefined =
       this.#count > 0 && count > 1 && size >= MIN_SHARED ? [] : undefined;
