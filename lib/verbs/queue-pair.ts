@@ -103,7 +103,8 @@ function listOf(requests: unknown): unknown[] {
 export class QueuePair extends Resource {
   /** Give this to the other end's `connect`. */
   readonly endpoint: Endpoint;
-  readonly #native: NativeQueuePair;
+  /** @internal */
+  readonly native: NativeQueuePair;
   readonly #origin: Origin;
   readonly #sends: WorkQueue;
   readonly #receives: WorkQueue;
@@ -115,7 +116,7 @@ export class QueuePair extends Resource {
       () => new (addon().QueuePair)(domain.native, sendQueue.native, receiveQueue.native, shape),
     );
     super([domain, sendQueue, receiveQueue]);
-    this.#native = native;
+    this.native = native;
     this.#origin = origin;
     const [postSend, postReceive] = [native.postSend.bind(native), native.postReceive.bind(native)];
     this.#sends = new WorkQueue(this, 'send', shape.sendDepth, sendQueue.ledger, postSend);
@@ -132,7 +133,7 @@ export class QueuePair extends Resource {
   /** Makes the pair ready to receive and to send. It exchanges nothing with the peer. */
   connect(remote: Endpoint, options?: ConnectOptions): void {
     const route = checkRoute(this.#origin, this.endpoint, remote, options);
-    callNative(() => this.#native.connect(route));
+    callNative(() => this.native.connect(route));
   }
 
   /** Posts one request or a chain of them: all, or none if it throws. */
@@ -147,12 +148,12 @@ export class QueuePair extends Resource {
 
   /** Moves to the error state, in which unfinished work completes with 'IBV_WC_WR_FLUSH_ERR'. */
   fail(): void {
-    callNative(() => this.#native.fail());
+    callNative(() => this.native.fail());
   }
 
   /** @internal */
   protected release(): void {
-    this.#native.close();
+    this.native.close();
     this.#sends.finishThrough(Infinity);
     this.#receives.finishThrough(Infinity);
   }

@@ -30,7 +30,7 @@ const manyPages = { ...pages, footprint: 128 * MiB };
 // Only the pages are left unmoved. Their checksums must arrive.
 const reader = (job) => large({ ...job, unmovedAbove: 64 * KiB - 1 });
 
-/** One obvious program on pindown, on node:net and, if it makes buffers, with no transport at all. */
+/** One obvious program on pindown, on node:net, and with the ceilings that apply to it. */
 function obvious(name, traffic, size, count, { chief, ...rest } = {}) {
   const job = { ...unmoved, traffic, size, count, warm: count / 2, ...rest };
   const row = (transport) => ({ peer: 'node', job: { ...job, transport } });
@@ -39,6 +39,7 @@ function obvious(name, traffic, size, count, { chief, ...rest } = {}) {
   return {
     [name]: { ...row('obviousPindown'), against, chief },
     [against]: row('obviousNet'),
+    ...(traffic === 'oneBuffer' && { [`${name}: bare loop`]: { ...row('bareLoop'), against } }),
     ...(allocates && { [`${name}: only making them`]: { ...row('obviousAlone'), against } }),
   };
 }

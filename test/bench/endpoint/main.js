@@ -2,6 +2,7 @@
 // its input it runs the job's workload, and prints a sample.
 import { createInterface } from 'node:readline';
 import { allocate, checksum, cipher } from './transports/no-link.js';
+import { bareLoop } from './transports/bare-loop.js';
 import { net, tls } from './transports/net.js';
 import { obviousAlone, obviousNet, obviousPindown } from './transports/obvious.js';
 import { pindown } from './transports/pindown.js';
@@ -21,6 +22,7 @@ const transports = {
   obviousPindown,
   obviousNet,
   obviousAlone,
+  bareLoop,
 };
 const transport = await transports[job.transport]();
 const batches = new Batches(transport);

@@ -6,7 +6,7 @@ import { openSocket } from './net.js';
 import { openConnections } from './pindown.js';
 
 /** Zeros, because the model does not move large payloads. Every page is written, as a real producer's would be. */
-const make = (size) => Buffer.allocUnsafe(size).fill(0);
+export const make = (size) => Buffer.allocUnsafe(size).fill(0);
 
 function programs(peer) {
   async function take(size) {
