@@ -41,9 +41,14 @@ export abstract class SessionDuplex extends Duplex {
   /** Set if `node:tls` or `node:http2` has wrapped this stream. */
   protected wrapperClosed: Promise<void> | undefined;
 
+  /** Whether a write that has been copied may be called back before the peer has it. */
+  protected abstract readonly writesBehind: boolean;
+
   readonly #control: Socket;
   readonly #reader: StreamReader;
   readonly #copies: WriteBuffer;
+  /** The last such write. It never rejects. */
+  #behind = Promise.resolve();
   #wanted = true;
   #consumed = false;
   #unreadChunks = 0;
@@ -183,6 +188,9 @@ export abstract class SessionDuplex extends Duplex {
   }
 
   override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
+    const { writesBehind, writableLength } = this;
+    const copies = writesBehind && writableLength >= SLICE_SIZE ? this.#copies.detach(writes, writableLength) : undefined;
+    if (copies !== undefined) return this.#writeBehind(copies.bytes, copies.giveBack, done);
     const buffers = this.#copies.join(writes.map(({ chunk }) => chunk));
     const size = sizeOf(buffers);
     const succeed = () => {
@@ -196,10 +204,7 @@ export abstract class SessionDuplex extends Duplex {
       succeed();
       return;
     }
-    this.sendAll(buffers).then(succeed, (error: unknown) => {
-      if (error instanceof RdmaError) this.rdmaSession.closing.noteLoss(error);
-      this.writeFailed(error as Error, done);
-    });
+    this.sendAll(buffers).then(succeed, (error: unknown) => this.#sendFailed(error, done));
   }
 
   override _final(done: Done): void {
@@ -234,6 +239,25 @@ export abstract class SessionDuplex extends Duplex {
     await Promise.allSettled([
       finished(this.writableEnded ? this : this.end(), { readable: false, cleanup: true }),
     ]);
+  }
+
+  /** The writer makes the next slice while the peer verifies this one. 'finish' still waits for them all. */
+  #writeBehind(bytes: Uint8Array, giveBack: () => void, done: Done): void {
+    const slices = bytes.length > SLICE_SIZE ? [bytes.subarray(0, SLICE_SIZE), bytes.subarray(SLICE_SIZE)] : [bytes];
+    const fail = async (error: unknown) => {
+      // The application's own `destroy` has its say first, since no write of its own is waiting.
+      if (this.rdmaSession.over) await this.rdmaSession.closed;
+      this.#sendFailed(error, (cause) => this.destroy(cause));
+    };
+    const sends = slices.map((slice) => this.rdmaSession.send([slice], 0).catch(fail));
+    this.#wrote(bytes.length);
+    void this.#behind.then(() => done(this.errored));
+    this.#behind = this.#operate(Promise.all(sends).then(giveBack));
+  }
+
+  #sendFailed(error: unknown, done: Done): void {
+    if (error instanceof RdmaError) this.rdmaSession.closing.noteLoss(error);
+    this.writeFailed(error as Error, done);
   }
 
   /** Makes `close` reject if bytes are still waiting here, and the connection has ended. */

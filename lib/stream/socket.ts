@@ -17,6 +17,8 @@ function systemError(syscall: 'read' | 'write', code: 'ECONNRESET' | 'EPIPE', ca
 /** What `socket()` gives: a stream that ends as a `net.Socket` does, for protocols that frame themselves. */
 export class ConnectionSocket extends SessionDuplex {
   readonly pending = false;
+  /** How a socket ends depends on which of its writes are pending. */
+  protected readonly writesBehind = false;
   /** The last write that had to wait. */
   #writing: Promise<void> = Promise.resolve();
   #writeSize = 0;

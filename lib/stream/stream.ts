@@ -2,6 +2,7 @@ import { SessionDuplex, isEndOfIteration, type Done } from './session-duplex.js'
 
 /** What `stream()` gives: raw bytes, where a cut-off never looks like an end. */
 export class ConnectionStream extends SessionDuplex {
+  protected readonly writesBehind = true;
   #piped = false;
 
   constructor(...parameters: ConstructorParameters<typeof SessionDuplex>) {

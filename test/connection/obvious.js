@@ -109,6 +109,18 @@ export function obviousCases(pairTest) {
     },
   );
 
+  pairTest('small sends that outrun the link wait, but have been copied', async ({ near, far }) => {
+    const row = Buffer.alloc(4 * KiB);
+    const sends = [];
+    while (near.stats().pending.sends < 20) {
+      row.set(pattern(row.length, sends.length));
+      sends.push(near.send(row));
+    }
+    for (const round of sends.keys()) assertPattern((await far.receive()).data, row.length, round);
+    await Promise.all(sends);
+    assert.equal(near.stats().pending.sends, 0);
+  });
+
   pairTest(
     'an answer may be received into the buffer that its question was sent from',
     async ({ near, far }) => {

@@ -7,6 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { finished, pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { MiB, coded } from '../support/connected.js';
 import { assertPattern, pattern } from '../support/pattern.js';
 
@@ -34,6 +35,39 @@ export function streamCases(pairTest) {
       assert.ok(nearContext.stats().messages.rendezvous <= 6);
     },
   );
+
+  /** Writes a slice in pieces, and resolves when the stream asks for more. */
+  function writeSlice(stream, round) {
+    const slice = pattern(MiB, round);
+    for (let at = 0; at < MiB; at += MiB / 16) stream.write(slice.subarray(at, at + MiB / 16));
+    return once(stream, 'drain');
+  }
+
+  pairTest('a writer gets one slice ahead of its peer, and no further', async ({ near, far }) => {
+    const writer = near.stream();
+    await writeSlice(writer, 0);
+    const second = writeSlice(writer, 1);
+    assert.equal(await Promise.race([second, sleep(100, 'waiting')]), 'waiting');
+    const [received] = await Promise.all([readAll(far.stream()), second.then(() => writer.end())]);
+    assertPattern(received.subarray(0, MiB), MiB, 0);
+    assertPattern(received.subarray(MiB), MiB, 1);
+  });
+
+  pairTest('a slice that is refused after its writes were called back fails the stream', async ({ near, far }) => {
+    const writer = near.stream();
+    await writeSlice(writer, 0);
+    const [[error]] = await Promise.all([once(writer, 'error'), far.close()]);
+    assert.equal(error.code, 'ERR_RDMA_CLOSED');
+    await assert.rejects(near.close(), coded('CLOSED'));
+  });
+
+  pairTest('destroying the connection under such a slice needs no error listener', async ({ near }) => {
+    const writer = near.stream();
+    await writeSlice(writer, 0);
+    near.destroy();
+    await new Promise((resolve) => writer.once('close', resolve));
+    assert.equal(writer.writableFinished, false);
+  });
 
   pairTest('a stream half-closes, and both ends finishing closes the connection', async ({ near, far }) => {
     const [client, server] = [near.stream(), far.stream()];

@@ -38,6 +38,6 @@ test('a step of hashing is short, unless many chunks are waiting', () => {
   }
   assert.equal(chunksInStep(0, MiB, 8), 2);
   assert.equal(chunksInStep(1, MiB, 8), 4);
-  assert.equal(chunksInStep(0, 64 * KiB, 20), 8);
+  assert.equal(chunksInStep(0, 64 * KiB, 64), 32);
   assert.equal(chunksInStep(1, MiB, 64), 16);
 });

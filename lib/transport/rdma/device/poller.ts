@@ -19,6 +19,8 @@ const QUICK_YIELD = 0.003;
 const SLOW_YIELD = 1;
 const MAX_REST = 256;
 
+/** V8 takes it for a double. With 0, the first fraction would have the poller compiled again. */
+const ZERO = -0;
 const RESOLVED = Promise.resolve();
 
 /** Something with a completion queue. */
@@ -46,15 +48,15 @@ class Poller {
   /** Whether the last wait for a chunk outlasted any spin. The adapter then has enough to do during a wake-up. */
   #chunksAreSlow = false;
   /** When the step began. */
-  #now = 0;
-  #sliceEnd = 0;
-  #lastWork = 0;
+  #now = ZERO;
+  #sliceEnd = ZERO;
+  #lastWork = ZERO;
   #worked = false;
   /** Whether the last yield let another thread run. If that is the peer, no answer can come during a spin. */
   #shared = false;
   /** Until then it sleeps and does not spin, since the scheduler favours a thread that wakes over one that yields. */
-  #restUntil = 0;
-  #rest = 0;
+  #restUntil = ZERO;
+  #rest = ZERO;
 
   /** For a link that has been woken, or is new. */
   wake(link: Pollable): void {
