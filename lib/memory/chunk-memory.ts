@@ -18,9 +18,6 @@ const MIN_HUGE = 32 * 2 ** 20;
 /** While the cache is crowded, this much is copied at a time. The pool grows at the cache's expense. */
 const MAX_STAGED_WHEN_CROWDED = 2 * POOL_BLOCK_SIZE;
 
-/** How much of each view has been made ready for copies. Asking the kernel again would cost half as much as the copy. */
-const prepared = new WeakMap<Uint8Array, number>();
-
 /** Why a chunk has no place in the cache: its buffer is not worth one, or the budget holds too few. */
 type Miss = 'unwanted' | 'crowded';
 
@@ -110,7 +107,7 @@ export class ChunkMemory {
     if (this.bytesOut === 0) this.#budget.scope.streams++;
     this.bytesOut += lease.length;
     this.#ownBlock.borrowed += lease.borrowed;
-    if (this.#mustWrite && lease.staging !== undefined) this.#prepareCopy(lease, bytes, offset);
+    if (this.#mustWrite && lease.staging !== undefined) prepareCopy(lease, bytes, offset);
     return lease;
   }
 
@@ -238,16 +235,11 @@ export class ChunkMemory {
     lease.borrowed = block === this.#ownBlock ? 0 : bytes.length;
     return lease;
   }
+}
 
-  /** A copy into read-only pages would crash, and one into new pages would take a fault for each. */
-  #prepareCopy(lease: Lease, bytes: Uint8Array, offset: number): void {
-    const end = Math.min(bytes.length, offset + lease.length);
-    const known = prepared.get(bytes) ?? 0;
-    if (end <= known) return;
-    if (!addon().prepareToWrite(bytes, offset, end)) {
-      lease.release();
-      throw readOnlyInto();
-    }
-    if (offset <= known) prepared.set(bytes, end);
-  }
+/** A copy into read-only pages would crash, and one into new pages would take a fault for each. */
+function prepareCopy(lease: Lease, bytes: Uint8Array, offset: number): void {
+  if (addon().prepareToWrite(bytes, offset, Math.min(bytes.length, offset + lease.length))) return;
+  lease.release();
+  throw readOnlyInto();
 }

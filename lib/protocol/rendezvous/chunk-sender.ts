@@ -26,8 +26,6 @@ export class ChunkSender {
   #posted = 0;
   #noticed = 0;
   #left = 0;
-  /** Whether `post` has stopped with more to do. */
-  #interrupted = false;
 
   constructor(session: SessionState, owner: ChunkSenderOwner) {
     this.#session = session;
@@ -38,9 +36,9 @@ export class ChunkSender {
     return this.#posted === 0;
   }
 
-  /** Whether `notice` or `post` has something to do. */
+  /** Whether `notice` has something to do. */
   get busy(): boolean {
-    return this.#noticed < this.#posted || this.#interrupted;
+    return this.#noticed < this.#posted;
   }
 
   /** Without a send, it is a standing grant whose message is yet to come. */
@@ -65,10 +63,12 @@ export class ChunkSender {
     const chunks = this.#chunks;
     const before = this.#posted;
     let copied = 0;
-    this.#interrupted = false;
     while (this.#posted < chunks.length && this.#posted - this.#left < link.chunks.depth) {
       const chunk = chunks.at(this.#posted);
-      if ((this.#interrupted = copied >= COPY_STEP)) break;
+      if (copied >= COPY_STEP) {
+        link.wake();
+        break;
+      }
       if (chunk === this.#standing || !this.#prepare(link, chunk)) break;
       this.#posted++;
       copied += chunk.lease?.staging?.length ?? 0;
@@ -114,7 +114,6 @@ export class ChunkSender {
       if (owner !== undefined) owner.grantsOwed--;
     }
     this.#standing = undefined;
-    this.#interrupted = false;
     this.#posted = this.#noticed = this.#left = length;
     this.#retire();
   }
