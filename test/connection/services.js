@@ -18,6 +18,29 @@ async function secondPair({ nearContext, server }) {
 }
 
 export function serviceCases(pairTest) {
+  for (const [what, refusedSize] of [
+    ['a request', 777],
+    ["an async handler's reply", MiB],
+  ]) {
+    pairTest(`a lack of memory for ${what} ends only its connection`, async (pair, t) => {
+      const other = await secondPair(pair);
+      const [request, parts] = [pattern(777), [pattern(MiB / 2), pattern(MiB)]];
+      const served = pair.far.serve(async () => (await setImmediate(), parts));
+      serve(other.far, ({ data }) => data);
+      const allocate = Buffer.allocUnsafeSlow;
+      const refusing = t.mock.method(Buffer, 'allocUnsafeSlow', (size) => {
+        if (size === refusedSize) throw new RangeError('Array buffer allocation failed');
+        return allocate(size);
+      });
+      await Promise.all([
+        assert.rejects(served, { message: /allocation failed/ }),
+        assert.rejects(pair.near.request(request), { name: 'RdmaError' }),
+      ]);
+      refusing.mock.restore();
+      assertPattern(await other.near.request(pattern(9)), 9);
+    });
+  }
+
   pairTest('handlers of any connection may all return one buffer of up to 1 MiB', async (pair) => {
     const pairs = [pair, await secondPair(pair)];
     for (const [size, count] of [

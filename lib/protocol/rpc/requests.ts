@@ -15,6 +15,7 @@ import { openReply, sizeOf } from './replies.js';
 export interface RequestParts extends SessionState {
   readonly sender: Sender;
   readonly receiver: Receiver;
+  crash(cause: unknown): void;
 }
 
 /** The same error, for a request that certainly reached no handler. */

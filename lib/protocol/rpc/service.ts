@@ -76,19 +76,13 @@ export class RequestService implements TurnTaker {
     this.#turns.add(this, afterInput);
   }
 
+  /** A lack of memory ends this connection alone. */
   takeTurn(): Promise<void> | undefined {
-    this.#hasTurn = false;
-    if (this.#refusing && this.#inbox.count > 0) {
-      this.#refuseQueued();
-      this.#session.advance();
+    try {
+      return this.#startNext();
+    } catch (cause) {
+      return void this.#session.crash(cause);
     }
-    const next = this.#inbox.arrivals.first;
-    const job =
-      this.#arrived.shift() ?? (next !== undefined && this.#canStart ? this.#take(next) : undefined);
-    const answered = job && this.#run(job);
-    if (this.#inbox.windowDue || this.obstacle !== undefined) this.#session.advance();
-    this.wake(false);
-    return answered;
   }
 
   /** The peer has given up the request with this id. */
@@ -145,6 +139,21 @@ export class RequestService implements TurnTaker {
     this.#call = undefined;
   }
 
+  #startNext(): Promise<void> | undefined {
+    this.#hasTurn = false;
+    if (this.#refusing && this.#inbox.count > 0) {
+      this.#refuseQueued();
+      this.#session.advance();
+    }
+    const next = this.#inbox.arrivals.first;
+    const job =
+      this.#arrived.shift() ?? (next !== undefined && this.#canStart ? this.#take(next) : undefined);
+    const answered = job && this.#run(job);
+    if (this.#inbox.windowDue || this.obstacle !== undefined) this.#session.advance();
+    this.wake(false);
+    return answered;
+  }
+
   /** Gives the job if its request is at hand. That of a large one comes later. */
   #take(arrival: Arrival): Job | undefined {
     const { id, tag, size, span, start } = arrival;
@@ -179,10 +188,8 @@ export class RequestService implements TurnTaker {
 
   #run(job: Job): Promise<void> | undefined {
     const { request, serving } = job;
-    if (request === undefined || this.#wanted.get(job.id) !== job) {
-      this.#answer(job, ReplyStatus.tooLarge, []);
-      return undefined;
-    }
+    if (this.#wanted.get(job.id) !== job) return void this.#finished(job);
+    if (request === undefined) return void this.#answer(job, ReplyStatus.tooLarge, []);
     if (this.#channel === Channel.requests) this.#session.traffic.requestServed(job.size);
     const fail = (error: unknown) => this.#answer(job, ReplyStatus.failed, [encodeFailure(error)]);
     const succeed = (reply: unknown) => {
@@ -206,8 +213,14 @@ export class RequestService implements TurnTaker {
   }
 
   #answer(job: Job, status: number, views: readonly Uint8Array[]): void {
-    if (this.#wanted.get(job.id) === job && this.#wanted.delete(job.id)) this.#reply(job, status, views);
-    else this.#finished(job);
+    if (this.#wanted.get(job.id) !== job) return this.#finished(job);
+    this.#wanted.delete(job.id);
+    try {
+      this.#reply(job, status, views);
+    } catch (cause) {
+      this.#session.crash(cause);
+      this.#finished(job);
+    }
   }
 
   #reply(job: Job, status: number, views: readonly Uint8Array[]): void {
