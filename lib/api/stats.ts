@@ -43,7 +43,12 @@ export function readConnectionStats(peer: Peer, reads: number): ConnectionStats 
   const { obstacle } = sender;
   return {
     state: stateOf(peer),
-    pending: { sends: sender.pending + sender.copiedAhead, receives: receiver.pending, requests: traffic.requestsPending, reads },
+    pending: {
+      sends: sender.pending + sender.copiedAhead,
+      receives: receiver.pending,
+      requests: traffic.requestsPending,
+      reads,
+    },
     unreceived: { messages: receiver.messages.count, bytes: receiver.messages.bytes },
     ...(obstacle && { sendsWaitFor: obstacle }),
     ...readTraffic(traffic),

@@ -49,6 +49,7 @@ export abstract class SessionDuplex extends Duplex {
   readonly #copies: WriteBuffer;
   /** The last such write. It never rejects. */
   #behind = Promise.resolve();
+  #behindError: Error | undefined;
   #wanted = true;
   #consumed = false;
   #unreadChunks = 0;
@@ -189,7 +190,8 @@ export abstract class SessionDuplex extends Duplex {
 
   override _writev(writes: { chunk: Uint8Array }[], done: Done): void {
     const { writesBehind, writableLength } = this;
-    const copies = writesBehind && writableLength >= SLICE_SIZE ? this.#copies.detach(writes, writableLength) : undefined;
+    const copies =
+      writesBehind && writableLength >= SLICE_SIZE ? this.#copies.detach(writes, writableLength) : undefined;
     if (copies !== undefined) return this.#writeBehind(copies.bytes, copies.giveBack, done);
     const buffers = this.#copies.join(writes.map(({ chunk }) => chunk));
     const size = sizeOf(buffers);
@@ -243,15 +245,17 @@ export abstract class SessionDuplex extends Duplex {
 
   /** The writer makes the next slice while the peer verifies this one. 'finish' still waits for them all. */
   #writeBehind(bytes: Uint8Array, giveBack: () => void, done: Done): void {
-    const slices = bytes.length > SLICE_SIZE ? [bytes.subarray(0, SLICE_SIZE), bytes.subarray(SLICE_SIZE)] : [bytes];
+    const slices =
+      bytes.length > SLICE_SIZE ? [bytes.subarray(0, SLICE_SIZE), bytes.subarray(SLICE_SIZE)] : [bytes];
     const fail = async (error: unknown) => {
+      this.#behindError ??= error as Error;
       // The application's own `destroy` has its say first, since no write of its own is waiting.
       if (this.rdmaSession.over) await this.rdmaSession.closed;
       this.#sendFailed(error, (cause) => this.destroy(cause));
     };
     const sends = slices.map((slice) => this.rdmaSession.send([slice], 0).catch(fail));
     this.#wrote(bytes.length);
-    void this.#behind.then(() => done(this.errored));
+    void this.#behind.then(() => done(this.#behindError));
     this.#behind = this.#operate(Promise.all(sends).then(giveBack));
   }
 

@@ -51,7 +51,10 @@ export class WriteBuffer {
   }
 
   /** The writes that wait, of `size` bytes, if they are all copies. Their block then stays out until `giveBack`. */
-  detach(writes: readonly { chunk: Uint8Array }[], size: number): { bytes: Uint8Array; giveBack: () => void } | undefined {
+  detach(
+    writes: readonly { chunk: Uint8Array }[],
+    size: number,
+  ): { bytes: Uint8Array; giveBack: () => void } | undefined {
     const block = this.#block;
     if (block === undefined || this.#used - this.#start !== size) return undefined;
     if (writes.some(({ chunk }) => chunk.buffer !== block.bytes.buffer)) return undefined;

@@ -121,6 +121,13 @@ export function obviousCases(pairTest) {
     assert.equal(near.stats().pending.sends, 0);
   });
 
+  pairTest('such sends reject if the connection ends first', async ({ near }) => {
+    const sends = [];
+    while (near.stats().pending.sends === 0) sends.push(near.send(pattern(4 * KiB)));
+    near.destroy();
+    await assert.rejects(sends.at(-1), coded('CLOSED'));
+  });
+
   pairTest(
     'an answer may be received into the buffer that its question was sent from',
     async ({ near, far }) => {

@@ -53,12 +53,25 @@ export function streamCases(pairTest) {
     assertPattern(received.subarray(MiB), MiB, 1);
   });
 
-  pairTest('a slice that is refused after its writes were called back fails the stream', async ({ near, far }) => {
+  pairTest(
+    'a slice that is refused after its writes were called back fails the stream',
+    async ({ near, far }) => {
+      const writer = near.stream();
+      await writeSlice(writer, 0);
+      const [[error]] = await Promise.all([once(writer, 'error'), far.close()]);
+      assert.equal(error.code, 'ERR_RDMA_CLOSED');
+      await assert.rejects(near.close(), coded('CLOSED'));
+    },
+  );
+
+  pairTest('a write that waits behind a slice fails when the stream is destroyed', async ({ near }) => {
     const writer = near.stream();
     await writeSlice(writer, 0);
-    const [[error]] = await Promise.all([once(writer, 'error'), far.close()]);
-    assert.equal(error.code, 'ERR_RDMA_CLOSED');
-    await assert.rejects(near.close(), coded('CLOSED'));
+    writer.write(pattern(MiB / 2));
+    const written = new Promise((resolve) => writer.write(pattern(MiB / 2), resolve));
+    await sleep(10);
+    writer.destroy();
+    assert.equal((await written)?.code, 'ERR_RDMA_CLOSED');
   });
 
   pairTest('destroying the connection under such a slice needs no error listener', async ({ near }) => {

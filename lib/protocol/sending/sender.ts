@@ -164,11 +164,12 @@ export class Sender {
 
   /** Without an error, the connection has ended cleanly. */
   end(error: RdmaError | undefined): void {
-    this.#releaseCopied();
     if (error !== undefined) {
+      this.#room?.reject(error);
       this.#rejectWaiting(() => error);
       this.large.end(error);
     }
+    this.#releaseCopied();
     this.flushes.end(error);
   }
 
