@@ -1,4 +1,4 @@
-// Times `pindown sync` to many hosts, beside one host and beside as many one-host copies at once.
+// Times `pindown sync` to many hosts, beside one host, as many one-host copies at once, and the CPUs' limit.
 // node test/bench/sync-hosts.js [--hosts N] [--mib N] [--gbps N] [--rounds N] [--only PATTERN]
 //
 // The model's links are slowed, so that they and not the CPUs are the limit. Its limit is on what one process sends,
@@ -7,6 +7,7 @@ import { execFile, execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import fs from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs, promisify } from 'node:util';
 import { createFabric } from '../model/fabric.js';
 import { plain } from '../model/profiles.js';
@@ -49,6 +50,8 @@ try {
       env: { ...process.env, ...fabric.host.env(), MODEL_GBPS: String(rate) },
     });
   };
+  const bareRelay = (name) =>
+    promisify(execFile)(process.execPath, [join(import.meta.dirname, 'bare-relay.js'), copyOn(name), mib]);
   const rows = [
     { name: 'one host', hosts: names.slice(0, 1), copy: () => copyTo('n1', gbps) },
     { name: `a list of ${count}`, hosts: names, copy: () => copyTo(`n[1-${count}]`, gbps) },
@@ -57,11 +60,19 @@ try {
       hosts: names,
       copy: () => Promise.all(names.map((name) => copyTo(name, gbps / count))),
     },
+    {
+      name: `${count} bare relays`,
+      hosts: names,
+      isBare: true,
+      copy: () => Promise.all(names.map(bareRelay)),
+    },
   ].flatMap((row) => (new RegExp(values.only).test(row.name) ? { ...row, seconds: [], sent: [] } : []));
 
   const bytesOut = () => fabric.host.devices[0].observe().bytesOut;
   for (let round = 0; round < rounds; round++) {
-    for (const { hosts, copy, seconds, sent } of rows) {
+    for (const { hosts, isBare, copy, seconds, sent } of rows) {
+      // A virtual machine gives freed memory back to its host after 2 s, and each row should meet it alike.
+      await sleep(3000);
       const [start, before] = [performance.now(), bytesOut()];
       process.stderr.write(
         [await copy()]
@@ -72,7 +83,7 @@ try {
       seconds.push((performance.now() - start) / 1000);
       sent.push((bytesOut() - before) / (mib * MiB));
       for (const name of hosts) {
-        if (round === 0) execFileSync('diff', ['-r', source, copyOn(name)]);
+        if (round === 0 && !isBare) execFileSync('diff', ['-r', source, copyOn(name)]);
         fs.rmSync(copyOn(name), { recursive: true });
       }
     }
