@@ -12,6 +12,11 @@ const scratchViews = Array.from(
   (_, length) => new Uint8Array(scratch.buffer, 0, length),
 );
 
+/** What a Buffer's own methods make Buffers with. It allocates and copies in one step, where `Buffer.from` would pool. */
+const { [Symbol.species]: BufferCopy } = Buffer as unknown as {
+  [Symbol.species]: new (bytes: Uint8Array) => Buffer<ArrayBuffer>;
+};
+
 /** Bytes of the library's own, which hold frames. Integers in them are little-endian. */
 export class Span {
   readonly bytes: Buffer;
@@ -31,6 +36,11 @@ export class Span {
 
   static allocate(length: number): Span {
     return new Span(Buffer.allocUnsafeSlow(length));
+  }
+
+  /** A Buffer with an ArrayBuffer of its own, so that transferring it takes no other message along. */
+  copyOf(start: number, length: number): Buffer<ArrayBuffer> {
+    return new BufferCopy(new Uint8Array(this.#buffer, this.#byteOffset + start, length));
   }
 
   /** Copies `length` bytes, which the caller knows to be there. */

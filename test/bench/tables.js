@@ -64,6 +64,7 @@ export const tables = {
       ...newBuffers(16 * MiB, 80),
       ...oneBuffer(64 * KiB, 20_000, { chief: true }),
       ...oneBuffer(MiB, 1500),
+      ...obvious('one send buffer, 1 MiB, compiled', 'oneBuffer', MiB, 1500, { warm: 5000 }),
       ...oneBuffer(16 * MiB, 80),
       ...obvious('piped, 64 KiB writes', 'piped', 64 * KiB, 20_000, { warm: 0 }),
       ...obvious('first 1,000 round trips', 'echo', 64, 1000, { warm: 0 }),

@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
 import { setImmediate } from 'node:timers/promises';
+import { Span } from '../../dist/wire/span.js';
 import { KiB, MiB, coded, host, stillPending, until } from '../support/connected.js';
 import { assertPattern, fillPattern, pattern } from '../support/pattern.js';
 import { blockEventLoop } from '../support/traffic.js';
@@ -18,19 +19,17 @@ async function secondPair({ nearContext, server }) {
 }
 
 export function serviceCases(pairTest) {
-  for (const [what, refusedSize] of [
-    ['a request', 777],
-    ["an async handler's reply", MiB],
+  for (const [what, owner, allocator] of [
+    ['a request', Span.prototype, 'copyOf'],
+    ["an async handler's reply", Buffer, 'allocUnsafeSlow'],
   ]) {
     pairTest(`a lack of memory for ${what} ends only its connection`, async (pair, t) => {
       const other = await secondPair(pair);
       const [request, parts] = [pattern(777), [pattern(MiB / 2), pattern(MiB)]];
       const served = pair.far.serve(async () => (await setImmediate(), parts));
       serve(other.far, ({ data }) => data);
-      const allocate = Buffer.allocUnsafeSlow;
-      const refusing = t.mock.method(Buffer, 'allocUnsafeSlow', (size) => {
-        if (size === refusedSize) throw new RangeError('Array buffer allocation failed');
-        return allocate(size);
+      const refusing = t.mock.method(owner, allocator, () => {
+        throw new RangeError('Array buffer allocation failed');
       });
       await Promise.all([
         assert.rejects(served, { message: /allocation failed/ }),

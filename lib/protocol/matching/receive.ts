@@ -34,10 +34,9 @@ export function copyOut(
   size: number,
   into: Uint8Array | undefined,
 ): Message['data'] {
-  // A pooled allocation would let the application detach other messages along with this one.
-  const target = into ?? Buffer.allocUnsafeSlow(size);
-  span.copyTo(start, target, 0, size);
-  return asBuffer(target, size);
+  if (into === undefined) return span.copyOf(start, size);
+  span.copyTo(start, into, 0, size);
+  return asBuffer(into, size);
 }
 
 /** A receive that could not be finished at once. */
