@@ -12,6 +12,10 @@ const scratchViews = Array.from(
   (_, length) => new Uint8Array(scratch.buffer, 0, length),
 );
 
+// V8 would look this up again at each call on a Buffer.
+// eslint-disable-next-line @typescript-eslint/unbound-method
+const { set } = Uint8Array.prototype;
+
 /** What a Buffer's own methods make Buffers with. It allocates and copies in one step, where `Buffer.from` would pool. */
 const { [Symbol.species]: BufferCopy } = Buffer as unknown as {
   [Symbol.species]: new (bytes: Uint8Array) => Buffer<ArrayBuffer>;
@@ -43,17 +47,21 @@ export class Span {
     return new BufferCopy(new Uint8Array(this.#buffer, this.#byteOffset + start, length));
   }
 
+  write(bytes: Uint8Array, at: number): void {
+    set.call(this.bytes, bytes, at);
+  }
+
   /** Copies `length` bytes, which the caller knows to be there. */
   copyTo(start: number, target: Uint8Array, at: number, length: number): void {
     if (length > SHORT) {
-      target.set(new Uint8Array(this.#buffer, this.#byteOffset + start, length), at);
+      set.call(target, new Uint8Array(this.#buffer, this.#byteOffset + start, length), at);
       return;
     }
     const { view } = this;
     let done = 0;
     for (; done + 4 <= length; done += 4) scratch.setInt32(done, view.getInt32(start + done, true), true);
     for (; done < length; done++) scratch.setUint8(done, view.getUint8(start + done));
-    target.set(scratchViews[length] as Uint8Array, at);
+    set.call(target, scratchViews[length] as Uint8Array, at);
   }
 
   /** Like `copyTo`, for a length that 4 divides. */

@@ -21,10 +21,13 @@ export interface Scattered {
 /** What a receive resolves to. */
 export type Received = Message | Scattered;
 
+/** `instanceof Buffer` looks up a property of Buffer each time. */
+const BUFFER = Buffer.prototype as Message['data'];
+
 /** Buffer's own `subarray` takes any byte view, at a fraction of the cost of `Buffer.from`. */
 export function asBuffer(bytes: Uint8Array, length: number): Message['data'] {
-  if (bytes.length === length && bytes instanceof Buffer) return bytes as Message['data'];
-  return (Buffer.prototype as Message['data']).subarray.call(bytes, 0, length);
+  if (bytes.length === length && Object.getPrototypeOf(bytes) === BUFFER) return bytes as Message['data'];
+  return BUFFER.subarray.call(bytes, 0, length);
 }
 
 /** Copies a small message to the start of `into`, or else to a new buffer. */

@@ -57,7 +57,7 @@ export class Outbox {
   }
 
   writePayload(payload: Uint8Array, at: number): void {
-    this.#span.bytes.set(payload, at);
+    this.#span.write(payload, at);
   }
 
   /** Copies the next `length` unsent bytes. */
