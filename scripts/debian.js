@@ -7,6 +7,8 @@ export const packageSets = {
   test: [
     ...['git', 'iproute2', 'ibverbs-utils', 'criu', 'rsync', 'openssh-client', 'openssh-server', 'tcsh'],
     ...['mpich', 'openmpi-bin', 'slurmctld', 'slurmd', 'slurm-client', 'munge'],
+    // Slurm loads libpmix by a name that only this package has.
+    'libpmix-dev',
   ],
   bench: ['perftest'],
   lint: ['clang-format', 'clang-tidy'],
