@@ -22,6 +22,8 @@ const large = (job) => pindown({ ...unmoved, timed: 150, ...job });
 const fresh = { fresh: true };
 const unverified = { context: { verify: false } };
 const sealed = { context: { encrypt: true } };
+// V8 compiles after a number of messages, and TCP takes seconds to move that many.
+const slowToWarm = { warm: 4000, timed: 500 };
 const outOfCache = { footprint: 128 * MiB, largest: MiB };
 
 const hashingEnd = (end, context) => large({ hashingEnd: end, context });
@@ -132,8 +134,8 @@ export const tables = {
       encrypt: { ...large(sealed), against: 'AES-256-GCM', chief: true },
       'encrypt, bytes moved': { ...pindown(sealed), against: 'AES-256-GCM' },
       'AES-256-GCM': noLink('cipher'),
-      TCP: { ...pindown({ context: { transport: 'tcp' }, warm: 1000 }), against: 'node:tls', chief: true },
-      'node:tls': { peer: 'node', job: { transport: 'tls', warm: 500, timed: 200 } },
+      TCP: { ...pindown({ context: { transport: 'tcp' }, ...slowToWarm }), against: 'node:tls', chief: true },
+      'node:tls': { peer: 'node', job: { transport: 'tls', ...slowToWarm } },
     },
   },
   connecting: {
