@@ -229,8 +229,10 @@ export class ChunkMemory {
 
   #staged(block: Block, most: number): ChunkLease {
     const { bytes, region, offset } = block;
-    const lease = new ChunkLease(this, region, offset, Math.min(most, bytes.length));
-    lease.staging = lease.length === bytes.length ? bytes : bytes.subarray(0, lease.length);
+    // Only a last chunk uses a block's slack. The tags of a sealed MiB would otherwise need a chunk of their own.
+    const length = most <= bytes.length ? most : Math.min(bytes.length, POOL_BLOCK_SIZE);
+    const lease = new ChunkLease(this, region, offset, length);
+    lease.staging = length === bytes.length ? bytes : bytes.subarray(0, length);
     lease.block = block;
     lease.borrowed = block === this.#ownBlock ? 0 : bytes.length;
     return lease;

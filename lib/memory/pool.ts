@@ -1,7 +1,7 @@
 import type { Reclaimable } from './budget.js';
-import { Refusal, allocatePages, type Region, type RegionSource } from './registrar.js';
+import { Refusal, allocatePages, wholePages, type Region, type RegionSource } from './registrar.js';
 
-/** The size of the pool's larger blocks. */
+/** The size of the pool's larger blocks. Each has the rest of its last page too. */
 export const POOL_BLOCK_SIZE = 256 * 1024;
 const SMALL_BLOCK_SIZE = 64 * 1024;
 /**
@@ -88,7 +88,7 @@ export class StagingPool implements Reclaimable {
   #grow(size: number): Block | undefined {
     const phase = size === POOL_BLOCK_SIZE ? LARGE_BLOCK_PHASE : 0;
     const shelf = this.#shelf(size);
-    const pages = shelf.refused ?? allocatePages(phase + size);
+    const pages = shelf.refused ?? allocatePages(wholePages(phase + size));
     if (pages instanceof Refusal) return undefined;
     const bytes = pages.subarray(phase);
     const region = this.#source.register(bytes, true, 'spare');
