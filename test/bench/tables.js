@@ -38,10 +38,11 @@ function obvious(name, traffic, size, count, { chief, ...rest } = {}) {
   const row = (transport) => ({ peer: 'node', job: { ...job, transport } });
   const against = `${name}: node:net`;
   const allocates = traffic === 'newBuffers' && size > unmoved.unmovedAbove;
+  const hasBareLoop = traffic === 'oneBuffer' || (traffic === 'echo' && job.warm === 0);
   return {
     [name]: { ...row('obviousPindown'), against, chief },
     [against]: row('obviousNet'),
-    ...(traffic === 'oneBuffer' && { [`${name}: bare loop`]: { ...row('bareLoop'), against } }),
+    ...(hasBareLoop && { [`${name}: bare loop`]: { ...row('bareLoop'), against } }),
     ...(allocates && { [`${name}: only making them`]: { ...row('obviousAlone'), against } }),
   };
 }
@@ -98,6 +99,11 @@ export const tables = {
     rows: {
       pindown: { ...pindown(), against: 'UCX', chief: true },
       'without into': { ...pindown({ allocates: true }), against: 'UCX' },
+      'only delivering': { ...noLink('delivery', { warm: 300 }), against: 'pindown' },
+      'only delivering, without into': {
+        ...noLink('delivery', { warm: 300, allocates: true }),
+        against: 'without into',
+      },
       ...tools,
       'node:net': net,
     },

@@ -1,7 +1,7 @@
 // One end of a Node peer. `main.js JOB` serves, and prints its port. `main.js JOB PORT` drives it: for each line of
 // its input it runs the job's workload, and prints a sample.
 import { createInterface } from 'node:readline';
-import { allocate, checksum, cipher } from './transports/no-link.js';
+import { allocate, checksum, cipher, delivery } from './transports/no-link.js';
 import { bareLoop } from './transports/bare-loop.js';
 import { net, tls } from './transports/net.js';
 import { obviousAlone, obviousNet, obviousPindown } from './transports/obvious.js';
@@ -18,6 +18,7 @@ const transports = {
   tls,
   checksum,
   cipher,
+  delivery,
   allocate,
   obviousPindown,
   obviousNet,

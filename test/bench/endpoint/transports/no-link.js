@@ -2,8 +2,8 @@
 import { createRequire } from 'node:module';
 import { setImmediate } from 'node:timers/promises';
 import { addon } from '../../../../dist/binding/addon.js';
-import { depthFor } from '../../units.js';
-import { buffersFor } from '../buffers.js';
+import { KiB, depthFor } from '../../units.js';
+import { bufferOf, buffersFor, inLanes } from '../buffers.js';
 import { job, serving } from '../control.js';
 
 export function checksum() {
@@ -30,6 +30,27 @@ export function checksum() {
 
   return { stream, reads };
 }
+
+/** A receiver of small messages: each packet is copied in, as the model does, and hashed, and each message copied out. */
+export const delivery = () => ({
+  stream(size) {
+    if (!serving) return () => {};
+    const { checksum } = addon();
+    const [wire, slot, buffers] = [bufferOf(32 * KiB), bufferOf(32 * KiB), buffersFor(size)];
+    const inPacket = Math.floor(slot.length / size);
+    const receive = (at) => {
+      if (at % inPacket === 0) {
+        slot.set(wire);
+        checksum(slot, 0, slot.length, 1, at);
+      }
+      const bytes = new Uint8Array(slot.buffer, (at % inPacket) * size, size);
+      const data = job.allocates ? new Uint8Array(bytes) : buffers[at % buffers.length];
+      if (!job.allocates) data.set(bytes);
+      return Promise.resolve({ tag: 0, data });
+    };
+    return (count) => inLanes(size, count, receive);
+  },
+});
 
 /** Both ends encrypt their buffers, at the same time. The addon reaches OpenSSL with less ado than node:crypto does. */
 export const cipher = () => ({

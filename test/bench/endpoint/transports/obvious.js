@@ -8,7 +8,8 @@ import { openConnections } from './pindown.js';
 /** Zeros, because the model does not move large payloads. Every page is written, as a real producer's would be. */
 export const make = (size) => Buffer.allocUnsafe(size).fill(0);
 
-function programs(peer) {
+/** Each kind of traffic, over anything that has `send`, `receive` and `stream`. */
+export function programs(peer) {
   async function take(size) {
     if ((await peer.receive()).data.length !== size) throw new Error('A message has the wrong size.');
   }
