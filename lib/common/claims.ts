@@ -6,12 +6,30 @@ const RESOLVED = Promise.resolve();
 /** The claims on one buffer form a treap: a search tree by `start`, balanced by a random `rank`. */
 type Tree = Claim | undefined;
 
-/** The claims on one buffer. The first range that is filled at once in a `round` is only noted, which costs far less. */
-class Root {
+/** A call's hold on its memory, which it releases once. */
+export interface Hold {
+  release(): void;
+}
+
+/**
+ * The claims on one buffer. The first is only noted here, which costs far less. That note lasts while its call is
+ * `pending`, or for the `round` in which it was filled at once.
+ */
+class Root implements Hold {
   range: Tree = undefined;
+  pending = false;
   round = -1;
   start = 0;
   end = 0;
+
+  get hasNote(): boolean {
+    return this.pending || this.round === round;
+  }
+
+  release(): void {
+    this.pending = false;
+    placed--;
+  }
 }
 
 /** Where a view begins. Asking it for its buffer calls into V8's runtime, at a tenth of a small message's cost. */
@@ -22,7 +40,8 @@ interface Place {
 
 const roots = new WeakMap<ArrayBufferLike, Root>();
 const places = new WeakMap<Uint8Array, Place>();
-let inTrees = 0;
+/** How many claims show in their buffers' roots. */
+let placed = 0;
 /** The only claim, which most programs never get beyond. It stays out of the trees until there is another. */
 let lone: Claim | undefined;
 /** What calls have filled at once. Their callers see the bytes only on a later microtask. */
@@ -93,15 +112,24 @@ function plant(range: Claim): void {
   const { root, start } = placeOf(range.view);
   range.start = start;
   range.end = start + length;
-  if (root.round === round && range.start < root.end && root.start < range.end) throw overlapError();
+  if (root.hasNote && range.start < root.end && root.start < range.end) throw overlapError();
   if (root.range !== undefined) range.rank = (Math.random() * 2 ** 30) | 0;
   root.range = insert(root.range, range);
   range.root = root;
-  inTrees++;
+  placed++;
+}
+
+/** Notes the view in its root, if nothing claims its buffer. A lone claim would not show there. */
+function note(view: Uint8Array): Root | undefined {
+  if (placed === 0 || view.length === 0) return undefined;
+  const { root, start } = placeOf(view);
+  if (root.range !== undefined || root.hasNote) return undefined;
+  root.end = (root.start = start) + view.length;
+  return root;
 }
 
 /** One view that a pending call is to fill. It also stands for the call's `others`. */
-export class Claim {
+export class Claim implements Hold {
   readonly view: Uint8Array;
   others: Claim | undefined = undefined;
   root: Root | undefined = undefined;
@@ -114,25 +142,26 @@ export class Claim {
   private constructor(view: Uint8Array) {
     this.view = view;
     if (lone !== undefined) plant(lone);
-    lone = inTrees === 0 ? this : undefined;
+    lone = placed === 0 ? this : undefined;
     if (lone === undefined) plant(this);
   }
 
   /** Throws a TypeError if the views overlap one another, or those of a pending call. */
-  static take(into: Uint8Array | readonly Uint8Array[]): Claim | undefined {
-    return ArrayBuffer.isView(into) ? new Claim(into) : Claim.#takeAll(into);
+  static take(into: Uint8Array | readonly Uint8Array[]): Hold | undefined {
+    if (!ArrayBuffer.isView(into)) return Claim.#takeAll(into);
+    const root = note(into);
+    if (root === undefined) return new Claim(into);
+    root.pending = true;
+    placed++;
+    return root;
   }
 
   /** For a call that fills `into` before it returns. Throws as `take` does. */
   static briefly(into: Uint8Array): void {
-    // Other claims are in the trees, so that any on this buffer show in its root.
-    if (justFilled !== undefined && inTrees > 0) {
-      const { root, start } = placeOf(into);
-      if (root.range === undefined && root.round !== round) {
-        root.round = round;
-        root.end = (root.start = start) + into.length;
-        return;
-      }
+    const root = justFilled && note(into);
+    if (root !== undefined) {
+      root.round = round;
+      return;
     }
     const claim = new Claim(into);
     if ((claim.others = justFilled) === undefined) void RESOLVED.then(forgetFilled);
@@ -158,12 +187,12 @@ export class Claim {
       if (root === undefined) continue;
       root.range = remove(root.range as Claim, range);
       range.root = undefined;
-      inTrees--;
+      placed--;
     }
   }
+}
 
-  /** Lasts until the caller of a call that has settled at once can have seen its bytes. */
-  releaseSoon(): void {
-    void RESOLVED.then(() => this.release());
-  }
+/** Lasts until the caller of a call that has settled at once can have seen its bytes. */
+export function releaseSoon(hold: Hold): void {
+  void RESOLVED.then(() => hold.release());
 }

@@ -17,8 +17,9 @@ test('a claim is refused exactly when it overlaps one that is held', () => {
     const view = random.pick(buffers).subarray(start, start + 1 + random.below(40));
     const overlaps = ({ view: { buffer, byteOffset, length } }) =>
       buffer === view.buffer && byteOffset < start + view.length && start < byteOffset + length;
-    if (held.some(overlaps)) (refused++, assert.throws(() => Claim.take([view]), TypeError));
-    else held.push({ view, claim: Claim.take([view]) });
+    const into = random.chance(0.5) ? view : [view];
+    if (held.some(overlaps)) (refused++, assert.throws(() => Claim.take(into), TypeError));
+    else held.push({ view, claim: Claim.take(into) });
   }
   assert.ok(refused > 1000);
   for (const { claim } of held) claim.release();
@@ -36,4 +37,23 @@ test('memory that was filled at once stays claimed until its caller can have see
     await undefined;
     Claim.take(ring).release();
   }
+});
+
+test('a buffer that one pending call has to itself is refused to all others until that call ends', async () => {
+  const ring = Array.from({ length: 4 }, () => Buffer.alloc(4));
+  const [first, ...rest] = ring.map((into) => Claim.take(into));
+  first.release();
+  await undefined;
+  for (const into of ring.slice(1)) {
+    assert.throws(() => Claim.take(into.subarray(3)), TypeError);
+    assert.throws(() => Claim.briefly(into), TypeError);
+  }
+  for (const claim of rest) claim.release();
+  Claim.take(ring).release();
+});
+
+test('an empty into claims nothing', async () => {
+  const buffer = Buffer.alloc(4);
+  for (const into of [Buffer.alloc(1), Buffer.alloc(1), buffer.subarray(2, 2)]) Claim.briefly(into);
+  assert.doesNotThrow(() => Claim.take(buffer).release());
 });

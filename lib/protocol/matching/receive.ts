@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer';
-import type { Claim } from '../../common/claims.js';
+import type { Hold } from '../../common/claims.js';
 import type { Platform } from '../../common/platform.js';
 import { bufferChanged, readOnlyInto, stillHas } from '../../common/watched-bytes.js';
 import { RdmaError } from '../../api/errors.js';
@@ -61,7 +61,7 @@ export class Receive implements Keyed<Receive> {
   /** Set once the receive is to end without a message. */
   cancellation: { reason: unknown } | undefined = undefined;
   stopWatching: (() => void) | undefined = undefined;
-  claim: Claim | undefined = undefined;
+  claim: Hold | undefined = undefined;
   /** The tag of the message that it has matched, while it is in the `TagOrder`, or else -1. */
   matchedTag = -1;
   /** Its message, while an earlier one with that tag is still on its way. */
@@ -151,5 +151,6 @@ export class Receive implements Keyed<Receive> {
     this.settled = true;
     this.stopWatching?.();
     this.claim?.release();
+    this.claim = undefined;
   }
 }

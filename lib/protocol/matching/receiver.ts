@@ -1,4 +1,4 @@
-import { Claim } from '../../common/claims.js';
+import { Claim, releaseSoon } from '../../common/claims.js';
 import { NumberMap } from '../../common/number-map.js';
 import { onAbort } from '../../common/abort.js';
 import { stillHas } from '../../common/watched-bytes.js';
@@ -91,8 +91,8 @@ export class Receiver implements IncomingOwner {
         into && Claim.take(into instanceof ByteList ? into.parts.map(({ bytes }) => bytes) : into);
       if (signal !== undefined) receive.stopWatching = this.#watch(receive, signal);
       this.post(receive);
-      if (receive.settled) claim?.releaseSoon();
-      else receive.claim = claim;
+      if (!receive.settled) receive.claim = claim;
+      else if (claim !== undefined) releaseSoon(claim);
     });
   }
 
