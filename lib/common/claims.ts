@@ -2,6 +2,8 @@
 // The claims are those of the whole thread, since one buffer can be given to any connection.
 
 const RESOLVED = Promise.resolve();
+/** Well within what one view can span. */
+const MAX_JOINED = 2 ** 30;
 
 /** The claims on one buffer form a treap: a search tree by `start`, balanced by a random `rank`. */
 type Tree = Claim | undefined;
@@ -128,6 +130,22 @@ function note(view: Uint8Array): Root | undefined {
   return root;
 }
 
+/** The pages of a read often follow one another, and a claim for each would slow it by a tenth. */
+function joinNeighbours(views: readonly Uint8Array[]): Uint8Array[] {
+  const joined = [];
+  for (let next = 0; next < views.length;) {
+    const first = views[next++] as Uint8Array;
+    const { buffer, byteOffset: start } = first;
+    let { length } = first;
+    for (let view; (view = views[next]) && length + view.length <= MAX_JOINED; next++) {
+      if (view.byteOffset !== start + length || view.buffer !== buffer) break;
+      length += view.length;
+    }
+    joined.push(length === first.length ? first : new Uint8Array(buffer, start, length));
+  }
+  return joined;
+}
+
 /** One view that a pending call is to fill. It also stands for the call's `others`. */
 export class Claim implements Hold {
   readonly view: Uint8Array;
@@ -171,7 +189,11 @@ export class Claim implements Hold {
   static #takeAll(views: readonly Uint8Array[]): Claim | undefined {
     let all: Claim | undefined;
     try {
-      for (const view of views) all = Object.assign(new Claim(view), { others: all });
+      for (const view of joinNeighbours(views)) {
+        const claim = new Claim(view);
+        claim.others = all;
+        all = claim;
+      }
       return all;
     } catch (error) {
       all?.release();

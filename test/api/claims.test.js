@@ -57,3 +57,17 @@ test('an empty into claims nothing', async () => {
   for (const into of [Buffer.alloc(1), Buffer.alloc(1), buffer.subarray(2, 2)]) Claim.briefly(into);
   assert.doesNotThrow(() => Claim.take(buffer).release());
 });
+
+test('views that follow one another claim just their own bytes', () => {
+  const [buffer, other] = [Buffer.alloc(16), Buffer.alloc(16)];
+  const claim = Claim.take([buffer.subarray(0, 4), buffer.subarray(4, 8), other.subarray(8, 12)]);
+  for (const into of [buffer.subarray(7, 8), other.subarray(8, 9)])
+    assert.throws(() => Claim.take(into), TypeError);
+  Claim.take([buffer.subarray(8), other.subarray(0, 8)]).release();
+  claim.release();
+  assert.throws(
+    () => Claim.take([buffer.subarray(0, 4), buffer.subarray(4), buffer.subarray(15)]),
+    TypeError,
+  );
+  Claim.take([buffer, other]).release();
+});
