@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import { setImmediate as realImmediate } from 'node:timers';
 
 // The global `process` is behind a slow getter, and importing node:process would open the standard streams.

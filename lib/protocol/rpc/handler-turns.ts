@@ -3,6 +3,7 @@ import { Ring } from '../../common/ring.js';
 
 /** After handlers have had this many milliseconds, input is read, which may say that callers have given up. */
 const SLICE = 2;
+const RESOLVED = Promise.resolve();
 
 /** Something that has a request ready. */
 export interface TurnTaker {
@@ -38,22 +39,28 @@ export class HandlerTurns {
     this.#waiting.push(taker);
     if (this.#running) return;
     this.#running = true;
-    if (afterInput) this.#sliceEnd = this.#clock.now() + SLICE;
-    void this.#run();
+    // A handler may do anything, so it runs outside the protocol's own step.
+    void RESOLVED.then(afterInput ? this.#beginSlice : this.#goOn);
   }
 
-  async #run(): Promise<void> {
-    // A handler may do anything, so it runs outside the protocol's own step.
-    await Promise.resolve();
-    for (let taker; (taker = this.#waiting.shift()) !== undefined;) {
-      if (this.#clock.now() > this.#sliceEnd) {
-        await new Promise<void>((resolve) => this.#clock.nextTurn(resolve));
-        this.#sliceEnd = this.#clock.now() + SLICE;
-      }
-      const answered = taker.takeTurn();
-      if (answered !== undefined) await this.#answeredOrAsleep(answered);
+  readonly #beginSlice = (): void => {
+    this.#sliceEnd = this.#clock.now() + SLICE;
+    if (this.#takeTurn()) this.#goOn();
+  };
+
+  readonly #goOn = (): void => {
+    while (this.#waiting.length > 0) {
+      if (this.#clock.now() > this.#sliceEnd) return this.#clock.nextTurn(this.#beginSlice);
+      if (!this.#takeTurn()) return;
     }
     this.#running = false;
+  };
+
+  /** Returns whether the next turn may follow at once. */
+  #takeTurn(): boolean {
+    const answered = this.#waiting.shift()?.takeTurn();
+    if (answered !== undefined) void this.#answeredOrAsleep(answered).then(this.#goOn);
+    return answered === undefined;
   }
 
   #answeredOrAsleep(answered: Promise<void>): Promise<void> {

@@ -52,7 +52,7 @@ export class Requests {
     const counted = channel === Channel.requests;
     const refusal = closing.refusal ?? (counted ? this.#recall?.refusal : undefined);
     if (refusal !== undefined) return Promise.reject(counted ? retryable(refusal) : refusal);
-    const claim = into && Claim.take([into]);
+    const claim = into && Claim.take(into);
     const id = this.#newId();
     const size = sizeOf(views);
     const only = views.length === 1 ? views[0] : undefined;
