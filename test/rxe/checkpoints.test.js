@@ -83,7 +83,7 @@ test(
   ),
 );
 
-/** Later Nodes make an io_uring wherever the kernel lets them, and criu cannot dump one. */
+/** A recent libuv makes an io_uring wherever the kernel lets it, and criu cannot dump one. */
 async function withoutIoUring(body) {
   const setting = '/proc/sys/kernel/io_uring_disabled';
   if (!existsSync(setting)) return body();

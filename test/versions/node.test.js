@@ -11,8 +11,8 @@ import { nodeMajors, prefixOf } from './runtimes.js';
 
 const { tarball } = await packRelease();
 
-/** The oldest Node runs on the oldest kernel. */
-const kernelFor = (major) => (needsGuest() ? ['--kernel', kernels.at(major === 20 ? 0 : -1)] : []);
+/** conda-forge's Nodes all have a libuv that makes an io_uring. CRIU needs that turned off, which Linux 6.1 cannot do. */
+const onNewestKernel = needsGuest() ? ['--kernel', kernels.at(-1)] : [];
 
 /** Puts the tests inside the installed package, where `pindown` and `dist/` mean the installed files. */
 function addTests(installed) {
@@ -36,7 +36,7 @@ for (const major of nodeMajors) {
     const directory = join(await install(tarball, { flags: ['--ignore-scripts'] }), 'node_modules/pindown');
     addTests(directory);
     assert.equal(
-      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...kernelFor(major)], {
+      await runOnHost([node, 'test/run.js', 'rxe', '--skip-set-up', ...onNewestKernel], {
         directory,
         environment,
       }),
@@ -46,6 +46,6 @@ for (const major of nodeMajors) {
 }
 
 test('4 GiB + 4,097 bytes arrive exact on Node 24', async () => {
-  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up', ...kernelFor(24)];
+  const only = ['test/full/large.test.js', '--name', '^4 GiB', '--skip-set-up', ...onNewestKernel];
   assert.equal(await runOnHost([join(prefixOf(24), 'bin/node'), 'test/run.js', ...only]), 0);
 });
