@@ -51,7 +51,7 @@ test("a git URL builds from source, and runs the README's first example on a dev
   fs.writeFileSync(`${log}.sh`, `echo "$@" >>${log}; exec g++ "$@"`);
   const environment = { CXX: `sh ${log}.sh`, ...quickly };
   const directory = await install(`git+file://${repository}`, { environment });
-  assert.equal(fs.readFileSync(log, 'utf8').match(/native\/call\.cpp/g).length, 1, 'It compiles once.');
+  assert.equal(fs.readFileSync(log, 'utf8').match(/native\/napi\/call\.cpp/g).length, 1, 'It compiles once.');
   assert.ok(!fs.existsSync(join(directory, 'node_modules/pindown/prebuilds')));
   assert.match(
     await outputOnDevice('node example.mjs', { directory: addExample(directory) }),
