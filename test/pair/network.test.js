@@ -86,7 +86,8 @@ async function talkThrough({ context, connection }, outage) {
 async function openDoomed(open, peerTimeout) {
   const doomed = [];
   for (const transport of ['rdma', 'tcp']) {
-    for (const busy of [false, true]) doomed.push({ busy, ...(await open({ transport, peerTimeout })) });
+    for (const busy of [false, true])
+      doomed.push({ busy, ...(await open({ transport, peerTimeout, maxMessageSize: MiB })) });
   }
   for (const each of doomed) {
     const { connection, busy } = each;
@@ -94,7 +95,9 @@ async function openDoomed(open, peerTimeout) {
     const forEver = async (step) => {
       for (;;) await step();
     };
-    const work = [connection.receive({ tag: 1 }), connection.send(data, { tag: 2 }), connection.flush()];
+    // A peer that is sending too would take in a smaller one ahead of its receive.
+    const tooLarge = Buffer.alloc(MiB + 1);
+    const work = [connection.receive({ tag: 1 }), connection.send(tooLarge, { tag: 2 }), connection.flush()];
     if (busy)
       work.push(
         forEver(() => connection.send(data)),
