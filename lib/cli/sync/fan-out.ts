@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
 import { Deferred } from '../../common/deferred.js';
 import { Tasks } from '../../files/concurrency.js';
 import { Distribution, type Feed } from '../../files/relay/distribution.js';
@@ -134,6 +135,8 @@ export async function copyToHosts(
   { copy: job, display: style }: SyncSettings,
   signal: AbortSignal,
 ): Promise<number> {
+  // Each host's state outlives collections, so V8 would enlarge its young generation by about 1 MB a host, for no speed.
+  setFlagsFromString('--semi-space-growth-factor=1');
   const send = await sendingEnd(job, sources);
   const task: Task = { role: 'relay', paths: [destination], job };
   const copy = async (context: Context) => {
