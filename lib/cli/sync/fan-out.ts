@@ -135,7 +135,7 @@ export async function copyToHosts(
   { copy: job, display: style }: SyncSettings,
   signal: AbortSignal,
 ): Promise<number> {
-  // Each host's state outlives collections, so V8 would enlarge its young generation by about 1 MB a host, for no speed.
+  // The hosts' state outlives collections, so V8 would enlarge its young generation by 30 MB, which gains no speed.
   setFlagsFromString('--semi-space-growth-factor=1');
   const send = await sendingEnd(job, sources);
   const task: Task = { role: 'relay', paths: [destination], job };
